@@ -1,0 +1,111 @@
+use super::addresses::{Class, History};
+use super::{Chunk, LocationId, ModuleId, Record, StackId, ThreadId, op, varint};
+
+/// Bounds both the memory of a chunk and what a cut file loses.
+const OPS_PER_CHUNK: usize = 1 << 18;
+const RECORD_BYTES_PER_CHUNK: usize = 1 << 20;
+
+/// Appends events to a chunk. Time, thread and address history start afresh in each chunk.
+pub struct Encoder {
+    chunk: Chunk,
+    history: Box<History>,
+    time_us: u64,
+    thread: ThreadId,
+    last_location: LocationId,
+    last_stack: StackId,
+    /// The stack that this chunk defined last, which is usually the next one to be used.
+    newest_stack: StackId,
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        Self {
+            chunk: Chunk::default(),
+            history: History::new(),
+            time_us: 0,
+            thread: ThreadId(0),
+            last_location: LocationId(0),
+            last_stack: StackId(0),
+            newest_stack: StackId(0),
+        }
+    }
+}
+
+impl Encoder {
+    /// Dates the events that follow. Time never goes back.
+    #[inline]
+    pub fn advance_to(&mut self, time_us: u64) {
+        if time_us > self.time_us {
+            self.chunk.ops.push(op::TIME);
+            varint::put(&mut self.chunk.times, time_us - self.time_us);
+            self.time_us = time_us;
+        }
+    }
+
+    /// Names the thread of the allocations, frees and mappings that follow.
+    #[inline]
+    pub fn switch_to(&mut self, thread: ThreadId) {
+        if thread != self.thread {
+            self.chunk.ops.push(op::THREAD);
+            varint::put(&mut self.chunk.threads, thread.0.into());
+            self.history.switch_to(thread);
+            self.thread = thread;
+        }
+    }
+
+    pub fn define_location(&mut self, module: ModuleId, address: u64) -> LocationId {
+        self.chunk.ops.push(op::LOCATION);
+        varint::put(&mut self.chunk.records, module.0.into());
+        varint::put(&mut self.chunk.records, address);
+        self.last_location.0 += 1;
+        self.last_location
+    }
+
+    #[inline]
+    pub fn define_stack(&mut self, parent: StackId, location: LocationId) -> StackId {
+        self.chunk.ops.push(op::STACK);
+        varint::put(&mut self.chunk.parents, (self.last_stack.0 - parent.0).into());
+        varint::put(&mut self.chunk.locations, location.0.into());
+        self.last_stack.0 += 1;
+        self.newest_stack = self.last_stack;
+        self.last_stack
+    }
+
+    #[inline(always)]
+    pub fn alloc(&mut self, address: u64, size: u64, stack: StackId) {
+        let chunk = &mut self.chunk;
+        let coding = self.history.encode(address, Class::of_size(size), &mut chunk.distances, &mut chunk.alloc_steps);
+        chunk.ops.push(op::ALLOC | coding);
+        varint::put(&mut chunk.sizes, size);
+        let is_new = std::mem::take(&mut self.newest_stack) == stack && stack.0 != 0;
+        varint::put(&mut chunk.stacks, if is_new { 0 } else { u64::from(stack.0) + 1 });
+    }
+
+    #[inline(always)]
+    pub fn free(&mut self, address: u64) {
+        let chunk = &mut self.chunk;
+        let coding = self.history.encode(address, Class::FREED, &mut chunk.distances, &mut chunk.free_steps);
+        chunk.ops.push(op::FREE | coding);
+    }
+
+    pub fn record(&mut self, record: &Record) {
+        self.chunk.ops.push(op::RECORD);
+        record.encode(&mut self.chunk.records);
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.chunk.ops.len() >= OPS_PER_CHUNK || self.chunk.records.len() >= RECORD_BYTES_PER_CHUNK
+    }
+
+    /// Hands over the chunk, and goes on in `empty` at the same time and on the same thread.
+    pub fn swap_chunk(&mut self, empty: Chunk) -> Chunk {
+        let full = std::mem::replace(&mut self.chunk, empty);
+        let (time_us, thread) = (std::mem::take(&mut self.time_us), std::mem::take(&mut self.thread));
+        self.history = History::new();
+        self.newest_stack = StackId(0);
+        self.advance_to(time_us);
+        self.switch_to(thread);
+        full
+    }
+}

@@ -1,0 +1,127 @@
+use super::varint::{put, put_bytes, take, take_bytes, take_u32};
+use super::{Malformed, ProcessId, StackId, ThreadId};
+
+/// The rare events. Each is stored with its length, so a reader skips kinds and trailing fields that it does not know.
+///
+/// Names and paths are bytes, as on Linux. Arguments in a command line are separated by NUL.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Start {
+        command: Vec<u8>,
+        host: Vec<u8>,
+        unix_ns: u64,
+    },
+    /// Defines the next module. `id` is a build id in hexadecimal, `sha256-` and a hash of the content, or empty.
+    Module {
+        path: Vec<u8>,
+        id: Vec<u8>,
+    },
+    /// Defines the next process: a fork, or a new program after an exec.
+    Process {
+        pid: u32,
+        parent: ProcessId,
+        command: Vec<u8>,
+    },
+    /// The process rewrote its command line, as servers do to label their workers.
+    ProcessTitle {
+        process: ProcessId,
+        command: Vec<u8>,
+    },
+    /// The process exited or called exec.
+    ProcessEnd {
+        process: ProcessId,
+    },
+    /// Defines the next thread.
+    Thread {
+        process: ProcessId,
+        tid: u32,
+        name: Vec<u8>,
+    },
+    ThreadName {
+        thread: ThreadId,
+        name: Vec<u8>,
+    },
+    /// The current thread mapped anonymous pages, in place of whatever was there.
+    Map {
+        address: u64,
+        length: u64,
+        stack: StackId,
+    },
+    Unmap {
+        address: u64,
+        length: u64,
+    },
+    /// Resident bytes of one process, in three parts that do not overlap.
+    Rss {
+        process: ProcessId,
+        anonymous: u64,
+        file: u64,
+        recorder: u64,
+    },
+    Diagnostic {
+        code: Vec<u8>,
+        message: Vec<u8>,
+        data_missing: bool,
+    },
+    Exited {
+        code: u32,
+    },
+    Killed {
+        signal: u32,
+    },
+}
+
+impl Record {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let mut body = Vec::new();
+        let mut fields = |kind: u8, numbers: &[u64], texts: &[&[u8]]| {
+            out.push(kind);
+            numbers.iter().for_each(|&number| put(&mut body, number));
+            texts.iter().for_each(|text| put_bytes(&mut body, text));
+        };
+        match self {
+            Self::Start { command, host, unix_ns } => fields(1, &[*unix_ns], &[command, host]),
+            Self::Module { path, id } => fields(2, &[], &[path, id]),
+            Self::Process { pid, parent, command } => fields(3, &[(*pid).into(), parent.0.into()], &[command]),
+            Self::ProcessTitle { process, command } => fields(4, &[process.0.into()], &[command]),
+            Self::ProcessEnd { process } => fields(5, &[process.0.into()], &[]),
+            Self::Thread { process, tid, name } => fields(6, &[process.0.into(), (*tid).into()], &[name]),
+            Self::ThreadName { thread, name } => fields(7, &[thread.0.into()], &[name]),
+            Self::Map { address, length, stack } => fields(8, &[*address, *length, stack.0.into()], &[]),
+            Self::Unmap { address, length } => fields(9, &[*address, *length], &[]),
+            Self::Rss { process, anonymous, file, recorder } => {
+                fields(10, &[process.0.into(), *anonymous, *file, *recorder], &[]);
+            }
+            Self::Diagnostic { code, message, data_missing } => fields(11, &[(*data_missing).into()], &[code, message]),
+            Self::Exited { code } => fields(12, &[(*code).into()], &[]),
+            Self::Killed { signal } => fields(13, &[(*signal).into()], &[]),
+        }
+        put_bytes(out, &body);
+    }
+
+    /// `None` for a kind that a later release added.
+    pub(super) fn decode(input: &mut &[u8]) -> Result<Option<Self>, Malformed> {
+        let kind = take(input)?;
+        let body = &mut take_bytes(input)?;
+        let text = |body: &mut &[u8]| take_bytes(body).map(<[u8]>::to_vec);
+        let process = |body: &mut &[u8]| take_u32(body).map(ProcessId);
+        Ok(Some(match kind {
+            1 => Self::Start { unix_ns: take(body)?, command: text(body)?, host: text(body)? },
+            2 => Self::Module { path: text(body)?, id: text(body)? },
+            3 => Self::Process { pid: take_u32(body)?, parent: process(body)?, command: text(body)? },
+            4 => Self::ProcessTitle { process: process(body)?, command: text(body)? },
+            5 => Self::ProcessEnd { process: process(body)? },
+            6 => Self::Thread { process: process(body)?, tid: take_u32(body)?, name: text(body)? },
+            7 => Self::ThreadName { thread: ThreadId(take_u32(body)?), name: text(body)? },
+            8 => Self::Map { address: take(body)?, length: take(body)?, stack: StackId(take_u32(body)?) },
+            9 => Self::Unmap { address: take(body)?, length: take(body)? },
+            10 => {
+                Self::Rss { process: process(body)?, anonymous: take(body)?, file: take(body)?, recorder: take(body)? }
+            }
+            11 => Self::Diagnostic { data_missing: take(body)? != 0, code: text(body)?, message: text(body)? },
+            12 => Self::Exited { code: take_u32(body)? },
+            13 => Self::Killed { signal: take_u32(body)? },
+            _ => return Ok(None),
+        }))
+    }
+}

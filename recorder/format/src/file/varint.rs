@@ -1,0 +1,57 @@
+//! LEB128 integers.
+
+use super::Malformed;
+
+#[inline]
+pub fn put(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline]
+pub fn take(input: &mut &[u8]) -> Result<u64, Malformed> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = take_byte(input)?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Ok(value);
+        }
+    }
+    Err(Malformed)
+}
+
+#[inline]
+pub fn take_u32(input: &mut &[u8]) -> Result<u32, Malformed> {
+    take(input)?.try_into().map_err(|_| Malformed)
+}
+
+#[inline]
+pub fn take_byte(input: &mut &[u8]) -> Result<u8, Malformed> {
+    input.split_off_first().copied().ok_or(Malformed)
+}
+
+/// A length, then the bytes.
+pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+pub fn take_bytes<'a>(input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
+    let length = take_u32(input)? as usize;
+    input.split_off(..length).ok_or(Malformed)
+}
+
+/// Maps small magnitudes of either sign to small numbers.
+#[inline]
+pub fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63) as u64
+}
+
+#[inline]
+pub fn unzigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}

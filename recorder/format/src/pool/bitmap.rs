@@ -1,0 +1,71 @@
+use core::sync::atomic::{AtomicU64, Ordering};
+
+/// A lock-free set of small numbers. Unlike a free list, it stays sound when a user is killed half-way.
+#[repr(C, align(64))]
+pub struct Bitmap<const WORDS: usize>([AtomicU64; WORDS]);
+
+impl<const WORDS: usize> Bitmap<WORDS> {
+    /// Adds the lowest absent number, which keeps the memory that the numbers stand for compact and warm.
+    pub fn take_lowest(&self) -> Option<usize> {
+        for (index, word) in self.0.iter().enumerate() {
+            let mut bits = word.load(Ordering::Relaxed);
+            while bits != u64::MAX {
+                let bit = bits.trailing_ones();
+                // Pairs with `remove`: the last user is done with what the number stands for.
+                match word.compare_exchange_weak(bits, bits | 1 << bit, Ordering::Acquire, Ordering::Relaxed) {
+                    Ok(_) => return Some(index * 64 + bit as usize),
+                    Err(now) => bits = now,
+                }
+            }
+        }
+        None
+    }
+
+    pub fn insert(&self, number: usize) {
+        if let Some(word) = self.0.get(number / 64) {
+            // Pairs with `drain`.
+            word.fetch_or(1 << (number % 64), Ordering::Release);
+        }
+    }
+
+    pub fn remove(&self, number: usize) {
+        if let Some(word) = self.0.get(number / 64) {
+            word.fetch_and(!(1 << (number % 64)), Ordering::Release);
+        }
+    }
+
+    /// Empties the set into `visit`.
+    pub fn drain(&self, mut visit: impl FnMut(usize)) {
+        for (index, word) in self.0.iter().enumerate() {
+            if word.load(Ordering::Relaxed) == 0 {
+                continue;
+            }
+            let mut bits = word.swap(0, Ordering::Acquire);
+            while bits != 0 {
+                visit(index * 64 + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn racing_threads_get_each_number_once() {
+        let bitmap = Bitmap::<64>(core::array::from_fn(|_| AtomicU64::new(0)));
+        let take_all = || std::iter::from_fn(|| bitmap.take_lowest()).collect::<Vec<_>>();
+        let mut taken: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..4).map(|_| scope.spawn(take_all)).collect();
+            threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        });
+        taken.sort_unstable();
+        assert_eq!(taken, (0..4096).collect::<Vec<_>>());
+
+        bitmap.remove(700);
+        bitmap.remove(70);
+        assert_eq!(take_all(), [70, 700]);
+    }
+}

@@ -1,0 +1,73 @@
+use core::fmt;
+
+/// The environment variable that holds the [`Invitation`].
+pub const VARIABLE: &str = "MEMTRACE_RECORDING";
+
+/// How a process finds the recorder: four hexadecimal fields, `socket:token:segment:uid`.
+///
+/// `memtrace.h` and `memtrace-alloc` are compiled into users' programs and read the first two, so those are fixed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Invitation {
+    /// Names the recorder's abstract datagram socket, which any user can list.
+    pub socket: u64,
+    /// The secret that every datagram starts with.
+    pub token: u64,
+    /// The System V id of the pool. Unlike a path or a descriptor, it survives chroot and `closefrom`.
+    pub segment: u32,
+    pub uid: u32,
+}
+
+impl Invitation {
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let mut fields = core::str::from_utf8(text).ok()?.split(':').map(|field| u64::from_str_radix(field, 16).ok());
+        let mut next = || fields.next().flatten();
+        Some(Self { socket: next()?, token: next()?, segment: next()? as u32, uid: next()? as u32 })
+    }
+
+    /// `memtrace-` and the first field.
+    pub fn socket_name(&self) -> [u8; 25] {
+        let mut name = *b"memtrace-0000000000000000";
+        for (place, digit) in name.iter_mut().rev().take(16).enumerate() {
+            *digit = b"0123456789abcdef"[(self.socket >> (place * 4)) as usize & 15];
+        }
+        name
+    }
+}
+
+impl fmt::Display for Invitation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:016x}:{:016x}:{:x}:{:x}", self.socket, self.token, self.segment, self.uid)
+    }
+}
+
+/// The second word of a datagram, after the token. See "Reports from the program" in `docs/format.md`.
+pub struct Message;
+
+impl Message {
+    pub const ALLOC: u64 = 1;
+    pub const FREE: u64 = 2;
+    pub const RESIZE_BEGIN: u64 = 3;
+    pub const RESIZE_END: u64 = 4;
+    pub const HELLO: u64 = 5;
+    /// The sender has changed user and may no longer attach the pool; its user id follows.
+    pub const ADMIT_USER: u64 = 6;
+}
+
+/// Whether the first KiB of a file shows a program that cannot load an x86-64 glibc library.
+pub fn is_foreign_program(start: &[u8]) -> bool {
+    let is_x86_64 = start.get(4) == Some(&2) && start.get(18..20) == Some(&[62, 0]);
+    start.starts_with(b"\x7fELF") && (!is_x86_64 || start.windows(9).any(|text| text == b"/ld-musl-"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn survives_the_environment() {
+        let invitation = Invitation { socket: 0xab, token: u64::MAX, segment: 7, uid: 1000 };
+        assert_eq!(Invitation::parse(invitation.to_string().as_bytes()), Some(invitation));
+        assert_eq!(&invitation.socket_name(), b"memtrace-00000000000000ab");
+        assert_eq!(Invitation::parse(b"ab:cd"), None);
+    }
+}

@@ -1,0 +1,154 @@
+use super::PAGE_WORDS;
+
+/// A record is a [`Header`], a stamp, and at most this many words of payload.
+pub const MAX_PAYLOAD_WORDS: usize = PAGE_WORDS - 2;
+
+/// Modules that one process can have in its stacks at a time.
+pub const MODULE_SLOTS: usize = 8192;
+
+/// Set in the address of a block that the program reported itself, since it may lie inside a malloc block.
+pub const REPORTED_BLOCK: u64 = 1 << 63;
+
+/// What a record says. Each comment lists the payload.
+///
+/// A *stack* is a change to the ring's previous one: keep its outermost `detail` frames, then add the
+/// [`FrameWord`]s, outermost first. *Text* is `detail` bytes, packed into words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    /// The rest of the page is unused. This record is its header alone.
+    Padding,
+    /// Address, size, stack. Stamped after the allocator returned.
+    Alloc,
+    /// Address. Published before the allocator is called.
+    Free,
+    /// Stack: the outer part of one that is too long for a page.
+    Frames,
+    /// Address of a block that a running realloc may free; the thread's next `Alloc`, `Commit` or `Cancel` settles it.
+    MayFree,
+    /// Address, length of pages that a running call may unmap; settled by `Remap`, `Commit` or `Cancel`.
+    MayUnmap,
+    Commit,
+    Cancel,
+    /// Address, length, stack: a new anonymous mapping.
+    Map,
+    /// Address, length, stack: where the pages of `MayUnmap` are now.
+    Remap,
+    /// Address, length: pages that a file mapping replaced.
+    Unmap,
+    /// Parent's process number if forked (else 0), text: the command line.
+    Process,
+    /// Thread id (0 for the ring's own), text: its name.
+    ThreadName,
+    /// Slot, start address, load bias, length of the build id, a [`ModuleRole`]; text: build id, then path.
+    Module,
+    /// Process id, 1 if it is the writer's own image that goes; text: the program about to run there.
+    Exec,
+    /// Process id: the last `Exec` returned.
+    ExecFailed,
+    /// The process is on its way out. It dates the release of its blocks.
+    Exiting,
+    /// Address, length of memory that the recorder added to the process.
+    OwnMemory,
+    /// Text: the name of an allocator function whose effect is not recorded.
+    Unseen,
+}
+
+impl Kind {
+    const ALL: [Self; 19] = [
+        Self::Padding,
+        Self::Alloc,
+        Self::Free,
+        Self::Frames,
+        Self::MayFree,
+        Self::MayUnmap,
+        Self::Commit,
+        Self::Cancel,
+        Self::Map,
+        Self::Remap,
+        Self::Unmap,
+        Self::Process,
+        Self::ThreadName,
+        Self::Module,
+        Self::Exec,
+        Self::ExecFailed,
+        Self::Exiting,
+        Self::OwnMemory,
+        Self::Unseen,
+    ];
+}
+
+pub enum ModuleRole {
+    Library,
+    Program,
+    /// An allocator whose entry points are recorded.
+    HookedAllocator,
+}
+
+/// A record's first word: kind (8 bits), words of payload (24), detail (32).
+#[derive(Clone, Copy)]
+pub struct Header(pub u64);
+
+impl Header {
+    #[inline]
+    pub fn new(kind: Kind, payload_words: usize, detail: usize) -> Self {
+        Self(kind as u64 | (payload_words as u64) << 8 | (detail as u64) << 32)
+    }
+
+    #[inline]
+    pub fn kind(self) -> Option<Kind> {
+        Kind::ALL.get(self.0 as u8 as usize).copied()
+    }
+
+    #[inline]
+    pub fn payload_words(self) -> usize {
+        (self.0 as u32 >> 8) as usize
+    }
+
+    #[inline]
+    pub fn detail(self) -> usize {
+        (self.0 >> 32) as usize
+    }
+}
+
+/// A frame in a ring: the module's slot (16 bits) above an address inside the calling instruction (48).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameWord(pub u64);
+
+impl FrameWord {
+    /// The slot of code outside any module.
+    pub const NO_MODULE: u16 = 0;
+    /// The slot of the preload library, whose frames the recorder drops.
+    pub const OWN_MODULE: u16 = 1;
+    /// The outermost frame of a stack that could not be followed to its root.
+    pub const TRUNCATED: Self = Self(0);
+
+    #[inline]
+    pub fn new(slot: u16, address: u64) -> Self {
+        Self(u64::from(slot) << 48 | Self(address).address())
+    }
+
+    #[inline]
+    pub fn slot(self) -> u16 {
+        (self.0 >> 48) as u16
+    }
+
+    #[inline]
+    pub fn address(self) -> u64 {
+        self.0 & ((1 << 48) - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_decodes_as_itself() {
+        for kind in Kind::ALL {
+            let header = Header::new(kind, MAX_PAYLOAD_WORDS, 1 << 20);
+            assert_eq!((header.kind(), header.payload_words(), header.detail()), (Some(kind), 510, 1 << 20));
+        }
+        assert_eq!(Header(0xff).kind(), None);
+    }
+}
