@@ -1,0 +1,28 @@
+//! Builds the preload library, which the recorder carries inside it.
+
+use std::env;
+
+use memtrace_embed::Library;
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+fn main() -> Result<(), String> {
+    println!("cargo::rustc-check-cfg=cfg(can_record)");
+    if env::var("TARGET").as_deref() != Ok(TARGET) {
+        return Ok(());
+    }
+    let library = Library {
+        package: "memtrace-preload",
+        profile: "preload",
+        target: TARGET,
+        file: "libmemtrace_preload.so",
+        sources: &["recorder/preload", "recorder/format/src/pool"],
+        cargo_arguments: &["--features", "standalone"],
+        // initfirst: redirect allocators before any constructor calls them. Unwind tables: exceptions pass through.
+        rustc_arguments: &["-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs", "-Cforce-unwind-tables=yes"],
+        rustc: None,
+    };
+    println!("cargo::rustc-env=PRELOAD_LIBRARY={}", library.build()?.display());
+    println!("cargo::rustc-cfg=can_record");
+    Ok(())
+}

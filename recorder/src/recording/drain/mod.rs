@@ -1,0 +1,226 @@
+//! Merges the rings into one order and writes that to the file.
+//!
+//! Each round reads the clock, then the rings' heads, and takes the records stamped before that reading. This never
+//! waits for a thread: a free is published before the allocator runs, so whatever could precede a taken record is
+//! already visible, and a record that turns up late was concurrent with all that was taken.
+
+mod binaries;
+mod blind_spots;
+mod mailbox;
+mod processes;
+mod reader;
+mod records;
+mod residency;
+mod stacks;
+mod title;
+mod transcript;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
+
+use memtrace_client::NamedModule;
+use memtrace_format::file::Record;
+use memtrace_format::pool::{PAGE_WORDS, Pool, RING_PAGES};
+use memtrace_model::units::{count, counted, duration};
+
+use super::clock::Clock;
+use super::output::Output;
+use super::segment::Segment;
+use processes::Processes;
+use reader::Reader;
+use records::Lane;
+use transcript::Transcript;
+
+pub use blind_spots::is_foreign;
+pub use mailbox::Mailbox;
+pub use transcript::Totals;
+
+/// A file that is still being written is at most this far behind.
+const FLUSH_INTERVAL_NS: u64 = 500_000_000;
+
+pub enum Load {
+    Idle,
+    Busy,
+    /// A ring was half full, so its thread may soon have to wait.
+    Behind,
+}
+
+pub struct Outcome {
+    pub totals: Totals,
+    /// Each with whether it means that data is missing.
+    pub diagnostics: Vec<(String, bool)>,
+    pub modules: Vec<NamedModule>,
+    pub file_bytes: io::Result<u64>,
+}
+
+pub struct Drain<'a> {
+    segment: &'a Segment,
+    pool: &'static Pool,
+    mailbox: Mailbox,
+    lanes: Vec<(Reader, Lane)>,
+    processes: Processes,
+    transcript: Transcript,
+    sampler: residency::Sampler,
+    flushed_ns: u64,
+}
+
+impl<'a> Drain<'a> {
+    pub fn new(
+        segment: &'a Segment,
+        clock: Clock,
+        mailbox: Mailbox,
+        output: Output,
+        command: &[OsString],
+        pid: u32,
+    ) -> Self {
+        let words: Vec<_> = command.iter().map(|word| word.as_bytes()).collect();
+        let mut transcript = Transcript::begin(output, clock, words.join(&0));
+        transcript.blind_spots.expect(pid, words[0]);
+        let (pool, processes) = (segment.pool(), Processes::new());
+        Self {
+            segment,
+            pool,
+            mailbox,
+            lanes: Vec::new(),
+            processes,
+            transcript,
+            sampler: Default::default(),
+            flushed_ns: 0,
+        }
+    }
+
+    pub fn mailbox(&self) -> RawFd {
+        self.mailbox.descriptor()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.transcript.output.has_failed()
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.transcript.output.bytes_written()
+    }
+
+    pub fn round(&mut self) -> Load {
+        let limit = self.transcript.clock.tick();
+        self.find_new_rings();
+        self.find_deaths();
+        // A process that was just found gone may have started a thread since the first look.
+        self.find_new_rings();
+        let fullest = self.lanes.iter_mut().map(|(reader, _)| reader.refresh()).max().unwrap_or(0);
+
+        self.merge(limit);
+        self.lanes.retain(|(reader, _)| !reader.is_closed());
+
+        let now_ns = self.transcript.advance_to_tick();
+        let has_mail = self.mailbox.deliver(self.segment, &mut self.processes, &mut self.transcript);
+        self.sampler.sample(&mut self.processes, &mut self.transcript);
+        if now_ns - self.flushed_ns >= FLUSH_INTERVAL_NS {
+            self.transcript.output.flush();
+            self.flushed_ns = now_ns;
+        }
+        match fullest as usize {
+            0 if !has_mail => Load::Idle,
+            words if words < RING_PAGES * PAGE_WORDS / 2 => Load::Busy,
+            _ => Load::Behind,
+        }
+    }
+
+    fn find_new_rings(&mut self) {
+        self.pool.rings_new.drain(|number| {
+            let reader = Reader::new(self.pool, number);
+            let lane = Lane::open(&reader, &mut self.processes);
+            self.lanes.push((reader, lane));
+        });
+    }
+
+    fn find_deaths(&mut self) {
+        for (reader, lane) in &mut self.lanes {
+            let process = &mut self.processes[lane.process];
+            if !reader.is_abandoned && (reader.has_dead_owner() || process.is_gone) {
+                reader.is_abandoned = true;
+                process.living_writers -= 1;
+            }
+        }
+        self.processes.check_unwatched();
+    }
+
+    fn merge(&mut self, limit: u64) {
+        self.processes.end_finished(&mut self.transcript);
+        let mut waiting = BinaryHeap::new();
+        for index in 0..self.lanes.len() {
+            self.requeue(index, limit, &mut waiting);
+        }
+        while let Some(Reverse((_, index))) = waiting.pop() {
+            let until = waiting.peek().map_or(limit, |Reverse((order, _))| order / 2);
+            let (reader, lane) = &mut self.lanes[index];
+            lane.take_run(reader, until, &mut self.processes, &mut self.transcript);
+            self.requeue(index, limit, &mut waiting);
+        }
+    }
+
+    /// Puts a ring back in line, or closes it. A process ends right after its last record, so that its memory does
+    /// not overlap with that of the next one that its parent starts.
+    #[inline]
+    fn requeue(&mut self, index: usize, limit: u64, waiting: &mut BinaryHeap<Reverse<(u64, usize)>>) {
+        let (reader, lane) = &mut self.lanes[index];
+        match reader.peek() {
+            Some(record) if record.stamp < limit => waiting.push(Reverse((record.order(), index))),
+            None if reader.is_abandoned => {
+                lane.close(reader, &mut self.processes, &mut self.transcript);
+                reader.close();
+            }
+            _ => {}
+        }
+    }
+
+    /// `limit` is the flag that ended the recording early, if one did.
+    pub fn finish(mut self, status: Option<ExitStatus>, limit: Option<&str>) -> Outcome {
+        // The second round takes what threads that still run wrote before they saw the pool closed.
+        self.processes.check_all();
+        self.round();
+        self.pool.control.closed.store(true, Relaxed);
+        self.round();
+
+        let (control, transcript) = (&self.pool.control, &mut self.transcript);
+        let running = self.processes.finish(transcript);
+        if let Some(flag) = limit {
+            let time = duration(transcript.clock.now_ns());
+            transcript.diagnose(
+                "limit_reached",
+                format!("{flag} closed the trace after {time}; the program ran on"),
+                false,
+            );
+        } else if running > 0 {
+            let message = format!("{} had not ended when the recording was interrupted", counted(running, "process"));
+            transcript.diagnose("still_running", message, false);
+        }
+        if let lost @ 1.. = control.lost_events.load(Relaxed) {
+            let cause = "more than 16,384 threads ran at once, or the program was out of address space";
+            transcript.diagnose(
+                "lost_events",
+                format!("{} could not be recorded: {cause}", counted(lost, "event")),
+                true,
+            );
+        }
+        if control.checks_stacks.load(Relaxed) {
+            let (checked, differing) = (control.stacks_checked.load(Relaxed), control.stacks_differing.load(Relaxed));
+            let message =
+                format!("{} of {} differ from the system unwinder's", count(differing), counted(checked, "stack"));
+            transcript.diagnose(if differing == 0 { "stacks_agree" } else { "stacks_differ" }, message, false);
+        }
+        match status.map(|status| (status.code(), status.signal())) {
+            Some((Some(code), _)) => transcript.record(Record::Exited { code: code as u32 }),
+            Some((_, Some(signal))) => transcript.record(Record::Killed { signal: signal as u32 }),
+            _ => {}
+        }
+        self.transcript.finish()
+    }
+}

@@ -1,0 +1,97 @@
+//! What `/proc` says about processes. Any of them may be gone by the time it is asked about.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+const PAGE: u64 = 4096;
+const LONGEST_COMMAND: usize = 4096;
+
+pub fn host_name() -> Option<String> {
+    fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().into())
+}
+
+pub fn pid_namespace(pid: &str) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/pid")).ok().map(|status| status.ino())
+}
+
+fn status(pid: impl std::fmt::Display) -> Option<String> {
+    // The name is in there too, and need not be UTF-8.
+    fs::read(format!("/proc/{pid}/status")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+}
+
+/// The id, here, of the process that is `pid` in a nested PID namespace.
+pub fn find_nested(namespace: u64, pid: u32) -> Option<u32> {
+    let names = fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let inner_id = |outer: u32| field(&status(outer)?, "NSpid")?.split_whitespace().last()?.parse().ok();
+    let members = names.filter(|name| pid_namespace(name) == Some(namespace));
+    members.filter_map(|name| name.parse().ok()).find(|&outer| inner_id(outer) == Some(pid))
+}
+
+/// Whether all threads of the process have ended.
+pub fn is_gone(pid: u32) -> bool {
+    match status(pid) {
+        Some(status) => {
+            field(&status, "State").is_some_and(|state| state.starts_with(['Z', 'X']))
+                && matches!(field(&status, "Threads"), Some("0" | "1"))
+        }
+        // /proc may hide other users' processes.
+        None => {
+            // SAFETY: signal 0 only tests.
+            let failed = unsafe { libc::kill(pid as i32, 0) } != 0;
+            failed && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+        }
+    }
+}
+
+/// Arguments separated by NUL, without the padding that a rewritten title leaves.
+pub fn command_line(pid: u32) -> Option<Vec<u8>> {
+    let mut line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    line.truncate(line.iter().rposition(|byte| !b"\0 ".contains(byte))? + 1);
+    line.truncate(LONGEST_COMMAND);
+    Some(line)
+}
+
+pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
+    fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok().map(|name| name.trim_ascii_end().to_vec())
+}
+
+/// Resident bytes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Resident {
+    pub anonymous: u64,
+    /// File-backed and shared.
+    pub file: u64,
+}
+
+pub fn resident(pid: u32) -> Option<Resident> {
+    let status = status(pid)?;
+    let bytes = |name| Some(field(&status, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024);
+    Some(Resident { anonymous: bytes("RssAnon")?, file: bytes("RssFile")? + bytes("RssShmem")? })
+}
+
+/// The part of [`resident`] that lies in `ranges`.
+pub fn resident_in(pid: u32, ranges: impl Iterator<Item = Range<u64>>) -> Option<Resident> {
+    const PRESENT: u64 = 1 << 63;
+    const FILE_OR_SHARED: u64 = 1 << 61;
+    // The kernel's shared page of zeros is present but not resident; it is never exclusive.
+    const EXCLUSIVE: u64 = 1 << 56;
+    let map = File::open(format!("/proc/{pid}/pagemap")).ok()?;
+    let (mut found, mut entries) = (Resident::default(), Vec::new());
+    for range in ranges {
+        entries.resize((range.end.div_ceil(PAGE) - range.start / PAGE) as usize * 8, 0);
+        map.read_exact_at(&mut entries, range.start / PAGE * 8).ok()?;
+        for entry in entries.as_chunks().0.iter().map(|bytes| u64::from_ne_bytes(*bytes)) {
+            match (entry & PRESENT != 0, entry & FILE_OR_SHARED != 0, entry & EXCLUSIVE != 0) {
+                (true, true, _) => found.file += PAGE,
+                (true, false, true) => found.anonymous += PAGE,
+                _ => {}
+            }
+        }
+    }
+    Some(found)
+}

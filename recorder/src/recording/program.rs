@@ -1,0 +1,136 @@
+//! The launched program and its descendants.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use memtrace_format::pool::{Invitation, VARIABLE};
+
+use super::library::Library;
+use super::signals::{self, Signals};
+
+/// How long descendants get to end after an interrupt, once the program itself has.
+const GRACE: Duration = Duration::from_secs(1);
+/// After this long with only descendants left, the user is told what the recorder is waiting for.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Program {
+    pid: u32,
+    signals: Signals,
+    ended: Option<(ExitStatus, Instant)>,
+    has_descendants: bool,
+    interrupted: Option<i32>,
+    has_explained: bool,
+}
+
+impl Program {
+    pub fn launch(
+        command: &[OsString],
+        library: &Library,
+        invitation: Invitation,
+        signals: Signals,
+    ) -> io::Result<Self> {
+        let mut launcher = Command::new(&command[0]);
+        launcher.args(&command[1..]).env(VARIABLE, invitation.to_string());
+        if !super::drain::is_foreign(command[0].as_ref()) {
+            let mut preloads = library.path.clone().into_os_string();
+            for others in std::env::var_os("LD_PRELOAD").iter().filter(|others| !others.is_empty()) {
+                preloads.extend([":".as_ref(), others.as_os_str()]);
+            }
+            launcher.env("LD_PRELOAD", preloads);
+        }
+        let inherited = signals.inherited;
+        // SAFETY: `restore` is async-signal-safe. As a subreaper, the recorder adopts daemons and sees them end.
+        unsafe {
+            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
+            launcher.pre_exec(move || {
+                inherited.restore();
+                Ok(())
+            });
+        }
+        let pid = launcher.spawn()?.id();
+        Ok(Self { pid, signals, ended: None, has_descendants: true, interrupted: None, has_explained: false })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn status(&self) -> Option<ExitStatus> {
+        self.ended.map(|(status, _)| status)
+    }
+
+    /// A program that handles an interrupt and goes on is still recorded.
+    pub fn is_over(&mut self) -> bool {
+        let Some((_, since)) = self.ended else { return !self.has_descendants };
+        if self.has_descendants && since.elapsed() > PATIENCE && !std::mem::replace(&mut self.has_explained, true) {
+            crate::say("the program has ended; still recording the processes that it left behind (Ctrl-C stops)");
+        }
+        !self.has_descendants || (self.interrupted.is_some() && since.elapsed() > GRACE)
+    }
+
+    /// Sleeps for at most `pause` or until `other` is readable, and deals with signals and ended children.
+    pub fn attend(&mut self, pause: Duration, other: RawFd) {
+        let mut watched =
+            [self.signals.descriptor(), other].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let timeout = libc::timespec { tv_sec: pause.as_secs() as i64, tv_nsec: pause.subsec_nanos().into() };
+        // SAFETY: the arguments outlive the call.
+        unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &timeout, std::ptr::null()) };
+        if watched[0].revents == 0 {
+            return;
+        }
+        while let Some(signal) = self.signals.next() {
+            if signal.number == libc::SIGCHLD {
+                self.reap();
+                continue;
+            }
+            self.interrupted = signal.is_interrupt().then_some(signal.number).or(self.interrupted);
+            let was_sent_to_group = self.signals.was_sent_to_group(signal.number);
+            // SAFETY: plain calls. The id is still the program's, as it has not been reaped.
+            unsafe {
+                let has_it = was_sent_to_group && libc::getpgid(self.pid as i32) == libc::getpgrp();
+                if self.ended.is_none() && !has_it && signal.sender != self.pid {
+                    libc::kill(self.pid as i32, signal.number);
+                }
+            }
+        }
+    }
+
+    fn reap(&mut self) {
+        let mut status = 0;
+        loop {
+            // SAFETY: it writes within `status`.
+            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+                0 => return,
+                -1 => return self.has_descendants = false,
+                pid if pid as u32 == self.pid => self.ended = Some((ExitStatus::from_raw(status), Instant::now())),
+                _ => {}
+            }
+        }
+    }
+
+    /// Runs `work` while signals still reach the program. Once that has ended, an interrupt ends the recorder.
+    pub fn alongside<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> T {
+        std::thread::scope(|scope| {
+            let worker = scope.spawn(work);
+            while !worker.is_finished() {
+                let had_ended = self.ended.is_some();
+                self.interrupted = None;
+                self.attend(Duration::from_millis(5), -1);
+                self.interrupted.filter(|_| had_ended).into_iter().for_each(signals::die_of);
+            }
+            worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// For a program that outlives its recording.
+    pub fn wait(mut self) -> Option<ExitStatus> {
+        while self.ended.is_none() && self.has_descendants {
+            self.attend(Duration::from_secs(60), -1);
+        }
+        self.status()
+    }
+}

@@ -1,0 +1,143 @@
+//! Requests and answers of the REST API.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stacks::Origin;
+use crate::summary::{MetricInfo, Summary};
+use crate::units::parse_time;
+
+/// The part of a trace that a question is about, and how to count it. Command line, API and viewer share the names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Query {
+    pub metric: Option<String>,
+    pub from: Option<String>,
+    pub to: Option<String>,
+    /// A process id or name.
+    pub process: Option<String>,
+    /// A thread id or name.
+    pub thread: Option<String>,
+    /// Whether to hide the frames of allocators and standard libraries, so that their callers bear the cost.
+    pub fold: Option<bool>,
+}
+
+impl Query {
+    /// The parameters that are set, by name.
+    pub fn parameters(&self) -> Vec<(&'static str, String)> {
+        let fold = self.fold.map(|fold| fold.to_string());
+        let all = [
+            ("metric", &self.metric),
+            ("from", &self.from),
+            ("to", &self.to),
+            ("process", &self.process),
+            ("thread", &self.thread),
+            ("fold", &fold),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
+    }
+
+    /// Start and end in nanoseconds. An empty parameter is the same as none.
+    pub fn range(&self) -> Result<(Option<u64>, Option<u64>), String> {
+        let parse = |time: &Option<String>| given(time).map(parse_time).transpose();
+        match (parse(&self.from)?, parse(&self.to)?) {
+            (Some(from), Some(to)) if from > to => Err("`from` is later than `to`; swap them".into()),
+            range => Ok(range),
+        }
+    }
+}
+
+/// A parameter's value, unless it is absent or empty.
+pub fn given(parameter: &Option<String>) -> Option<&str> {
+    parameter.as_deref().filter(|value| !value.is_empty())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Indexing,
+    Ready,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trace {
+    pub id: String,
+    pub status: Status,
+    pub error: Option<String>,
+    pub summary: Option<Summary>,
+    pub project: String,
+    pub labels: BTreeMap<String, String>,
+    /// RFC 3339, in UTC.
+    pub uploaded_at: String,
+    pub size_bytes: u64,
+    /// The share of the file read so far, while it is being indexed.
+    pub progress: Option<f32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TracePage {
+    pub traces: Vec<Trace>,
+    /// The `after` parameter for the next page.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    pub id: String,
+    pub url: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Functions {
+    pub metric: MetricInfo,
+    pub total: i64,
+    pub functions: Vec<FunctionRow>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FunctionRow {
+    pub function: String,
+    pub module: Option<String>,
+    pub origin: Origin,
+    /// The function's costliest line.
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// In stacks that end in the function.
+    #[serde(rename = "self")]
+    pub own: i64,
+    /// In stacks that pass through it, each counted once.
+    pub total: i64,
+}
+
+/// The role of a file for its build id, named as in the debuginfod protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SymbolKind {
+    Executable,
+    Debuginfo,
+}
+
+impl SymbolKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Executable => "executable",
+            Self::Debuginfo => "debuginfo",
+        }
+    }
+}
+
+/// A file that a client could send.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SymbolOffer {
+    pub id: String,
+    pub kind: SymbolKind,
+    /// 0 for exported names only, 1 for a symbol table, 2 for DWARF.
+    pub detail: u8,
+}

@@ -1,0 +1,10 @@
+//! The types that cross the wire between server, command line and viewer, and the algorithms on stacks that they
+//! share. No I/O; it builds for native targets and for WebAssembly.
+
+pub mod api;
+pub mod call_tree;
+pub mod names;
+pub mod stacks;
+pub mod summary;
+pub mod timeline;
+pub mod units;

@@ -1,0 +1,125 @@
+//! Function names and other text from a trace, made fit to read.
+
+/// The name without template arguments, parameters and return type: `std::vector<…>::push_back`.
+pub fn shorten(name: &str) -> String {
+    if name.starts_with('[') || !name.contains(['<', '(']) {
+        return name.into();
+    }
+    let mut short = String::new();
+    let mut rest = name;
+    while let Some(first) = rest.chars().next() {
+        let length = match first {
+            _ if short.ends_with("operator") => {
+                let length = operator_length(rest);
+                short.push_str(&rest[..length]);
+                length
+            }
+            '(' if rest.starts_with("(anonymous namespace)::") => "(anonymous namespace)::".len(),
+            // Rust's `<Type as Trait>::method` is best known by its type.
+            '<' if short.is_empty() => {
+                let length = group_length(rest);
+                let inner = rest[1..length].trim_end_matches('>');
+                let subject = &inner[..inner.find(['<', ' ']).unwrap_or(inner.len())];
+                short.push_str(if subject.contains("::") { subject } else { &rest[..length] });
+                length
+            }
+            '<' => {
+                short.push_str("<…>");
+                group_length(rest)
+            }
+            '{' => {
+                let length = group_length(rest);
+                short.push_str(if rest.starts_with("{lambda") { "{lambda}" } else { &rest[..length] });
+                length
+            }
+            // Go's `pkg.(*Type).Method` has no parameters.
+            '(' if short.ends_with('.') => {
+                let length = group_length(rest);
+                short.push_str(&rest[..length]);
+                length
+            }
+            '(' => {
+                let length = group_length(rest);
+                length + rest[length..].find("::").unwrap_or(rest.len() - length)
+            }
+            _ => {
+                short.push(first);
+                first.len_utf8()
+            }
+        };
+        rest = &rest[length..];
+    }
+    let short = short.trim_end();
+    if short.is_empty() { name.into() } else { short.into() }
+}
+
+/// The bytes of what follows `operator`, as in `()`, `<<=` or ` new[]`; at least one character.
+fn operator_length(text: &str) -> usize {
+    let symbols = text.find(|c: char| !"<>=!+-*/%&|^~,[]".contains(c)).unwrap_or(text.len());
+    if text.starts_with("()") { 2 } else { symbols.max(text.chars().next().map_or(0, char::len_utf8)) }
+}
+
+/// The bytes up to and including the bracket that closes the first one.
+fn group_length(text: &str) -> usize {
+    let (mut depth, mut previous) = (0usize, ' ');
+    for (index, c) in text.char_indices() {
+        match c {
+            '<' | '(' | '{' => depth += 1,
+            '>' if previous == '-' => {}
+            '>' | ')' | '}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth == 0 {
+            return index + c.len_utf8();
+        }
+        previous = c;
+    }
+    text.len()
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Text that cannot move a terminal's cursor or start a line of its own.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+}
+
+/// A word as a POSIX shell would need it.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-+=/.,:@%".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shortens_cpp_rust_and_go() {
+        for (long, short) in [
+            ("std::vector<int, std::allocator<int> >::push_back(int const&)", "std::vector<…>::push_back"),
+            ("(anonymous namespace)::Cache::get(char const*) const", "Cache::get"),
+            ("operator new[](unsigned long)", "operator new[]"),
+            ("Matrix::operator<<(int)", "Matrix::operator<<"),
+            ("run(int)::{lambda(int)#1}::operator()(int) const", "run::{lambda}::operator()"),
+            ("<alloc::vec::Vec<T,A> as core::clone::Clone>::clone", "alloc::vec::Vec::clone"),
+            ("<T as core::convert::Into<U>>::into", "<T as core::convert::Into<U>>::into"),
+            ("app::spawn<fn() -> u8>::{{closure}}", "app::spawn<…>::{{closure}}"),
+            ("net/http.(*conn).serve", "net/http.(*conn).serve"),
+            ("[truncated]", "[truncated]"),
+            ("((é", "((é"),
+            ("<", "<"),
+        ] {
+            assert_eq!(shorten(long), short);
+        }
+    }
+
+    #[test]
+    fn quotes_for_the_shell() {
+        assert_eq!(shell_word("a/b.c"), "a/b.c");
+        assert_eq!(shell_word("it's $x"), r"'it'\''s $x'");
+        assert_eq!(printable("a\x1b[2J\n"), "a\u{fffd}[2J\u{fffd}");
+    }
+}

@@ -1,0 +1,298 @@
+//! Stacks with one value each: the answer to a query, before it becomes a table, a picture or an export.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::api::FunctionRow;
+
+pub const TRUNCATED: &str = "[truncated]";
+pub const SMALLER_STACKS: &str = "[smaller stacks]";
+
+/// Whose code a function is; it decides colour and folding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Own,
+    Library,
+    /// Allocators, standard libraries and start-up code.
+    Runtime,
+    Kernel,
+    /// Not a function: [`TRUNCATED`] and the like.
+    Marker,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    /// The module's file name, or empty.
+    pub module: String,
+    pub origin: Origin,
+}
+
+/// A place in a function. `file` 0 and `line` 0 are unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: u32,
+    pub file: u32,
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    pub parent: u32,
+    pub frame: u32,
+    /// Of the stack that ends here.
+    pub value: i64,
+}
+
+/// A tree whose parents come before their children. Node 0 is the root: it has no frame and no value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stacks {
+    pub functions: Vec<Function>,
+    pub files: Vec<String>,
+    pub frames: Vec<Frame>,
+    pub nodes: Vec<Node>,
+}
+
+/// What the viewer receives for one query.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ViewerStacks {
+    pub unit: crate::units::Unit,
+    pub stacks: Stacks,
+    /// Computed before `stacks` was cut to its budget, so these are exact.
+    pub functions: Vec<FunctionRow>,
+    pub function_count: u64,
+}
+
+impl Stacks {
+    pub fn total(&self) -> i64 {
+        self.nodes.iter().fold(0, |sum, node| sum.saturating_add(node.value))
+    }
+
+    pub fn frame_of(&self, node: usize) -> Frame {
+        self.frames[self.nodes[node].frame as usize]
+    }
+
+    pub fn function_of(&self, node: usize) -> &Function {
+        &self.functions[self.frame_of(node).function as usize]
+    }
+
+    pub fn file_of(&self, frame: Frame) -> Option<&str> {
+        (frame.file != 0).then(|| self.files[frame.file as usize].as_str())
+    }
+
+    /// The node and its callers, innermost first.
+    pub fn ancestry(&self, node: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(node), |&node| Some(self.nodes[node].parent as usize)).take_while(|&node| node != 0)
+    }
+
+    /// Each node's `value` with those of all below it.
+    fn inclusive(&self, value: impl Fn(&Node) -> i64) -> Vec<i64> {
+        let mut sums: Vec<i64> = self.nodes.iter().map(value).collect();
+        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            sums[node.parent as usize] = sums[node.parent as usize].saturating_add(sums[index]);
+        }
+        sums
+    }
+
+    /// Calls `visit` with each node and `true` before its children, then with `false` after them.
+    pub fn traverse(&self, mut visit: impl FnMut(usize, bool)) {
+        let (mut first_child, mut next_sibling) = (vec![0; self.nodes.len()], vec![0; self.nodes.len()]);
+        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            next_sibling[index] = std::mem::replace(&mut first_child[node.parent as usize], index as u32);
+        }
+        let mut node = first_child.first().map_or(0, |&child| child as usize);
+        while node != 0 {
+            visit(node, true);
+            if first_child[node] != 0 {
+                node = first_child[node] as usize;
+                continue;
+            }
+            while node != 0 {
+                visit(node, false);
+                if next_sibling[node] != 0 {
+                    node = next_sibling[node] as usize;
+                    break;
+                }
+                node = self.nodes[node].parent as usize;
+            }
+        }
+    }
+
+    /// One row for each function with any cost, the largest own cost first. Recursion counts once.
+    pub fn function_rows(&self) -> Vec<FunctionRow> {
+        let inclusive = self.inclusive(|node| node.value);
+        let mut sums = vec![(0i64, 0i64); self.functions.len()];
+        let mut open = vec![0u32; self.functions.len()];
+        // A line where cost arises beats one that only calls further.
+        let mut by_frame = vec![(0u64, 0u64); self.frames.len()];
+        self.traverse(|index, entering| {
+            let (node, function) = (self.nodes[index], self.frame_of(index).function as usize);
+            if !entering {
+                return open[function] -= 1;
+            }
+            let ((own, total), weights) = (&mut sums[function], &mut by_frame[node.frame as usize]);
+            *own = own.saturating_add(node.value);
+            *total = total.saturating_add(if open[function] == 0 { inclusive[index] } else { 0 });
+            weights.0 = weights.0.saturating_add(node.value.unsigned_abs());
+            weights.1 = weights.1.saturating_add(inclusive[index].unsigned_abs());
+            open[function] += 1;
+        });
+        let mut costliest = vec![((0, 0), Frame::default()); self.functions.len()];
+        for (frame, &weights) in self.frames.iter().zip(&by_frame) {
+            let best = &mut costliest[frame.function as usize];
+            if weights > best.0 {
+                *best = (weights, *frame);
+            }
+        }
+        let all = self.functions.iter().zip(sums).zip(costliest).filter(|((_, sums), _)| *sums != (0, 0));
+        let row = |((function, (own, total)), (_, frame)): ((&Function, _), (_, Frame))| FunctionRow {
+            function: function.name.clone(),
+            module: Some(function.module.clone()).filter(|module| !module.is_empty()),
+            origin: function.origin,
+            file: self.file_of(frame).map(String::from),
+            line: Some(frame.line).filter(|&line| line != 0),
+            own,
+            total,
+        };
+        let mut rows: Vec<_> = all.map(row).collect();
+        let size = |row: &FunctionRow| (row.own.unsigned_abs(), row.total.unsigned_abs());
+        rows.sort_by(|a, b| size(b).cmp(&size(a)).then_with(|| a.function.cmp(&b.function)));
+        rows
+    }
+
+    /// Keeps the heaviest `budget` nodes. The rest is merged into [`SMALLER_STACKS`] under its nearest kept caller,
+    /// so every kept node's inclusive value stays exact.
+    pub fn pruned(self, budget: usize) -> Self {
+        if self.nodes.len() <= budget {
+            return self;
+        }
+        let weights = self.inclusive(|node| node.value.saturating_abs());
+        // Ties go to the lower index, so a kept node's parent is always kept.
+        let rank = |index: usize| (std::cmp::Reverse(weights[index]), index);
+        let limit = *(0..self.nodes.len()).map(rank).collect::<Vec<_>>().select_nth_unstable(budget.max(1)).1;
+
+        let mut builder = StacksBuilder::default();
+        let mut frames = FxHashMap::default();
+        let mut placed = vec![0u32; self.nodes.len()];
+        for (index, node) in self.nodes.iter().enumerate().skip(1) {
+            let parent = placed[node.parent as usize];
+            placed[index] = if rank(index) < limit {
+                let frame = self.frame_of(index);
+                let copy = || builder.frame(self.function_of(index), self.file_of(frame), frame.line);
+                let frame = *frames.entry(node.frame).or_insert_with(copy);
+                builder.child(parent, frame)
+            } else if rank(node.parent as usize) < limit {
+                builder.marker_under(parent, SMALLER_STACKS)
+            } else {
+                parent
+            };
+            builder.add(placed[index], node.value);
+        }
+        builder.finish()
+    }
+}
+
+/// Builds [`Stacks`] in which no function, file, frame or stack occurs twice.
+pub struct StacksBuilder {
+    stacks: Stacks,
+    functions: FxHashMap<Function, u32>,
+    files: FxHashMap<String, u32>,
+    frames: FxHashMap<Frame, u32>,
+    nodes: FxHashMap<(u32, u32), u32>,
+}
+
+impl Default for StacksBuilder {
+    fn default() -> Self {
+        let stacks = Stacks { files: vec![String::new()], nodes: vec![Node::default()], ..Stacks::default() };
+        let (functions, files, frames, nodes) = Default::default();
+        Self { stacks, functions, files, frames, nodes }
+    }
+}
+
+/// The index of `item` in `list`, to which it is added if new.
+fn intern<T, Q>(list: &mut Vec<T>, indexes: &mut FxHashMap<T, u32>, item: &Q) -> u32
+where
+    T: std::borrow::Borrow<Q> + std::hash::Hash + Eq,
+    Q: ToOwned<Owned = T> + std::hash::Hash + Eq + ?Sized,
+{
+    indexes.get(item).copied().unwrap_or_else(|| {
+        indexes.insert(item.to_owned(), list.len() as u32);
+        list.push(item.to_owned());
+        list.len() as u32 - 1
+    })
+}
+
+impl StacksBuilder {
+    pub fn frame(&mut self, function: &Function, file: Option<&str>, line: u32) -> u32 {
+        let function = intern(&mut self.stacks.functions, &mut self.functions, function);
+        let file = file.map_or(0, |file| intern(&mut self.stacks.files, &mut self.files, file));
+        intern(&mut self.stacks.frames, &mut self.frames, &Frame { function, file, line })
+    }
+
+    /// A child of `parent` that is no function.
+    pub fn marker_under(&mut self, parent: u32, name: &str) -> u32 {
+        let frame = self.frame(&Function { name: name.into(), module: String::new(), origin: Origin::Marker }, None, 0);
+        self.child(parent, frame)
+    }
+
+    pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
+        *self.nodes.entry((parent, frame)).or_insert_with(|| {
+            self.stacks.nodes.push(Node { parent, frame, value: 0 });
+            self.stacks.nodes.len() as u32 - 1
+        })
+    }
+
+    pub fn add(&mut self, node: u32, value: i64) {
+        let sum = &mut self.stacks.nodes[node as usize].value;
+        *sum = sum.saturating_add(value);
+    }
+
+    pub fn finish(self) -> Stacks {
+        self.stacks
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// From rows like `("main:1;f:7", 5)`.
+    pub fn stacks(rows: &[(&str, i64)]) -> Stacks {
+        let mut builder = StacksBuilder::default();
+        for (stack, value) in rows {
+            let leaf = stack.split(';').fold(0, |parent, frame| {
+                let (name, line) = frame.split_once(':').unwrap_or((frame, "0"));
+                let function = Function { name: name.into(), module: "app".into(), origin: Origin::Own };
+                let frame = builder.frame(&function, Some("app.c"), line.parse().unwrap());
+                builder.child(parent, frame)
+            });
+            builder.add(leaf, *value);
+        }
+        builder.finish()
+    }
+
+    fn table(stacks: &Stacks) -> Vec<String> {
+        let row = |row: FunctionRow| format!("{}:{} {} {}", row.function, row.line.unwrap_or(0), row.own, row.total);
+        stacks.function_rows().into_iter().map(row).collect()
+    }
+
+    #[test]
+    fn recursion_counts_once_and_the_line_is_where_cost_arises() {
+        let stacks = stacks(&[("main:1;f:5;f:5;f:6", 10), ("main:1;f:5;g:9", 30), ("main:2;g:8", -4)]);
+        assert_eq!(table(&stacks), ["g:9 26 26", "f:6 10 40", "main:1 0 36"]);
+    }
+
+    #[test]
+    fn pruning_keeps_totals() {
+        let full = stacks(&[("main;big", 100), ("main;a;x", 2), ("main;b;y", -3), ("other;z", 1)]);
+        assert_eq!(table(&full.clone().pruned(3)), ["big:0 100 100", "main:0 0 99"]);
+        assert_eq!(full.clone().pruned(3).total(), full.total());
+        assert_eq!(full.clone().pruned(100), full);
+    }
+
+    #[test]
+    fn a_very_deep_stack_needs_no_recursion() {
+        assert_eq!(table(&stacks(&[(&vec!["f"; 300_000].join(";"), 1)])), ["f:0 1 1"]);
+    }
+}

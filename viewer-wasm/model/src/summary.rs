@@ -1,0 +1,135 @@
+//! What `memtrace report --json` prints. `docs/api.md` describes the fields.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Unit;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub format: String,
+    /// False when data is known to be missing.
+    pub complete: bool,
+    pub diagnostics: Vec<Diagnostic>,
+    pub duration_ns: u64,
+    pub exit: Option<Exit>,
+    pub estimated: bool,
+    pub heap: Option<Heap>,
+    pub events: Vec<EventTotal>,
+    pub flow: Option<Flow>,
+    pub findings: Vec<Finding>,
+
+    pub command: Option<String>,
+    /// Facts about the recording, such as its host, in the order in which to show them.
+    pub header: Vec<Fact>,
+    /// The metrics that this trace can answer; the first is the default.
+    pub metrics: Vec<MetricInfo>,
+    /// Whether events have times, so that ranges can be selected.
+    pub timed: bool,
+    pub peak_rss_bytes: Option<u64>,
+    pub processes: u64,
+    pub threads: u64,
+    pub modules: Vec<ModuleStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Diagnostic {
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(u32),
+    Signal(u32),
+}
+
+/// Counts are `None` where the source format does not have them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Heap {
+    pub allocations: Option<u64>,
+    pub allocated_bytes: Option<u64>,
+    pub temporary: Option<u64>,
+    pub peak_bytes: u64,
+    pub leaked_bytes: Option<u64>,
+    pub peak_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EventTotal {
+    pub name: String,
+    pub samples: u64,
+    /// Wide enough for both perf's unsigned and pprof's signed sums.
+    pub period: i128,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub instructions: u64,
+    pub calls: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub function: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fact {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MetricInfo {
+    pub name: String,
+    /// In plain words.
+    pub label: String,
+    pub unit: Unit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModuleStatus {
+    pub path: String,
+    pub id: Option<String>,
+    pub symbols: SymbolStatus,
+    /// Distinct code addresses of this module in the trace, and how many of them have a function name.
+    pub frames: u64,
+    pub named_frames: u64,
+}
+
+/// From worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SymbolStatus {
+    Missing,
+    /// The file at the recorded path is another build.
+    Mismatch,
+    /// Stripped: only exported functions have names.
+    Exports,
+    /// A symbol table: names without lines or inlined frames.
+    Names,
+    Lines,
+}
+
+/// One program image in one process; a process that calls exec has several.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProcessInfo {
+    pub pid: u32,
+    pub name: String,
+    pub command: String,
+    pub start_ns: u64,
+    pub end_ns: Option<u64>,
+    pub threads: Vec<ThreadInfo>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadInfo {
+    pub tid: u32,
+    pub name: String,
+    pub allocations: u64,
+    pub allocated_bytes: u64,
+    pub samples: u64,
+}

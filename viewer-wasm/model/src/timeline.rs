@@ -1,0 +1,43 @@
+//! Memory over time, in equal steps.
+
+use serde::{Deserialize, Serialize};
+
+/// A series is `None` if the trace does not have it. Within one, a step is `None` where nothing is known.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Timeline {
+    pub start_ns: u64,
+    pub step_ns: u64,
+    /// Live heap bytes. Extremes, never averages, so that a spike shows at any zoom.
+    pub heap: Option<Vec<Level>>,
+    pub allocations: Option<Vec<u64>>,
+    /// The highest value within each step.
+    pub mapped: Option<Vec<u64>>,
+    /// The sample with the highest total within each step, or the last one before it.
+    pub rss: Option<Vec<Option<Rss>>>,
+    pub samples: Option<Vec<u64>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Level {
+    pub min: u64,
+    pub max: u64,
+    /// At the end of the step.
+    pub last: u64,
+}
+
+/// Resident bytes, summed over processes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rss {
+    pub anonymous: u64,
+    pub file: u64,
+    pub recorder: u64,
+    /// From formats that give only a total.
+    pub unsplit: u64,
+}
+
+impl Rss {
+    /// What the program would have without the recorder.
+    pub fn program(self) -> u64 {
+        self.anonymous.saturating_add(self.file).saturating_add(self.unsplit)
+    }
+}
