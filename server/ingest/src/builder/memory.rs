@@ -1,0 +1,224 @@
+//! Blocks, mappings and RSS, process by process.
+
+use std::ops::Range;
+
+use memtrace_format::pool::REPORTED_BLOCK;
+use memtrace_model::timeline::Rss;
+use memtrace_model::units::counted;
+use rangemap::RangeMap;
+use rustc_hash::FxHashSet;
+
+use super::Builder;
+use super::blocks::{Blocks, LARGEST_BLOCK};
+use crate::history::LiveBlock;
+use crate::ledger::{Change, Entry, Series, grown};
+use crate::profile::{ProcessId, SiteId, StackId, ThreadId};
+
+/// What it means when a live block's address is allocated again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reuse {
+    /// Its free went unseen.
+    Frees,
+    /// The old block counts as leaked, as the tool that wrote the format has it.
+    Leaks,
+}
+
+#[derive(Default)]
+struct Space {
+    blocks: Blocks,
+    mappings: RangeMap<u64, SiteId>,
+    rss: [i64; 4],
+    /// RSS is booked on it.
+    first_thread: Option<ThreadId>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct ThreadState {
+    process: ProcessId,
+    /// The block from its last heap call, if that was an allocation.
+    last_block: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// By process.
+    spaces: Vec<Space>,
+    threads: Vec<ThreadState>,
+    running: FxHashSet<ProcessId>,
+    /// The default range ends just before the last process is released, so that release waits for a successor.
+    last_to_end: Option<ProcessId>,
+    block_count: usize,
+    missed_frees: u64,
+    rss: i64,
+    peak_rss: Option<u64>,
+}
+
+impl Memory {
+    pub fn add_process(&mut self) {
+        let process = ProcessId(self.spaces.len().max(1) as u32);
+        grown(&mut self.spaces, process.0 as usize);
+        self.running.insert(process);
+    }
+
+    pub fn add_thread(&mut self, process: ProcessId, thread: ThreadId) {
+        grown(&mut self.threads, thread.0 as usize).process = process;
+        self.spaces[process.0 as usize].first_thread.get_or_insert(thread);
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.block_count
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
+        self.spaces.iter().flat_map(|space| space.blocks.iter())
+    }
+
+    pub fn peak_rss(&self) -> Option<u64> {
+        self.peak_rss
+    }
+
+    fn space_of(&mut self, thread: ThreadId) -> &mut Space {
+        &mut self.spaces[self.threads[thread.0 as usize].process.0 as usize]
+    }
+}
+
+impl Builder {
+    #[inline(always)]
+    pub fn alloc(&mut self, thread: ThreadId, stack: StackId, address: u64, size: u64, reuse: Reuse) {
+        let block = LiveBlock { site: self.site(thread, stack), size: size.min(LARGEST_BLOCK), birth: self.tick };
+        self.memory.threads[thread.0 as usize].last_block = Some(address);
+        self.memory.block_count += 1;
+        if let Some(old) = self.memory.space_of(thread).blocks.insert(address, block) {
+            self.replace_block(old, reuse);
+        }
+        self.alloc_unnamed(block.site, block.size);
+    }
+
+    #[cold]
+    fn replace_block(&mut self, old: LiveBlock, reuse: Reuse) {
+        self.memory.missed_frees += 1;
+        self.end_block(old, if reuse == Reuse::Frees { Change::Free } else { Change::Abandon });
+    }
+
+    /// A block that the process did not allocate, such as one inherited through fork, is nobody's cost.
+    #[inline(always)]
+    pub fn free(&mut self, thread: ThreadId, address: u64) {
+        let block = self.memory.space_of(thread).blocks.remove(address);
+        // A program's report of a block that malloc had already shown us is no call of its own.
+        if block.is_none() && address & REPORTED_BLOCK != 0 {
+            return;
+        }
+        let is_temporary = self.memory.threads[thread.0 as usize].last_block.take() == Some(address);
+        if let Some(block) = block {
+            // The address may since have gone to another thread's block.
+            let is_temporary = is_temporary && self.profile.sites[block.site.0 as usize].thread == thread;
+            self.end_block(block, if is_temporary { Change::FreeTemporary } else { Change::Free });
+        }
+    }
+
+    /// A heap call that neither made nor ended a block.
+    pub fn other_heap_call(&mut self, thread: ThreadId) {
+        self.memory.threads[thread.0 as usize].last_block = None;
+    }
+
+    #[inline(always)]
+    fn end_block(&mut self, block: LiveBlock, change: Change) {
+        self.memory.block_count -= 1;
+        self.book(Entry { change, site: block.site, amount: block.size as i64, age: self.tick - block.birth });
+    }
+
+    /// For formats without addresses.
+    #[inline(always)]
+    pub fn alloc_unnamed(&mut self, site: SiteId, size: u64) {
+        self.book(Entry { change: Change::Alloc, site, amount: size.min(LARGEST_BLOCK) as i64, age: 0 });
+    }
+
+    #[inline(always)]
+    pub fn free_unnamed(&mut self, site: SiteId, size: u64, is_temporary: bool) {
+        let change = if is_temporary { Change::FreeTemporary } else { Change::Free };
+        self.book(Entry { change, site, amount: size.min(LARGEST_BLOCK) as i64, age: 0 });
+    }
+
+    /// For snapshots. Decreases must come first, or a peak that never was is seen in between.
+    pub fn adjust(&mut self, site: SiteId, amount: i64) {
+        self.book(Entry { change: Change::Adjust, site, amount, age: 0 });
+    }
+
+    pub fn map(&mut self, thread: ThreadId, stack: StackId, pages: Range<u64>) {
+        if !pages.is_empty() {
+            self.unmap(thread, pages.clone());
+            let site = self.site(thread, stack);
+            self.add_to(Series::MAPPED, site, (pages.end - pages.start) as i64);
+            self.memory.space_of(thread).mappings.insert(pages, site);
+        }
+    }
+
+    pub fn unmap(&mut self, thread: ThreadId, pages: Range<u64>) {
+        if pages.is_empty() {
+            return;
+        }
+        let mappings = &mut self.memory.space_of(thread).mappings;
+        let overlap =
+            |(range, site): (&Range<u64>, &SiteId)| (*site, range.end.min(pages.end) - range.start.max(pages.start));
+        let removed: Vec<_> = mappings.overlapping(&pages).map(overlap).collect();
+        mappings.remove(pages);
+        removed.into_iter().for_each(|(site, bytes)| self.add_to(Series::MAPPED, site, (bytes as i64).wrapping_neg()));
+    }
+
+    fn add_to(&mut self, series: Series, site: SiteId, amount: i64) {
+        self.book(Entry { change: Change::Add(series), site, amount, age: 0 });
+    }
+
+    /// `process` exists.
+    pub fn set_rss(&mut self, process: ProcessId, rss: Rss) {
+        let space = &mut self.memory.spaces[process.0 as usize];
+        let Some(thread) = space.first_thread else { return };
+        let parts = [rss.anonymous, rss.file, rss.recorder, rss.unsplit].map(|bytes| bytes.min(LARGEST_BLOCK) as i64);
+        let before = std::mem::replace(&mut space.rss, parts);
+        let mut changes: [_; 4] = std::array::from_fn(|part| (parts[part] - before[part], Series::RSS[part]));
+        self.memory.rss = self.memory.rss.wrapping_add(changes[0].0 + changes[1].0 + changes[3].0);
+        if self.memory.rss > 0 {
+            self.memory.peak_rss = self.memory.peak_rss.max(Some(self.memory.rss as u64));
+        }
+        // Decreases first, so that no sum in between exceeds both samples.
+        changes.sort_by_key(|(amount, _)| *amount);
+        let site = self.site(thread, StackId(0));
+        changes
+            .into_iter()
+            .filter(|(amount, _)| *amount != 0)
+            .for_each(|(amount, part)| self.add_to(part, site, amount));
+    }
+
+    /// `process` exists. It exited or called exec.
+    pub fn end_process(&mut self, process: ProcessId) {
+        if !self.memory.running.remove(&process) {
+            return;
+        }
+        self.profile.processes[process.0 as usize].end_ns = Some(self.time_ns);
+        if self.memory.running.is_empty() { self.memory.last_to_end = Some(process) } else { self.release(process) }
+    }
+
+    /// Another process begins, so the one that ended before was not the last.
+    pub(super) fn resume(&mut self) {
+        if let Some(process) = self.memory.last_to_end.take() {
+            self.release(process);
+        }
+    }
+
+    fn release(&mut self, process: ProcessId) {
+        self.set_rss(process, Rss::default());
+        let space = &mut self.memory.spaces[process.0 as usize];
+        let (blocks, mappings) = (std::mem::take(&mut space.blocks), std::mem::take(&mut space.mappings));
+        blocks.iter().for_each(|block| self.end_block(block, Change::Release));
+        for (pages, site) in mappings {
+            self.add_to(Series::MAPPED, site, (pages.start.wrapping_sub(pages.end)) as i64);
+        }
+    }
+
+    pub(super) fn note_missed_frees(&mut self) {
+        if self.memory.missed_frees > 0 {
+            let blocks = counted(self.memory.missed_frees, "block");
+            self.lack("missed_frees", format!("the address of {blocks} was allocated again without a recorded free"));
+        }
+    }
+}

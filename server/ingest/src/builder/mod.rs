@@ -1,0 +1,235 @@
+//! What importers call. Memory follows live blocks and distinct stacks, never the number of events.
+
+mod blocks;
+mod memory;
+mod tables;
+
+use memtrace_model::names::{file_name, shell_word};
+use memtrace_model::summary::{Diagnostic, EventTotal, Exit, Fact, MetricInfo, ProcessInfo};
+use memtrace_model::units::{Unit, counted};
+use rustc_hash::FxHashMap;
+
+use crate::history::HistoryWriter;
+use crate::ledger::{Change, Entry, Peak, Series, grown};
+use crate::profile::{Contents, ProcessId, Profile, Site, SiteId, StackId, Thread, ThreadId};
+use crate::{Error, Result};
+use memory::Memory;
+
+pub use memory::Reuse;
+pub use tables::{NamedFrame, TRUNCATED, Tables};
+
+/// Far above real traces (a compiler has a few million), and low enough to refuse a file that is made to be endless.
+const MOST_STACKS: usize = 100_000_000;
+const MOST_DIAGNOSTICS: usize = 100;
+
+#[derive(Clone, Copy)]
+pub struct EventId(usize);
+
+pub struct Builder {
+    pub tables: Tables,
+    profile: Profile,
+    peak: Peak,
+    history: Option<HistoryWriter>,
+    time_ns: u64,
+    tick: u64,
+    /// By stack: the site of the last thread that used it, which spares most events a hash look-up.
+    recent_sites: Vec<(ThreadId, SiteId)>,
+    other_sites: FxHashMap<Site, SiteId>,
+    memory: Memory,
+}
+
+impl Builder {
+    pub fn new(history: Option<HistoryWriter>) -> Self {
+        let mut profile = Profile { sites: vec![Site::default()], ..Profile::default() };
+        profile.processes.push(ProcessInfo::default());
+        profile.threads.push(Thread::default());
+        profile.summary.complete = true;
+        let (peak, recent_sites, other_sites, memory) = Default::default();
+        Self { tables: Tables::new(), profile, peak, history, time_ns: 0, tick: 0, recent_sites, other_sites, memory }
+    }
+
+    pub fn contents(&mut self) -> &mut Contents {
+        &mut self.profile.contents
+    }
+
+    pub fn set_format(&mut self, name: &str) {
+        self.profile.summary.format = name.into();
+    }
+
+    pub fn set_command(&mut self, command: String) {
+        self.profile.summary.command = Some(command);
+    }
+
+    pub fn set_exit(&mut self, exit: Exit) {
+        self.profile.summary.exit = Some(exit);
+    }
+
+    pub fn add_fact(&mut self, name: &str, value: impl Into<String>) {
+        let fact = Fact { name: name.into(), value: value.into() };
+        let header = &mut self.profile.summary.header;
+        if !fact.value.is_empty() && header.len() < MOST_DIAGNOSTICS && !header.contains(&fact) {
+            header.push(fact);
+        }
+    }
+
+    /// Something worth knowing that costs no data.
+    pub fn remark(&mut self, code: &str, message: impl Into<String>) {
+        let diagnostic = Diagnostic { code: code.into(), message: message.into() };
+        let diagnostics = &mut self.profile.summary.diagnostics;
+        let is_new_kind =
+            !diagnostics.iter().any(|known| known.code == code) && diagnostics.len() < 2 * MOST_DIAGNOSTICS;
+        if is_new_kind || (diagnostics.len() < MOST_DIAGNOSTICS && !diagnostics.contains(&diagnostic)) {
+            diagnostics.push(diagnostic);
+        }
+    }
+
+    /// Data is known to be missing.
+    pub fn lack(&mut self, code: &str, message: impl Into<String>) {
+        self.profile.summary.complete = false;
+        self.remark(code, message);
+    }
+
+    /// Dates the events that follow. Time never goes back.
+    pub fn advance_to(&mut self, time_ns: u64) {
+        let time_ns = time_ns.min(i64::MAX as u64);
+        if time_ns <= self.time_ns {
+            return;
+        }
+        if let Some(history) = &mut self.history {
+            history.checkpoint_if_due(&self.profile.totals, self.memory.block_count(), || self.memory.blocks());
+            history.advance_to(time_ns);
+        }
+        (self.time_ns, self.tick) = (time_ns, self.tick + 1);
+    }
+
+    /// For formats that know how long they ran but not when anything happened.
+    pub fn set_duration(&mut self, duration_ns: u64) {
+        self.profile.summary.duration_ns = duration_ns.min(i64::MAX as u64);
+    }
+
+    /// Importers call this now and then.
+    pub fn check_limits(&self) -> Result<()> {
+        if self.tables.stack_count().max(self.profile.sites.len()) > MOST_STACKS {
+            return Err(Error::Input(format!(
+                "it has over {}; record a shorter run",
+                counted(MOST_STACKS as u64, "stack")
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn process(&mut self, pid: u32, command: String) -> ProcessId {
+        self.resume();
+        self.profile.processes.push(ProcessInfo { pid, command, start_ns: self.time_ns, ..ProcessInfo::default() });
+        self.memory.add_process();
+        ProcessId(self.profile.processes.len() as u32 - 1)
+    }
+
+    pub fn process_info(&mut self, process: ProcessId) -> Option<&mut ProcessInfo> {
+        self.profile.processes.get_mut(process.0 as usize).filter(|_| process.0 != 0)
+    }
+
+    /// `process` exists. Its first thread gives it its name.
+    pub fn thread(&mut self, process: ProcessId, tid: u32, name: String) -> ThreadId {
+        self.profile.threads.push(Thread { process, tid, name });
+        let thread = ThreadId(self.profile.threads.len() as u32 - 1);
+        self.memory.add_thread(process, thread);
+        thread
+    }
+
+    /// For formats that do not tell processes and threads apart.
+    pub fn only_thread(&mut self) -> ThreadId {
+        let process = self.process(0, String::new());
+        self.thread(process, 0, String::new())
+    }
+
+    pub fn thread_info(&mut self, thread: ThreadId) -> Option<&mut Thread> {
+        self.profile.threads.get_mut(thread.0 as usize).filter(|_| thread.0 != 0)
+    }
+
+    /// Both exist.
+    #[inline(always)]
+    pub fn site(&mut self, thread: ThreadId, stack: StackId) -> SiteId {
+        match self.recent_sites.get(stack.0 as usize) {
+            Some(&(recent, site)) if recent == thread => site,
+            _ => self.other_site(Site { thread, stack }),
+        }
+    }
+
+    #[inline(never)]
+    fn other_site(&mut self, site: Site) -> SiteId {
+        let recent = grown(&mut self.recent_sites, site.stack.0 as usize);
+        if recent.0 != ThreadId(0) {
+            self.other_sites.insert(Site { thread: recent.0, ..site }, recent.1);
+        }
+        let id = self.other_sites.get(&site).copied().unwrap_or_else(|| {
+            self.profile.sites.push(site);
+            SiteId(self.profile.sites.len() as u32 - 1)
+        });
+        *recent = (site.thread, id);
+        id
+    }
+
+    /// Declares a kind of sample. `metric` is the name to query it by, which is made unique.
+    pub fn event(&mut self, name: &str, metric: &str, unit: Unit) -> EventId {
+        let metrics = &mut self.profile.contents.event_metrics;
+        let is_free = |name: &String| !metrics.iter().any(|metric| metric.name == *name);
+        let numbered = (2..).map(|number| format!("{metric}#{number}"));
+        let unique = [metric.to_owned(), name.to_owned()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+        let label = if unique == "cpu_ns" { "CPU time".into() } else { unique.clone() };
+        metrics.push(MetricInfo { name: unique, label, unit });
+        self.profile.summary.events.push(EventTotal { name: name.into(), samples: 0, period: 0 });
+        EventId(metrics.len() - 1)
+    }
+
+    pub fn sample(&mut self, event: EventId, site: SiteId, weight: i128) {
+        let total = &mut self.profile.summary.events[event.0];
+        (total.samples, total.period) = (total.samples + 1, total.period.saturating_add(weight));
+        let amount = weight.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        self.book(Entry { change: Change::Add(Series::of_event(event.0)), site, amount, age: 0 });
+    }
+
+    #[inline(always)]
+    fn book(&mut self, entry: Entry) {
+        if !matches!(entry.change, Change::Add(_)) {
+            self.peak.observe(&entry, &self.profile.totals, self.time_ns);
+        }
+        self.profile.totals.apply(&entry);
+        if let Some(history) = &mut self.history {
+            history.push(&entry);
+        }
+    }
+
+    /// Returns the profile without symbols, and what is needed to add them.
+    pub fn finish(mut self) -> Result<(Profile, Tables, Option<HistoryWriter>)> {
+        self.check_limits()?;
+        self.note_missed_frees();
+        self.name_processes();
+        let summary = &mut self.profile.summary;
+        summary.duration_ns = summary.duration_ns.max(self.time_ns);
+        summary.timed = self.time_ns > 0;
+        summary.peak_rss_bytes = self.memory.peak_rss();
+        self.profile.at_peak = self.peak.shares(&self.profile.totals);
+        crate::query::complete_summary(&mut self.profile, self.peak.time_ns);
+        Ok((self.profile, self.tables, self.history))
+    }
+
+    /// As `ps` names them, but without the kernel's cut at 15 bytes where the command line has the rest.
+    fn name_processes(&mut self) {
+        for thread in self.profile.threads.iter().rev() {
+            self.profile.processes[thread.process.0 as usize].name.clone_from(&thread.name);
+        }
+        for process in &mut self.profile.processes {
+            let program = file_name(process.command.split(' ').next().unwrap_or(""));
+            if process.name.is_empty() || (process.name.len() == 15 && program.starts_with(&process.name)) {
+                process.name = program.into();
+            }
+        }
+    }
+}
+
+/// Arguments that are separated by NUL, as a shell would take them. A single one is a path or a title, and stays bare.
+pub fn command_line(arguments: &[u8]) -> String {
+    let text = String::from_utf8_lossy(arguments);
+    if text.contains('\0') { text.split('\0').map(shell_word).collect::<Vec<_>>().join(" ") } else { text.into_owned() }
+}

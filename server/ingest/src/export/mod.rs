@@ -1,0 +1,39 @@
+//! One exporter for each format.
+
+mod folded;
+
+use std::io::Write;
+
+use memtrace_model::api::Query;
+
+use crate::{Error, Keep, Result, Trace};
+
+pub struct Exporter {
+    pub name: &'static str,
+    pub extension: &'static str,
+    pub media_type: &'static str,
+    needs_history: bool,
+    /// Fails on a bad query before it writes anything.
+    write: fn(&Trace, &Query, &mut dyn Write) -> Result<()>,
+}
+
+pub const EXPORTERS: &[Exporter] = &[folded::EXPORTER];
+
+impl Exporter {
+    pub fn named(name: &str) -> Result<&'static Self> {
+        EXPORTERS.iter().find(|exporter| exporter.name == name).ok_or_else(|| {
+            let names: Vec<_> = EXPORTERS.iter().map(|exporter| exporter.name).collect();
+            Error::Query(format!("there is no export format {name:?}; choose one of {}", names.join(", ")))
+        })
+    }
+
+    /// How the trace must be read for this export.
+    pub fn keep(&self, query: &Query) -> Keep<'static> {
+        if self.needs_history { Keep::History } else { Keep::for_query(query) }
+    }
+
+    pub fn write(&self, trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
+        (self.write)(trace, query, out)?;
+        Ok(out.flush()?)
+    }
+}

@@ -1,0 +1,202 @@
+//! The bytes of a trace: from a file or a pipe, plain, gzip or zstd.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use memtrace_model::units;
+
+use crate::builder::Builder;
+use crate::{Error, Result};
+
+pub const HEAD_BYTES: usize = 64 << 10;
+/// A compressed file may expand beyond this size only up to [`MOST_EXPANSION`] times.
+const FREE_EXPANSION_BYTES: u64 = 2 << 30;
+const MOST_EXPANSION: u64 = 1000;
+
+pub struct Input {
+    reader: Box<dyn Read>,
+    /// The same file, if it can be mapped.
+    file: Option<File>,
+    progress: Arc<AtomicU64>,
+}
+
+impl Input {
+    pub fn from_file(file: File) -> io::Result<Self> {
+        let is_regular = file.metadata()?.is_file();
+        Ok(Self { file: is_regular.then(|| file.try_clone()).transpose()?, ..Self::from_stream(file) })
+    }
+
+    pub fn from_stream(reader: impl Read + 'static) -> Self {
+        Self { reader: Box::new(reader), file: None, progress: Arc::default() }
+    }
+
+    /// Counts the bytes that have been read.
+    pub fn progress(&self) -> Arc<AtomicU64> {
+        Arc::clone(&self.progress)
+    }
+}
+
+struct Counted(Box<dyn Read>, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|length| _ = self.1.fetch_add(*length as u64, Relaxed))
+    }
+}
+
+/// Why decompression stopped early.
+enum Stop {
+    Cut,
+    Damaged(String),
+    TooLarge,
+}
+
+/// Ends quietly at a fault, so that the importer keeps what came before.
+struct Decompressed {
+    decoder: Box<dyn Read>,
+    consumed: Arc<AtomicU64>,
+    produced: u64,
+    has_ended: bool,
+    stop: Rc<Cell<Option<Stop>>>,
+}
+
+impl Read for Decompressed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.has_ended {
+            return Ok(0);
+        }
+        let stop = match self.decoder.read(buffer) {
+            Ok(_) if self.produced > FREE_EXPANSION_BYTES.max(self.consumed.load(Relaxed) * MOST_EXPANSION) => {
+                Stop::TooLarge
+            }
+            Ok(length) => {
+                self.produced += length as u64;
+                return Ok(length);
+            }
+            Err(error) if error.raw_os_error().is_some() => return Err(error),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Stop::Cut,
+            Err(error) => Stop::Damaged(error.to_string()),
+        };
+        self.has_ended = true;
+        self.stop.set(Some(stop));
+        Ok(0)
+    }
+}
+
+/// The plain bytes of an input.
+pub struct Source {
+    head: Vec<u8>,
+    reader: BufReader<Box<dyn Read>>,
+    file: Option<File>,
+    progress: Arc<AtomicU64>,
+    stop: Rc<Cell<Option<Stop>>>,
+}
+
+fn peek(mut reader: Box<dyn Read>, length: usize) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(length as u64).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
+}
+
+impl Source {
+    pub fn open(Input { reader, mut file, progress }: Input) -> Result<Self> {
+        let (magic, raw) = peek(Box::new(Counted(reader, Arc::clone(&progress))), 4)?;
+        let stop = Rc::new(Cell::new(None));
+        let mut guarded = |decoder: Box<dyn Read>| -> Box<dyn Read> {
+            file = None;
+            let (consumed, stop) = (Arc::clone(&progress), Rc::clone(&stop));
+            Box::new(Decompressed { decoder, consumed, produced: 0, has_ended: false, stop })
+        };
+        let plain = match magic[..] {
+            [0x1f, 0x8b, ..] => guarded(Box::new(flate2::read::MultiGzDecoder::new(raw))),
+            // The second is a skippable frame, with which pzstd starts.
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => guarded(Box::new(zstd::Decoder::new(raw)?)),
+            _ => raw,
+        };
+        let (head, plain) = peek(plain, HEAD_BYTES)?;
+        let source = Self { head, reader: BufReader::with_capacity(1 << 18, plain), file, progress, stop };
+        match source.stop.take() {
+            Some(stop) if source.head.is_empty() => {
+                Err(Error::Input(format!("{}, before any data", source.describe(&stop))))
+            }
+            stop => {
+                source.stop.set(stop);
+                Ok(source)
+            }
+        }
+    }
+
+    pub fn head(&self) -> &[u8] {
+        &self.head
+    }
+
+    /// All bytes at once, for formats that cannot be read in order. A stream goes through a temporary file.
+    pub fn map(&mut self) -> Result<memmap2::Mmap> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => {
+                let mut copy = tempfile::tempfile()?;
+                io::copy(&mut self.reader, &mut copy)?;
+                copy
+            }
+        };
+        // SAFETY: a server's uploads never change, and recorders only append.
+        Ok(unsafe { memmap2::Mmap::map(&file) }?)
+    }
+
+    /// Reports how far the reading of a mapped file has come.
+    pub fn set_progress(&self, share: f64, bytes: usize) {
+        self.progress.store((share * bytes as f64) as u64, Relaxed);
+    }
+
+    fn describe(&self, stop: &Stop) -> String {
+        let offset = self.progress.load(Relaxed);
+        match stop {
+            Stop::Cut => format!("the compressed data is cut off at byte {offset}"),
+            Stop::Damaged(cause) => format!("the compressed data is damaged before byte {offset} ({cause})"),
+            Stop::TooLarge => format!(
+                "it expands to over {} and over {MOST_EXPANSION} times its size; if it is a real trace, decompress it first",
+                units::bytes(FREE_EXPANSION_BYTES)
+            ),
+        }
+    }
+
+    /// Adds what decompression found to the importer's result.
+    pub fn conclude(mut self, result: Result<()>, builder: &mut Builder) -> Result<()> {
+        if result.is_ok() && self.file.is_none() {
+            // A checksum comes after the last byte that the importer needed.
+            self.reader.fill_buf()?;
+        }
+        let Some(stop) = self.stop.take() else { return result };
+        match (&stop, result) {
+            (Stop::Cut, Ok(())) => {
+                builder.lack("truncated", self.describe(&stop));
+                Ok(())
+            }
+            // Damage may have changed bytes long before it was noticed.
+            _ => Err(Error::Input(self.describe(&stop))),
+        }
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.reader.read(buffer)
+    }
+}
+
+impl BufRead for Source {
+    #[inline]
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.reader.fill_buf()
+    }
+
+    #[inline]
+    fn consume(&mut self, amount: usize) {
+        self.reader.consume(amount);
+    }
+}

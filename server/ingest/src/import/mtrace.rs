@@ -1,0 +1,157 @@
+//! memtrace's own format.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, SystemTime};
+
+use memtrace_format::file::{Chunk, Decoder, Event, MAGIC, Malformed, ReadError, Reader, Record};
+use memtrace_model::summary::Exit;
+use memtrace_model::timeline::Rss;
+
+use super::{Importer, Source};
+use crate::builder::{Builder, Reuse, TRUNCATED, command_line};
+use crate::profile::{HeapDetail, LocationId, Module, ModuleId, ProcessId, StackId, ThreadId};
+use crate::{Error, Result, SymbolSource};
+
+pub const IMPORTER: Importer = Importer {
+    name: "mtrace",
+    recognises: |head| head.iter().zip(MAGIC).all(|(found, wanted)| *found == wanted),
+    read,
+};
+
+fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
+    let mut state = State { builder, thread: ThreadId(0), modules: vec![ModuleId(0)], locations: vec![TRUNCATED] };
+    match state.read_chunks(source)? {
+        Ok(()) => {}
+        Err(ReadError::Io(error)) => return Err(error.into()),
+        Err(cut @ ReadError::Cut(_)) => {
+            builder
+                .lack("truncated", format!("{cut}: the recorder is still writing it, was killed, or ran out of disk"));
+        }
+        Err(damage @ ReadError::Damaged { .. }) if builder.contents().has_threads => {
+            builder.lack(
+                "damaged",
+                format!("{damage}; only what precedes it is shown, so copy the file again if you can"),
+            );
+        }
+        Err(other) => return Err(Error::Input(other.to_string())),
+    }
+    Ok(())
+}
+
+/// Processes, threads and stacks have the same ids in the file as in the builder.
+struct State<'a> {
+    builder: &'a mut Builder,
+    thread: ThreadId,
+    modules: Vec<ModuleId>,
+    locations: Vec<LocationId>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+impl State<'_> {
+    /// The inner error leaves what was read so far usable.
+    fn read_chunks(&mut self, source: &mut Source) -> Result<Result<(), ReadError>> {
+        let mut reader = match Reader::new(source) {
+            Ok(reader) => reader,
+            Err(error) => return Ok(Err(error)),
+        };
+        let (mut decoder, mut chunk) = (Decoder::default(), Chunk::default());
+        loop {
+            match reader.read(&mut chunk) {
+                Ok(true) => self.builder.check_limits()?,
+                end => return Ok(end.map(drop)),
+            }
+            if decoder.decode(&chunk, |event| self.take(event)).is_err() {
+                return Ok(Err(reader.damaged("a record is malformed or names something undefined")));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, event: Event) -> Result<(), Malformed> {
+        match event {
+            Event::Alloc { address, size, stack } => {
+                self.builder.alloc(self.current_thread()?, self.stack(stack)?, address, size, Reuse::Frees);
+            }
+            Event::Free { address } => self.builder.free(self.current_thread()?, address),
+            Event::Time(microseconds) => self.builder.advance_to(microseconds.saturating_mul(1000)),
+            Event::Thread(thread) => self.thread = self.builder.thread_info(thread).map(|_| thread).ok_or(Malformed)?,
+            Event::Location { module, address } => {
+                let module = *self.modules.get(module.0 as usize).ok_or(Malformed)?;
+                self.locations.push(self.builder.tables.location(module, address));
+            }
+            Event::Stack { parent, location } => {
+                self.builder.tables.new_stack(parent, *self.locations.get(location.0 as usize).ok_or(Malformed)?);
+            }
+            Event::Record(record) => self.take_record(*record)?,
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn current_thread(&self) -> Result<ThreadId, Malformed> {
+        if self.thread.0 == 0 { Err(Malformed) } else { Ok(self.thread) }
+    }
+
+    #[inline(always)]
+    fn stack(&self, stack: StackId) -> Result<StackId, Malformed> {
+        if (stack.0 as usize) < self.builder.tables.stack_count() { Ok(stack) } else { Err(Malformed) }
+    }
+
+    fn process(&mut self, process: ProcessId) -> Result<ProcessId, Malformed> {
+        self.builder.process_info(process).map(|_| process).ok_or(Malformed)
+    }
+
+    #[inline(never)]
+    fn take_record(&mut self, record: Record) -> Result<(), Malformed> {
+        match record {
+            Record::Start { command, host, unix_ns } => {
+                self.builder.contents().has_threads = true;
+                self.builder.set_command(command_line(&command));
+                self.builder.add_fact("host", text(&host));
+                let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns);
+                self.builder.add_fact("started", humantime::format_rfc3339_seconds(started).to_string());
+            }
+            Record::Module { path, id } => {
+                let module = Module { path: OsString::from_vec(path).into(), id: Some(text(&id)), ..Module::default() };
+                self.modules.push(self.builder.tables.module(module));
+            }
+            Record::Process { pid, parent, command } => {
+                // Until a process has joined, nothing is known of the heap, not even that it is empty.
+                let contents = self.builder.contents();
+                (contents.heap, contents.has_mappings) = (HeapDetail::Blocks, true);
+                let inherited =
+                    self.builder.process_info(parent).filter(|_| command.is_empty()).map(|it| it.command.clone());
+                self.builder.process(pid, inherited.unwrap_or_else(|| command_line(&command)));
+            }
+            Record::ProcessTitle { process, command } => {
+                self.builder.process_info(process).ok_or(Malformed)?.command = command_line(&command);
+            }
+            Record::ProcessEnd { process } => self.process(process).map(|process| self.builder.end_process(process))?,
+            Record::Thread { process, tid, name } => {
+                self.process(process).map(|process| self.builder.thread(process, tid, text(&name)))?;
+            }
+            Record::ThreadName { thread, name } => {
+                self.builder.thread_info(thread).ok_or(Malformed)?.name = text(&name)
+            }
+            Record::Map { address, length, stack } => {
+                self.builder.map(self.current_thread()?, self.stack(stack)?, address..address.saturating_add(length));
+            }
+            Record::Unmap { address, length } => {
+                self.builder.unmap(self.current_thread()?, address..address.saturating_add(length));
+            }
+            Record::Rss { process, anonymous, file, recorder } => {
+                self.process(process)
+                    .map(|it| self.builder.set_rss(it, Rss { anonymous, file, recorder, unsplit: 0 }))?;
+            }
+            Record::Diagnostic { code, message, data_missing: true } => self.builder.lack(&text(&code), text(&message)),
+            Record::Diagnostic { code, message, .. } => self.builder.remark(&text(&code), text(&message)),
+            Record::Exited { code } => self.builder.set_exit(Exit::Code(code)),
+            Record::Killed { signal } => self.builder.set_exit(Exit::Signal(signal)),
+        }
+        Ok(())
+    }
+}

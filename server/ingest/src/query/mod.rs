@@ -1,0 +1,133 @@
+//! Questions about a trace.
+
+mod metric;
+mod selection;
+mod stacks;
+mod timeline;
+mod values;
+
+use memtrace_model::api::{Functions, Query};
+use memtrace_model::stacks::{Stacks, ViewerStacks};
+use memtrace_model::summary::{Heap, MetricInfo, ProcessInfo, Summary, ThreadInfo};
+use memtrace_model::timeline::Timeline;
+use rustc_hash::FxHashSet;
+
+use crate::ledger::Series;
+use crate::profile::{HeapDetail, Profile};
+use crate::{Result, Trace};
+use metric::Metric;
+
+pub use selection::Selection;
+
+/// More nodes than a screen has pixels for, and few enough for a browser to take in at once.
+const VIEWER_NODES: usize = 150_000;
+const VIEWER_FUNCTIONS: usize = 20_000;
+
+impl Trace {
+    /// The stacks of one metric, without those whose value is 0.
+    pub fn stacks(&self, query: &Query) -> Result<(MetricInfo, Stacks)> {
+        let (metric, info) = metric::choose(&self.profile, query)?;
+        let values = self.values(metric, &Selection::new(self, query)?)?;
+        Ok((info, stacks::gather(&self.profile, &values, query.fold == Some(true))))
+    }
+
+    pub fn functions(&self, query: &Query, limit: usize) -> Result<Functions> {
+        let (metric, stacks) = self.stacks(query)?;
+        let mut functions = stacks.function_rows();
+        functions.truncate(limit);
+        Ok(Functions { metric, total: stacks.total(), functions })
+    }
+
+    pub fn stacks_for_viewer(&self, query: &Query) -> Result<ViewerStacks> {
+        let (metric, stacks) = self.stacks(query)?;
+        let mut functions = stacks.function_rows();
+        let function_count = functions.len() as u64;
+        if functions.len() > VIEWER_FUNCTIONS {
+            // Those with the largest own cost stay, and of the rest those with the largest total.
+            functions[VIEWER_FUNCTIONS / 2..].sort_by_key(|row| std::cmp::Reverse(row.total.unsigned_abs()));
+            functions.truncate(VIEWER_FUNCTIONS);
+        }
+        Ok(ViewerStacks { unit: metric.unit, stacks: stacks.pruned(VIEWER_NODES), functions, function_count })
+    }
+
+    /// At most `steps` equal steps over the selected range.
+    pub fn timeline(&self, query: &Query, steps: usize) -> Result<Timeline> {
+        timeline::build(self, &Selection::new(self, query)?, steps)
+    }
+
+    /// The summary with its heap and event figures narrowed to the selection.
+    pub fn summary_of(&self, query: &Query) -> Result<Summary> {
+        let (selection, mut summary) = (Selection::new(self, query)?, self.profile.summary.clone());
+        if selection.is_everything() {
+            return Ok(summary);
+        }
+        let sum = |metric| {
+            self.values(metric, &selection).map(|values| values.iter().fold(0, |a: i64, b| a.wrapping_add(*b)))
+        };
+        if let Some(heap) = &mut summary.heap {
+            let narrowed = |whole: Option<u64>, metric| whole.map(|_| sum(metric).map(|sum| sum as u64)).transpose();
+            let knows_leaks = self.profile.contents.heap == HeapDetail::Blocks || !selection.has_start();
+            let peak = self.span_of(&selection)?;
+            *heap = Heap {
+                allocations: narrowed(heap.allocations, Metric::Allocations)?,
+                allocated_bytes: narrowed(heap.allocated_bytes, Metric::AllocatedBytes)?,
+                temporary: narrowed(heap.temporary, Metric::Temporary)?,
+                peak_bytes: peak.highest_live as u64,
+                leaked_bytes: narrowed(heap.leaked_bytes.filter(|_| knows_leaks), Metric::Leaked)?,
+                peak_ns: heap.peak_ns.map(|_| peak.peak_time_ns),
+            };
+        }
+        for (index, event) in summary.events.iter_mut().enumerate() {
+            (event.samples, event.period) =
+                (sum(Metric::SampleCount(index))? as u64, sum(Metric::Event(index))?.into());
+        }
+        let rss = timeline::build(self, &selection, 1)?.rss;
+        summary.peak_rss_bytes = rss.and_then(|steps| Some(steps.first()?.as_ref()?.program()));
+        (summary.processes, summary.threads) = count_members(&self.profile, |thread| selection.has_thread(thread));
+        Ok(summary)
+    }
+
+    /// Empty for formats that do not tell threads apart.
+    pub fn processes(&self) -> Vec<ProcessInfo> {
+        let profile = &self.profile;
+        let info =
+            |it: &crate::profile::Thread| ThreadInfo { tid: it.tid, name: it.name.clone(), ..ThreadInfo::default() };
+        let mut threads: Vec<_> = profile.threads.iter().map(info).collect();
+        for (index, site) in profile.sites.iter().enumerate() {
+            let (thread, counts) = (&mut threads[site.thread.0 as usize], profile.totals.heap_of(index));
+            thread.allocations += counts.allocations as u64;
+            thread.allocated_bytes = thread.allocated_bytes.saturating_add(counts.allocated as u64);
+            let samples = |event| profile.totals.sum_of(Series::of_event(event), index).entries as u64;
+            thread.samples += (0..profile.summary.events.len()).map(samples).sum::<u64>();
+        }
+        let mut processes = profile.processes.clone();
+        profile.threads.iter().zip(threads).for_each(|(it, info)| processes[it.process.0 as usize].threads.push(info));
+        if profile.contents.has_threads { processes.split_off(1) } else { Vec::new() }
+    }
+}
+
+/// Distinct process ids and thread ids: an exec makes a new image, but no new process.
+fn count_members(profile: &Profile, is_selected: impl Fn(usize) -> bool) -> (u64, u64) {
+    let threads =
+        profile.threads.iter().enumerate().skip(1).filter(|(id, _)| profile.contents.has_threads && is_selected(*id));
+    let ids: FxHashSet<_> = threads.map(|(_, it)| (profile.processes[it.process.0 as usize].pid, it.tid)).collect();
+    (ids.iter().map(|(pid, _)| pid).collect::<FxHashSet<_>>().len() as u64, ids.len() as u64)
+}
+
+/// Fills in what follows from the totals.
+pub fn complete_summary(profile: &mut Profile, peak_ns: u64) {
+    let sum = |value: fn(&crate::ledger::HeapCounts) -> i64| {
+        Some(profile.totals.heap.iter().fold(0u64, |sum, counts| sum.saturating_add(value(counts) as u64)))
+    };
+    let has_counts = profile.contents.heap >= HeapDetail::Events;
+    profile.summary.heap = (profile.contents.heap != HeapDetail::None).then(|| Heap {
+        allocations: sum(|it| it.allocations).filter(|_| has_counts),
+        allocated_bytes: sum(|it| it.allocated).filter(|_| has_counts),
+        temporary: sum(|it| it.temporary).filter(|_| has_counts),
+        peak_bytes: profile.at_peak.iter().fold(0, |sum: u64, share| sum.saturating_add(*share as u64)),
+        leaked_bytes: sum(|it| it.leaked),
+        peak_ns: profile.summary.timed.then_some(peak_ns),
+    });
+    profile.summary.metrics = metric::available(profile).into_iter().map(|(_, info)| info).collect();
+    (profile.summary.processes, profile.summary.threads) = count_members(profile, |_| true);
+}

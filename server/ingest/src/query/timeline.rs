@@ -1,0 +1,36 @@
+use memtrace_model::timeline::{Level, Rss, Timeline};
+
+use super::Selection;
+use crate::history::{Gauges, Span};
+use crate::profile::HeapDetail;
+use crate::{Result, Trace};
+
+const MOST_STEPS: usize = 4096;
+
+pub fn build(trace: &Trace, selection: &Selection, steps: usize) -> Result<Timeline> {
+    let (contents, summary) = (&trace.profile.contents, &trace.profile.summary);
+    let length = (selection.to_ns - selection.from_ns).max(1);
+    let step_ns = length.div_ceil(steps.clamp(1, MOST_STEPS) as u64);
+    let spans = trace.spans_of(selection, step_ns, length.div_ceil(step_ns) as usize)?;
+
+    let first = trace.gauges_at_start(selection)?;
+    let per_step = |count: fn(&Gauges) -> i64| {
+        let before = std::iter::once(&first).chain(spans.iter().map(|span| &span.end));
+        before.zip(&spans).map(|(before, span)| (count(&span.end) - count(before)) as u64).collect()
+    };
+    let level =
+        |span: &Span| Level { min: span.lowest_live as u64, max: span.highest_live as u64, last: span.end.live as u64 };
+    let rss = |span: &Span| {
+        let [anonymous, file, recorder, unsplit] = span.highest_rss.map(|bytes| bytes as u64);
+        Some(Rss { anonymous, file, recorder, unsplit }).filter(|rss| rss.program() > 0)
+    };
+    Ok(Timeline {
+        start_ns: selection.from_ns,
+        step_ns,
+        heap: (contents.heap != HeapDetail::None).then(|| spans.iter().map(level).collect()),
+        allocations: (contents.heap >= HeapDetail::Events).then(|| per_step(|gauges| gauges.allocations)),
+        mapped: contents.has_mappings.then(|| spans.iter().map(|span| span.highest_mapped as u64).collect()),
+        rss: (summary.peak_rss_bytes.is_some() && !selection.splits_processes).then(|| spans.iter().map(rss).collect()),
+        samples: (!summary.events.is_empty()).then(|| per_step(|gauges| gauges.samples)),
+    })
+}

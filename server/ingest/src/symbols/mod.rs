@@ -1,0 +1,130 @@
+//! Gives each location its function, file and line.
+
+pub mod demangle;
+pub mod origin;
+mod resolver;
+
+use memtrace_binaries::{Detail, ElfFile, Found};
+use memtrace_model::summary::{Diagnostic, ModuleStatus, Summary, SymbolStatus};
+
+use crate::builder::{NamedFrame, Tables};
+use crate::profile::{Module, ModuleId};
+
+/// Where binaries and debug files come from.
+pub trait SymbolSource {
+    fn find(&mut self, module: &Module) -> Found;
+}
+
+/// The files on this machine. A server must never use it, since an upload could name any path.
+pub struct LocalFiles;
+
+impl SymbolSource for LocalFiles {
+    fn find(&mut self, module: &Module) -> Found {
+        module.id_here().map(|id| memtrace_binaries::find(&module.path, &id)).unwrap_or_default()
+    }
+}
+
+pub struct NoFiles;
+
+impl SymbolSource for NoFiles {
+    fn find(&mut self, _: &Module) -> Found {
+        Found::default()
+    }
+}
+
+impl Module {
+    /// Its id or, if the format has none, that of the file at its path on this machine.
+    pub fn id_here(&self) -> Option<String> {
+        let of_file = || ElfFile::open(&self.path).ok().filter(|_| self.path.is_absolute())?.id().ok();
+        self.id.clone().or_else(of_file).filter(|id| !id.is_empty())
+    }
+}
+
+pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summary: &mut Summary) {
+    let mut by_module = vec![Vec::new(); tables.modules.len()];
+    tables
+        .locations
+        .iter()
+        .enumerate()
+        .skip(1)
+        .for_each(|(id, location)| by_module[location.module.0 as usize].push(id));
+    let mut unverified = Vec::new();
+
+    for (id, locations) in by_module.into_iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
+        let (module_id, module) = (ModuleId(id as u32), tables.modules[id].clone());
+        let (named, unnamed): (Vec<_>, Vec<_>) =
+            locations.into_iter().partition(|&id| !tables.locations[id].frames.is_empty());
+        let has_lines = named.iter().any(|&id| tables.locations[id].frames.iter().any(|frame| frame.line != 0));
+        let mut status = ModuleStatus {
+            path: module.path.to_string_lossy().into_owned(),
+            id: module.id.clone().filter(|id| !id.is_empty()),
+            symbols: if has_lines {
+                SymbolStatus::Lines
+            } else if named.is_empty() {
+                SymbolStatus::Missing
+            } else {
+                SymbolStatus::Names
+            },
+            frames: (named.len() + unnamed.len()) as u64,
+            named_frames: named.len() as u64,
+        };
+
+        if id != 0 && !unnamed.is_empty() && !module.is_symbolized {
+            let found = source.find(&module);
+            let addresses: Vec<_> = unnamed.iter().map(|&id| tables.locations[id].address).collect();
+            let resolved = resolver::resolve(&found.files, module.uses_file_offsets, &addresses, |index, frames| {
+                tables.locations[unnamed[index]].frames =
+                    frames.iter().map(|frame| tables.frame(module_id, *frame)).collect();
+                status.named_frames += u64::from(!frames.is_empty());
+            });
+            status.symbols = status.symbols.max(match resolved {
+                Some(Detail::Dwarf) => SymbolStatus::Lines,
+                Some(Detail::SymbolTable) => SymbolStatus::Names,
+                Some(Detail::Exports) => SymbolStatus::Exports,
+                None if found.is_replaced => SymbolStatus::Mismatch,
+                None => SymbolStatus::Missing,
+            });
+            unverified.extend((resolved.is_some() && module.id.is_none()).then(|| module.name()));
+        }
+        for location in unnamed {
+            if tables.locations[location].frames.is_empty() {
+                let owner = if id == 0 { "[unknown]".into() } else { module.name() };
+                let name = format!("{owner}+{:#x}", tables.locations[location].address);
+                tables.locations[location].frames = vec![tables.frame(module_id, NamedFrame::bare(&name))];
+            }
+        }
+        summary.modules.extend((id != 0).then_some(status));
+    }
+    diagnose(summary, unverified);
+}
+
+fn diagnose(summary: &mut Summary, unverified: Vec<String>) {
+    let with = |is_meant: fn(&ModuleStatus) -> bool| -> Vec<String> {
+        // `[vdso]` and the like have no file that anyone could supply.
+        let meant = summary.modules.iter().filter(|module| module.path.contains('/') && is_meant(module));
+        meant.map(|module| memtrace_model::names::file_name(&module.path).into()).collect()
+    };
+    let replaced = with(|module| module.symbols == SymbolStatus::Mismatch);
+    let missing = with(|module| module.symbols == SymbolStatus::Missing);
+    let stripped = with(|module| module.symbols == SymbolStatus::Exports && module.named_frames < module.frames);
+    for (code, names, before, after) in [
+        (
+            "binary_changed",
+            replaced,
+            "no names for",
+            ": rebuilt or replaced since the recording; restore the recorded build",
+        ),
+        ("missing_symbols", missing, "no names for", ": no matching file was found"),
+        ("stripped", stripped, "only exported functions have names in", "; install or keep the debug files"),
+        (
+            "unverified_symbols",
+            unverified,
+            "the trace has no build id for",
+            ", so names are right only if the files are unchanged",
+        ),
+    ] {
+        let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
+        let message = format!("{before} {}{more}{after}", names[..names.len().min(5)].join(", "));
+        summary.diagnostics.extend((!names.is_empty()).then(|| Diagnostic { code: code.into(), message }));
+    }
+}

@@ -1,0 +1,133 @@
+//! Looks addresses up in one module's DWARF, with its symbol tables as the fallback.
+
+use std::borrow::Cow;
+
+use addr2line::Context;
+use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
+use memtrace_binaries::{Detail, ElfFile, ModuleFiles, open_regular_file};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use rustc_hash::FxHashMap;
+
+use super::demangle::{demangle, is_mangled};
+use crate::builder::NamedFrame;
+
+/// Above the largest real debug section; a compressed one states its own size.
+const LARGEST_SECTION: u64 = 8 << 30;
+
+pub struct MappedFile(memmap2::Mmap);
+
+impl MappedFile {
+    pub fn open(file: &ElfFile) -> Option<Self> {
+        // SAFETY: a server's symbol files never change, and linkers replace a file instead of rewriting it.
+        unsafe { memmap2::Mmap::map(&open_regular_file(&file.path).ok()?) }.ok().map(Self)
+    }
+
+    pub fn elf(&self) -> Option<object::File<'_>> {
+        object::File::parse(&*self.0).ok()
+    }
+}
+
+struct Symbol<'a> {
+    start: u64,
+    end: u64,
+    name: &'a [u8],
+}
+
+/// Sorted by address, with one name for each.
+fn function_symbols<'a>(files: impl Iterator<Item = &'a object::File<'a>>) -> Vec<Symbol<'a>> {
+    let all = files.flat_map(|elf| elf.symbols().chain(elf.dynamic_symbols()));
+    let functions =
+        all.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined() && symbol.size() > 0);
+    let read = |it: object::Symbol<'a, 'a>| {
+        Some(Symbol { start: it.address(), end: it.address().saturating_add(it.size()), name: it.name_bytes().ok()? })
+    };
+    let mut symbols: Vec<_> = functions.filter_map(read).collect();
+    // Of aliases such as `strdup` and `__GI___strdup`, the plainest.
+    symbols.sort_unstable_by_key(|it| (it.start, it.name.starts_with(b"_"), it.name.len(), it.name));
+    symbols.dedup_by_key(|symbol| symbol.start);
+    symbols
+}
+
+/// Only a symbol that covers the address: in a stripped file, the nearest one is usually another function.
+fn symbol_at<'a>(symbols: &[Symbol<'a>], address: u64) -> Option<&'a [u8]> {
+    let before = &symbols[..symbols.partition_point(|symbol| symbol.start <= address)];
+    before.last().filter(|symbol| address < symbol.end).map(|symbol| symbol.name)
+}
+
+fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u8]>>> {
+    use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
+    let load = |id: gimli::SectionId| match elf.section_by_name(id.name()) {
+        // Variables' locations are the bulk of many files, and not needed.
+        Some(section) if ![DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro].contains(&id) => {
+            let data = section.compressed_data().ok().filter(|data| data.uncompressed_size <= LARGEST_SECTION);
+            data.and_then(|data| data.decompress().ok()).ok_or(())
+        }
+        _ => Ok(Cow::default()),
+    };
+    DwarfSections::load(load).ok()
+}
+
+fn virtual_address(elf: &object::File, offset: u64) -> Option<u64> {
+    elf.segments().find_map(|segment| {
+        let (start, length) = segment.file_range();
+        offset.checked_sub(start).filter(|&inside| inside < length).map(|inside| segment.address().wrapping_add(inside))
+    })
+}
+
+/// A raw name, file and line.
+type RawFrame<'a> = (Option<&'a [u8]>, Option<&'a str>, u32);
+
+/// Innermost first.
+fn dwarf_frames<'a>(context: &'a Context<EndianSlice<'a, RunTimeEndian>>, address: u64) -> Vec<RawFrame<'a>> {
+    let Ok(mut frames) = context.find_frames(address).skip_all_loads() else { return Vec::new() };
+    let raw = |frame: addr2line::Frame<'a, EndianSlice<'a, RunTimeEndian>>| {
+        let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
+        (frame.function.map(|function| function.name.slice()), file, line.unwrap_or(0))
+    };
+    std::iter::from_fn(|| frames.next().ok().flatten()).map(raw).collect()
+}
+
+/// Calls `deliver` with each address's index and frames, outermost first. Returns how good the files turned out to be.
+pub fn resolve(
+    files: &ModuleFiles,
+    are_file_offsets: bool,
+    addresses: &[u64],
+    mut deliver: impl FnMut(usize, &[NamedFrame]),
+) -> Option<Detail> {
+    let [executable, debug, supplement] =
+        [&files.executable, &files.debug, &files.supplement].map(|it| MappedFile::open(it.as_ref()?));
+    let [executable, debug, supplement] = [&executable, &debug, &supplement].map(|file| file.as_ref()?.elf());
+    let has_dwarf = |elf: &&object::File| elf.section_by_name(".debug_info").is_some();
+    let best = debug.iter().chain(&executable).find(has_dwarf).or(debug.as_ref()).or(executable.as_ref())?;
+    // A separate debug file does not say where the code was in the real one.
+    let layout = if are_file_offsets { Some(executable.as_ref()?) } else { None };
+
+    let symbols = function_symbols(debug.iter().chain(&executable));
+    let (sections, supplement) =
+        (debug_sections(best).filter(|_| has_dwarf(&best)), supplement.as_ref().and_then(debug_sections));
+    let endian = if best.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+    let dwarf =
+        sections.as_ref().map(|it| it.borrow_with_sup(supplement.as_ref(), |data| EndianSlice::new(data, endian)));
+    let context = dwarf.and_then(|dwarf| Context::from_dwarf(dwarf).ok());
+
+    let mut names = FxHashMap::<&[u8], String>::default();
+    for (index, &address) in addresses.iter().enumerate() {
+        let Some(address) = layout.map_or(Some(address), |elf| virtual_address(elf, address)) else { continue };
+        let mut frames = context.as_ref().map(|context| dwarf_frames(context, address)).unwrap_or_default();
+        if frames.is_empty() {
+            frames.push((None, None, 0));
+        }
+        // GCC leaves the qualified name of a C++ function with internal linkage out of DWARF.
+        if let Some((name, ..)) = frames.last_mut() {
+            let symbol = symbol_at(&symbols, address);
+            *name = name.filter(|name| is_mangled(name) || !symbol.is_some_and(is_mangled)).or(symbol);
+        }
+        frames.iter().filter_map(|frame| frame.0).for_each(|raw| _ = names.entry(raw).or_insert_with(|| demangle(raw)));
+        let named = frames
+            .iter()
+            .rev()
+            .filter_map(|&(raw, file, line)| Some(NamedFrame { function: &names[raw?], file, line }));
+        deliver(index, &named.collect::<Vec<_>>());
+    }
+    Some(files.best()?.detail.min(if context.is_some() { Detail::Dwarf } else { Detail::SymbolTable }))
+}

@@ -1,0 +1,86 @@
+use std::path::Path;
+
+use memtrace_model::api::{Query, given};
+use memtrace_model::summary::Summary;
+
+use crate::builder::Builder;
+use crate::history::{History, HistoryWriter};
+use crate::profile::{Module, Profile};
+use crate::{Error, Input, Result, SymbolSource, import, index, symbols};
+
+/// How much of a trace to keep while reading it.
+#[derive(Clone, Copy)]
+pub enum Keep<'a> {
+    /// Enough for questions about the whole trace.
+    Totals,
+    /// Also the history, in a temporary file.
+    History,
+    /// Everything, as an index in this new or empty file.
+    Index(&'a Path),
+}
+
+impl Keep<'_> {
+    /// The least that can answer `query`.
+    pub fn for_query(query: &Query) -> Self {
+        let is_partial =
+            [&query.from, &query.to, &query.process, &query.thread].into_iter().any(|it| given(it).is_some());
+        if is_partial { Self::History } else { Self::Totals }
+    }
+}
+
+/// A trace that is ready for questions.
+pub struct Trace {
+    pub(crate) profile: Profile,
+    history: Option<History>,
+}
+
+impl Trace {
+    pub fn read(input: Input, keep: Keep, files: &mut dyn SymbolSource) -> Result<Self> {
+        Self::build(keep, files, |builder, files| import::read(input, builder, files))
+    }
+
+    pub(crate) fn build(
+        keep: Keep,
+        files: &mut dyn SymbolSource,
+        feed: impl FnOnce(&mut Builder, &mut dyn SymbolSource) -> Result<()>,
+    ) -> Result<Self> {
+        let index = match keep {
+            Keep::Totals => None,
+            Keep::History => Some(index::create(Path::new(""))?),
+            Keep::Index(path) => Some(index::create(path)?),
+        };
+        let mut builder = Builder::new(index.map(HistoryWriter::new));
+        feed(&mut builder, files)?;
+        let (mut profile, mut tables, history) = builder.finish()?;
+        symbols::name_locations(&mut tables, files, &mut profile.summary);
+        tables.move_into(&mut profile);
+
+        let index = history.map(HistoryWriter::finish).transpose()?;
+        if let (Some(index), Keep::Index(_)) = (&index, keep) {
+            index::write(index, &profile)?;
+        }
+        Ok(Self { profile, history: index.map(History::open).transpose()? })
+    }
+
+    pub fn open_index(path: &Path) -> Result<Self> {
+        let (index, profile) = index::open(path)?;
+        Ok(Self { profile, history: Some(History::open(index)?) })
+    }
+
+    pub fn summary(&self) -> &Summary {
+        &self.profile.summary
+    }
+
+    pub fn modules(&self) -> &[Module] {
+        &self.profile.modules[1..]
+    }
+
+    /// Roughly the bytes that it holds in memory.
+    pub fn weight(&self) -> usize {
+        self.profile.stacks.len() * 8 + self.profile.sites.len() * 72 + self.profile.locations.len() * 300
+    }
+
+    pub(crate) fn history(&self) -> Result<&History> {
+        self.history.as_ref().ok_or_else(|| Error::Query("this trace was read without its history".into()))
+    }
+}
