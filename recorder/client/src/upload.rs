@@ -35,6 +35,8 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
 pub struct NamedModule {
     pub path: PathBuf,
     pub id: String,
+    /// The trace's format has no ids, so the server is told which file stood at this path.
+    pub is_known_by_path: bool,
 }
 
 impl Destination {
@@ -57,6 +59,8 @@ impl Destination {
             }
         }
         parameters.extend(self.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
+        let by_path = modules.iter().filter(|module| module.is_known_by_path);
+        parameters.extend(by_path.map(|module| ("module", format!("{}={}", module.id, module.path.display()))));
         let (accepted, _): (Accepted, _) = send(&server, "traces", &parameters, trace)?;
         Ok(format!("{}/traces/{}", server.url(), printable(&accepted.id)))
     }

@@ -24,16 +24,23 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders down")
 }
 
+fn out_folder() -> PathBuf {
+    env::var_os("OUT_DIR").expect("called from a build script").into()
+}
+
+/// `target/embedded`. The outer build holds the lock on its own folder; one beside it serves all profiles and clippy.
+pub fn target_folder() -> PathBuf {
+    let out = out_folder();
+    out.ancestors().nth(4).unwrap_or(&out).join("embedded")
+}
+
 impl Library<'_> {
     /// Returns the path of the built file.
     pub fn build(&self) -> Result<PathBuf, String> {
         for source in self.sources.iter().chain(&["Cargo.toml", "Cargo.lock"]) {
             println!("cargo::rerun-if-changed={}", workspace().join(source).display());
         }
-        // The outer build holds the lock on its own folder. One beside it serves all profiles and clippy alike.
-        let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
-        let target_folder = out.ancestors().nth(4).unwrap_or(&out).join("embedded");
-
+        let (out, target_folder) = (out_folder(), target_folder());
         let mut cargo = Command::new(env::var_os("CARGO").ok_or("CARGO is not set")?);
         cargo.current_dir(workspace()).args(["rustc", "--crate-type", "cdylib", "--package", self.package]);
         cargo.args(["--profile", self.profile, "--target", self.target]).arg("--target-dir").arg(&target_folder);
@@ -42,10 +49,11 @@ impl Library<'_> {
         cargo.env("CARGO_ENCODED_RUSTFLAGS", "").env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CLIPPY_ARGS");
         cargo.envs(self.rustc.iter().map(|rustc| ("RUSTC", rustc)));
 
-        match cargo.status() {
-            Ok(status) if status.success() => Ok(target_folder.join(self.target).join(self.profile).join(self.file)),
-            Ok(_) => Err(format!("{} did not build; cargo's messages are above", self.package)),
-            Err(error) => Err(format!("cannot run cargo: {error}")),
+        if !cargo.status().map_err(|error| format!("cannot run cargo: {error}"))?.success() {
+            return Err(format!("{} did not build; cargo's messages are above", self.package));
         }
+        // Copied, since another checkout may share the target folder.
+        let (built, copy) = (target_folder.join(self.target).join(self.profile).join(self.file), out.join(self.file));
+        std::fs::copy(&built, &copy).map(|_| copy).map_err(|error| format!("{}: {error}", built.display()))
     }
 }

@@ -58,6 +58,8 @@ pub struct Heap {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventTotal {
     pub name: String,
+    /// The name to query it by.
+    pub metric: String,
     pub samples: u64,
     /// Wide enough for both perf's unsigned and pprof's signed sums.
     pub period: i128,

@@ -57,7 +57,7 @@ impl Transcript {
         let module = ModuleId(self.binaries.list.len() as u32 + 1);
         self.blind_spots.inspect(module, &path, is_program);
         self.binaries.known.insert(identity, module);
-        self.binaries.list.push(NamedModule { path, id });
+        self.binaries.list.push(NamedModule { path, id, is_known_by_path: false });
         module
     }
 }

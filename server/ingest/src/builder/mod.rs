@@ -177,8 +177,8 @@ impl Builder {
         let numbered = (2..).map(|number| format!("{metric}#{number}"));
         let unique = [metric.to_owned(), name.to_owned()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
         let label = if unique == "cpu_ns" { "CPU time".into() } else { unique.clone() };
-        metrics.push(MetricInfo { name: unique, label, unit });
-        self.profile.summary.events.push(EventTotal { name: name.into(), samples: 0, period: 0 });
+        metrics.push(MetricInfo { name: unique.clone(), label, unit });
+        self.profile.summary.events.push(EventTotal { name: name.into(), metric: unique, samples: 0, period: 0 });
         EventId(metrics.len() - 1)
     }
 

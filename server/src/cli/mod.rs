@@ -1,0 +1,151 @@
+//! The command line.
+
+mod report;
+mod serve;
+mod source;
+mod upload;
+
+use std::fs::File;
+use std::io::{BufWriter, Write, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser};
+use memtrace_client::Destination;
+use memtrace_ingest::Keep;
+use memtrace_ingest::export::{EXPORTERS, Exporter};
+use memtrace_model::api::Query;
+
+use source::Source;
+
+/// Shows where a program's memory went. Record a trace with `memtrace-record -- COMMAND`.
+#[derive(Parser)]
+#[command(name = "memtrace", version)]
+pub enum Command {
+    /// Run the server that traces are uploaded to
+    Serve(serve::ServeOptions),
+    /// Open a trace in the viewer, on a temporary local server
+    View(serve::ViewOptions),
+    /// Print one screen about a trace
+    Report {
+        #[command(flatten)]
+        question: Question,
+        /// Print the summary as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List a trace's processes and threads
+    Processes {
+        /// A file, - for standard input, or the link of an uploaded trace
+        trace: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Write a trace in another tool's format
+    Export {
+        #[command(flatten)]
+        question: Question,
+        #[arg(long, value_parser = PossibleValuesParser::new(EXPORTERS.iter().map(|exporter| exporter.name)))]
+        format: String,
+        /// The file to write [default: standard output]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Send traces, and the binaries that the server lacks, and print their links
+    Upload {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        destination: Destination,
+    },
+    /// Index one upload for the server that started this process
+    #[command(hide = true)]
+    IndexJob { trace: PathBuf, index: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Question {
+    /// A file, - for standard input, or the link of an uploaded trace
+    trace: PathBuf,
+    /// What to count, such as leaked_bytes or allocations [default: the trace's first, peak_bytes for a heap]
+    #[arg(long)]
+    metric: Option<String>,
+    /// The start of the range, such as 1s
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// The end of the range, such as 2.5s
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// Only the processes with this id or name
+    #[arg(long, value_name = "PID|NAME")]
+    process: Option<String>,
+    /// Only the threads with this id or name
+    #[arg(long, value_name = "TID|NAME")]
+    thread: Option<String>,
+    /// Hide allocator and standard library frames [default: true for report, false for export]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    fold: Option<bool>,
+}
+
+impl Question {
+    /// What is not given as a flag is taken from a link's own parameters, so that a copied view gives the same figures.
+    fn query(&self) -> Result<Query> {
+        let linked = source::query_of_link(&self.trace)?;
+        let query = Query {
+            metric: self.metric.clone().or(linked.metric),
+            from: self.from.clone().or(linked.from),
+            to: self.to.clone().or(linked.to),
+            process: self.process.clone().or(linked.process),
+            thread: self.thread.clone().or(linked.thread),
+            fold: self.fold.or(linked.fold),
+        };
+        query.range().map_err(anyhow::Error::msg)?;
+        Ok(query)
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    Ok(writeln!(stdout(), "{}", serde_json::to_string_pretty(value)?)?)
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Serve(options) => serve::serve(options),
+            Self::View(options) => serve::view(options),
+            Self::Report { question, json } => {
+                let query = question.query()?;
+                let source = Source::open(&question.trace, Keep::for_query(&query))?;
+                if json { print_json(&source.summary(&query)?) } else { report::print_summary(&source, query) }
+            }
+            Self::Processes { trace, json } => {
+                let processes = Source::open(&trace, Keep::Totals)?.processes()?;
+                if json { print_json(&processes) } else { report::print_processes(&processes) }
+            }
+            Self::Export { question, format, output } => export(&question, Exporter::named(&format)?, output),
+            Self::Upload { files, destination } => upload::upload(&files, &destination),
+            Self::IndexJob { trace, index } => crate::service::run_index_job(&trace, &index),
+        }
+    }
+}
+
+fn export(question: &Question, exporter: &Exporter, output: Option<PathBuf>) -> Result<()> {
+    let query = question.query()?;
+    let source = Source::open(&question.trace, exporter.keep(&query))?;
+    if !source.summary(&Query::default())?.complete {
+        eprintln!("memtrace: warning: the trace is incomplete; `memtrace report` says what is missing");
+    }
+    let Some(path) = output else { return source.export(exporter, &query, &mut BufWriter::new(stdout().lock())) };
+    let context = || format!("cannot write {}", path.display());
+    if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
+        return source.export(exporter, &query, &mut BufWriter::new(File::create(&path).with_context(context)?));
+    }
+    // A failed export must not cost the file that was there.
+    let mut draft = tempfile::Builder::new();
+    draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    let draft = draft.tempfile_in(path.parent().unwrap_or(&path)).with_context(context)?;
+    source.export(exporter, &query, &mut BufWriter::new(draft.as_file()))?;
+    draft.persist(&path).map(drop).with_context(context)
+}

@@ -1,0 +1,143 @@
+//! Reports as text.
+
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use memtrace_model::api::{Functions, Query};
+use memtrace_model::names::{file_name, printable, shorten};
+use memtrace_model::summary::{Exit, ProcessInfo, Summary};
+use memtrace_model::units::{bytes, count, counted, duration};
+
+use super::source::Source;
+
+/// Shared by the tables of one screen.
+const ROWS: usize = 15;
+const NAME_WIDTH: usize = 56;
+
+pub fn print_summary(source: &Source, mut query: Query) -> Result<()> {
+    query.fold = query.fold.or(Some(true));
+    let summary = source.summary(&query)?;
+    let mut lines = describe(&summary, &query);
+
+    let has = |name: &&str| summary.metrics.iter().any(|metric| metric.name == *name);
+    let heap_metrics =
+        [if query.from.is_some() { "growth_bytes" } else { "peak_bytes" }, "leaked_bytes", "allocations"];
+    let knows_leaks = summary.heap.as_ref().is_some_and(|heap| heap.leaked_bytes.is_some());
+    let metrics: Vec<String> = match (&query.metric, &summary.heap) {
+        (Some(metric), _) => vec![metric.clone()],
+        (None, Some(_)) => heap_metrics
+            .into_iter()
+            .filter(has)
+            .filter(|it| knows_leaks || *it != "leaked_bytes")
+            .map(String::from)
+            .collect(),
+        (None, None) => summary.metrics.iter().take(1).map(|metric| metric.name.clone()).collect(),
+    };
+    for metric in &metrics {
+        let functions =
+            source.functions(&Query { metric: Some(metric.clone()), ..query.clone() }, ROWS / metrics.len())?;
+        lines.extend(table(&functions));
+    }
+    print(&lines)
+}
+
+fn print(lines: &[String]) -> Result<()> {
+    let mut out = stdout().lock();
+    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line.trim_end())))?)
+}
+
+fn describe(summary: &Summary, query: &Query) -> Vec<String> {
+    let mut lines: Vec<String> = summary.command.iter().map(|command| clipped(command, 160)).collect();
+    let facts = [
+        Some(summary.format.clone()),
+        Some(if summary.complete { "complete" } else { "INCOMPLETE" }.into()),
+        (summary.duration_ns > 0).then(|| duration(summary.duration_ns)),
+        summary.exit.map(|exit| match exit {
+            Exit::Code(code) => format!("exit status {code}"),
+            Exit::Signal(signal) => format!("killed by signal {signal}"),
+        }),
+        (summary.threads > 0)
+            .then(|| format!("{}, {}", counted(summary.processes, "process"), counted(summary.threads, "thread"))),
+    ];
+    lines.push(facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
+    let mut row = |label: &str, value: String| lines.push(format!("  {label:<13} {value}"));
+    summary.header.iter().for_each(|fact| row(&fact.name, clipped(&fact.value, 140)));
+    let selection = query.parameters().into_iter().filter(|(name, _)| !matches!(*name, "metric" | "fold"));
+    selection.for_each(|(name, value)| row(name, value));
+
+    if let Some(heap) = &summary.heap {
+        let or_unknown = |value: Option<String>| value.unwrap_or_else(|| "not in this format".into());
+        let when = heap.peak_ns.map(|time| format!(" at {}", duration(time))).unwrap_or_default();
+        row("peak heap", bytes(heap.peak_bytes) + &when);
+        row("leaked", or_unknown(heap.leaked_bytes.map(bytes)));
+        let counts = heap.allocations.zip(heap.allocated_bytes).zip(heap.temporary);
+        row(
+            "allocations",
+            or_unknown(
+                counts.map(|((all, size), brief)| {
+                    format!("{} ({}), {} temporary", count(all), bytes(size), count(brief))
+                }),
+            ),
+        );
+        row("peak RSS", summary.peak_rss_bytes.map_or("not sampled".into(), bytes));
+    }
+    for event in summary.events.iter().filter(|event| event.samples > 0) {
+        row("event", format!("{}: {}, total {}", event.name, counted(event.samples, "sample"), event.period));
+    }
+    lines.extend(summary.diagnostics.iter().map(|diagnostic| format!("! {}", diagnostic.message)));
+    lines
+}
+
+fn table(functions: &Functions) -> Vec<String> {
+    let (metric, unit) = (&functions.metric, functions.metric.unit);
+    let mut lines =
+        vec![String::new(), format!("{} ({}): {}", metric.label, metric.name, unit.format(functions.total))];
+    for row in functions.functions.iter().filter(|row| row.own != 0) {
+        let place = match (&row.file, row.line) {
+            (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
+            _ => row.module.clone().unwrap_or_default(),
+        };
+        // Growth has both signs, and shares of its net total would mislead.
+        let has_share = metric.name != "growth_bytes" && functions.total > 0 && row.own > 0;
+        let share =
+            if has_share { format!("{:.0}%", row.own as f64 * 100.0 / functions.total as f64) } else { String::new() };
+        let name = clipped(&shorten(&row.function), NAME_WIDTH);
+        lines.push(format!("  {:>11} {share:>4}  {name:<NAME_WIDTH$}  {place}", unit.format(row.own)));
+    }
+    lines
+}
+
+fn clipped(text: &str, width: usize) -> String {
+    if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
+}
+
+pub fn print_processes(processes: &[ProcessInfo]) -> Result<()> {
+    if processes.is_empty() {
+        return print(&["this trace does not tell processes and threads apart".into()]);
+    }
+    let has_samples = processes.iter().flat_map(|process| &process.threads).any(|thread| thread.samples > 0);
+    let row = |[pid, tid, name, number, size, command]: [&str; 6]| {
+        format!("{pid:>8} {tid:>8}  {name:<18} {number:>13} {size:>9}  {command}")
+    };
+    let mut lines = vec![row([
+        "PID",
+        "TID",
+        "NAME",
+        if has_samples { "SAMPLES" } else { "ALLOCATIONS" },
+        if has_samples { "" } else { "BYTES" },
+        "COMMAND",
+    ])];
+    for process in processes {
+        for (index, thread) in process.threads.iter().enumerate() {
+            let (pid, command) =
+                if index == 0 { (process.pid.to_string(), clipped(&process.command, 100)) } else { Default::default() };
+            let (number, size) = if has_samples {
+                (thread.samples, String::new())
+            } else {
+                (thread.allocations, bytes(thread.allocated_bytes))
+            };
+            lines.push(row([&pid, &thread.tid.to_string(), &thread.name, &count(number), &size, &command]));
+        }
+    }
+    print(&lines)
+}

@@ -1,0 +1,61 @@
+//! Binaries and debug files, by project and module id.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use memtrace_binaries::{ElfFile, is_valid_id};
+use memtrace_model::api::{SymbolKind, SymbolOffer};
+use tempfile::NamedTempFile;
+
+use super::{Blob, Refusal, Service, blocking, new_id};
+
+impl Service {
+    /// Those that the project lacks, or has only in a poorer form.
+    pub async fn wanted_symbols(&self, project: &str, offers: Vec<SymbolOffer>) -> Result<Vec<SymbolOffer>> {
+        let mut wanted = Vec::new();
+        for offer in offers.into_iter().filter(|offer| is_valid_id(&offer.id)) {
+            let known = self.catalogue.symbol_file(project.into(), offer.id.clone(), offer.kind).await?;
+            wanted.extend(known.is_none_or(|(_, detail)| detail < offer.detail).then_some(offer));
+        }
+        Ok(wanted)
+    }
+
+    pub async fn symbol_path(&self, project: &str, id: &str, kind: SymbolKind) -> Result<Option<PathBuf>> {
+        let known = self.catalogue.symbol_file(project.into(), id.into(), kind).await?;
+        known.map(|(name, _)| self.store.local_path(&Blob::symbols(&name))).transpose()
+    }
+
+    /// Keeps the file if it is better than what the project has, and queues the traces that it improves.
+    pub async fn add_symbols(
+        &self,
+        project: String,
+        id: String,
+        kind: SymbolKind,
+        upload: NamedTempFile,
+    ) -> Result<SymbolOffer> {
+        let (path, program) =
+            (upload.path().to_owned(), self.symbol_path(&project, &id, SymbolKind::Executable).await?);
+        let offer = blocking(move || {
+            let file = ElfFile::open(&path).map_err(|error| Refusal::Unusable(format!("the upload is {error}")))?;
+            let program = program.and_then(|path| ElfFile::open(&path).ok());
+            let is_linked = || kind == SymbolKind::Debuginfo && program.is_some_and(|it| file.is_debug_file_of(&it));
+            let real_id = file.id()?;
+            if real_id != id && !is_linked() {
+                bail!(Refusal::Unusable(format!("the file is another build: its id is {real_id}, not {id}")));
+            }
+            if kind == SymbolKind::Executable && !file.has_code {
+                bail!(Refusal::Unusable("the file has no code; send it as debuginfo".into()));
+            }
+            Ok(SymbolOffer { id, kind, detail: file.detail as u8 })
+        })
+        .await?;
+
+        let name = new_id();
+        self.store.keep(upload, &Blob::symbols(&name)).await?;
+        if let Some(unused) = self.catalogue.add_symbol_file(project, offer.clone(), name).await? {
+            self.store.remove(&Blob::symbols(&unused)).await;
+        }
+        self.has_jobs.notify_one();
+        Ok(offer)
+    }
+}
