@@ -1,1 +1,33 @@
+//! The viewer's trees, layout, hit-testing and canvas drawing. The DOM around them is in `web/`.
+//!
+//! Positions are CSS pixels from the canvas's top left. Structured values cross to JavaScript as JSON.
 
+mod explorer;
+mod flame;
+mod outline;
+mod painter;
+mod timeline;
+
+use memtrace_model::units::Unit;
+use wasm_bindgen::prelude::*;
+
+/// `unit` is `bytes`, `count` or `nanoseconds`.
+#[wasm_bindgen(js_name = formatValue)]
+pub fn format_value(unit: &str, value: f64, exactly: bool) -> String {
+    let unit = match unit {
+        "bytes" => Unit::Bytes,
+        "nanoseconds" => Unit::Nanoseconds,
+        _ => Unit::Count,
+    };
+    if exactly { unit.format_exactly(value as i64) } else { unit.format(value as i64) }
+}
+
+/// Nanoseconds, as the server reads the same text.
+#[wasm_bindgen(js_name = parseTime)]
+pub fn parse_time(text: &str) -> Option<f64> {
+    memtrace_model::units::parse_time(text).ok().map(|nanoseconds| nanoseconds as f64)
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_else(|_| "null".into())
+}

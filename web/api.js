@@ -1,0 +1,77 @@
+// The REST API, and the shapes of its answers.
+
+/**
+ * @typedef {{ name: string, label: string, unit: string }} Metric
+ * @typedef {{ allocations: number | null, allocated_bytes: number | null, temporary: number | null,
+ *   peak_bytes: number, leaked_bytes: number | null, peak_ns: number | null }} Heap
+ * @typedef {{ path: string, symbols: string, frames: number, named_frames: number }} Module
+ * @typedef {{ format: string, complete: boolean, diagnostics: { code: string, message: string }[],
+ *   duration_ns: number, exit: { code?: number, signal?: number } | null, heap: Heap | null,
+ *   events: { name: string, metric: string, samples: number, period: number }[], command: string | null,
+ *   header: { name: string, value: string }[], metrics: Metric[], timed: boolean, peak_rss_bytes: number | null,
+ *   processes: number, threads: number, modules: Module[] }} Summary
+ * @typedef {{ id: string, status: "queued" | "indexing" | "ready" | "failed", error: string | null,
+ *   summary: Summary | null, project: string, labels: Record<string, string>, uploaded_at: string,
+ *   size_bytes: number, progress: number | null }} Trace
+ * @typedef {{ tid: number, name: string, allocations: number, samples: number }} Thread
+ * @typedef {{ pid: number, name: string, command: string, threads: Thread[] }} Process
+ * @typedef {Record<string, string | undefined>} Parameters
+ */
+
+/**
+ * @param {Parameters} parameters
+ * @returns {string} with its question mark, or empty
+ */
+export function queryString(parameters) {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(parameters)) if (value) query.set(name, value);
+  return query.size ? `?${query}` : "";
+}
+
+/**
+ * @param {string} route
+ * @param {Parameters} parameters
+ * @returns {string}
+ */
+export function address(route, parameters = {}) {
+  return `/api/v1/${route}${queryString(parameters)}`;
+}
+
+/**
+ * Throws the server's own message if it refuses.
+ * @param {string} route
+ * @param {Parameters} parameters
+ * @param {RequestInit} options
+ * @returns {Promise<Response>}
+ */
+export async function request(route, parameters = {}, options = {}) {
+  const response = await fetch(address(route, parameters), options).catch((cause) => {
+    throw new Error("The server does not answer. Check that it is running, then reload.", { cause });
+  });
+  if (response.ok) return response;
+  const failure = await response.json().catch(() => ({}));
+  throw new Error(failure.error ?? `The server answered ${response.status}.`);
+}
+
+/** Requests of which only the newest matters, so that a slow old answer cannot replace a newer one. */
+export class Latest {
+  #controller = new AbortController();
+
+  /**
+   * @template T
+   * @param {(options: RequestInit) => Promise<T>} load
+   * @param {(result: T) => void} show
+   * @param {(error: unknown) => void} fail
+   * @returns {Promise<void>}
+   */
+  async run(load, show, fail) {
+    this.#controller.abort();
+    const { signal } = (this.#controller = new AbortController());
+    try {
+      const result = await load({ signal });
+      if (!signal.aborted) show(result);
+    } catch (error) {
+      if (!signal.aborted) fail(error);
+    }
+  }
+}

@@ -1,0 +1,52 @@
+import { formatValue } from "./viewer.js";
+
+/**
+ * @param {string} unit
+ * @param {number | null | undefined} value
+ * @returns {string} a dash for a value that the trace does not have
+ */
+export function rounded(unit, value) {
+  return value === null || value === undefined ? "–" : formatValue(unit, value, false);
+}
+
+/**
+ * @param {string} unit
+ * @param {number | null | undefined} value
+ * @returns {string}
+ */
+export function exact(unit, value) {
+  return value === null || value === undefined ? "Not in this trace" : formatValue(unit, value, true);
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ * @returns {string} never 0% for something, nor 100% for less than all
+ */
+export function percent(part, whole) {
+  const share = whole ? (100 * Math.abs(part)) / whole : 0;
+  if (share > 0 && share < 0.1) return "<0.1%";
+  if (share > 99 && share < 100) return ">99%";
+  return `${share.toFixed(share > 0 && share < 10 ? 1 : 0)}%`;
+}
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ * @returns {string}
+ */
+export function counted(count, noun) {
+  const ending = noun.endsWith("s") ? "es" : "s";
+  return `${rounded("count", count)} ${noun}${count === 1 ? "" : ending}`;
+}
+
+/**
+ * A time for a URL or a label, with enough digits for a pixel of a chart that spans `spanNs`.
+ * @param {number} timeNs
+ * @param {number} spanNs
+ * @returns {string}
+ */
+export function seconds(timeNs, spanNs) {
+  const decimals = Math.min(9, Math.max(0, Math.ceil(12.3 - Math.log10(spanNs + 1))));
+  return `${(timeNs / 1e9).toFixed(decimals).replace(/\.0*$|(\.\d*?)0+$/, "$1")}s`;
+}

@@ -1,0 +1,178 @@
+import { Latest, request } from "./api.js";
+import { keepDrawn, painterFor } from "./canvas.js";
+import { byId, element, messageOf, span, typed } from "./dom.js";
+import { rounded, seconds } from "./format.js";
+import { update } from "./state.js";
+import { hideTooltip, showTooltip } from "./tooltip.js";
+import { TimelineChart, parseTime } from "./viewer.js";
+
+/** @typedef {[number, number]} Range in nanoseconds */
+
+/** @type {Record<string, string>} */
+const LABELS = { heap: "Heap", rss: "RSS", mapped: "Mapped", allocations: "Allocation rate", samples: "Sample rate" };
+const LEAST_DRAG_PX = 4;
+const NARROWEST_VIEW_NS = 100_000;
+const NO_RANGE = { from: undefined, to: undefined };
+
+export class TimelineView {
+  #box = byId("timeline-box");
+  #canvas = typed("timeline", HTMLCanvasElement);
+  #loading = new Latest();
+  #route;
+  #durationNs;
+  /** @type {TimelineChart | undefined} */
+  #chart;
+  /** @type {Range} */
+  #view;
+  /** @type {Range | undefined} */
+  #selection;
+  /** @type {{ x: number, timeNs: number } | undefined} */
+  #dragStart;
+  /** @type {number | undefined} */
+  #cursorNs;
+  /** @type {import("./api.js").Parameters | undefined} */
+  #filters;
+  #reload = 0;
+
+  /**
+   * @param {string} route
+   * @param {number} durationNs
+   */
+  constructor(route, durationNs) {
+    [this.#route, this.#durationNs, this.#view] = [route, durationNs, [0, durationNs]];
+    keepDrawn(this.#box, () => this.#draw());
+    this.#canvas.onpointerdown = (event) => {
+      if (!this.#chart || event.button !== 0) return;
+      this.#canvas.setPointerCapture(event.pointerId);
+      this.#dragStart = { x: event.offsetX, timeNs: this.#chart.timeAt(event.offsetX) };
+    };
+    this.#canvas.onpointermove = (event) => this.#move(event);
+    this.#canvas.onpointerup = (event) => this.#release(event);
+    this.#canvas.onpointerleave = () => {
+      this.#cursorNs = undefined;
+      hideTooltip();
+      this.#draw();
+    };
+    this.#canvas.addEventListener("wheel", (event) => this.#zoom(event), { passive: false });
+  }
+
+  /** @param {import("./state.js").State} state */
+  show({ from, to, process, thread }) {
+    this.#selection = from || to ? [parseTime(from ?? "0") ?? 0, parseTime(to ?? "") ?? this.#durationNs] : undefined;
+    const filters = { process, thread };
+    if (JSON.stringify(filters) !== JSON.stringify(this.#filters)) {
+      this.#filters = filters;
+      this.#load();
+    }
+    this.#describeRange();
+    this.#draw();
+  }
+
+  #load() {
+    const [from, to] = this.#view.map((time) => `${Math.round(time)}ns`);
+    const parameters = { ...this.#filters, from, to, steps: String(Math.max(100, this.#box.clientWidth >> 1)) };
+    void this.#loading.run(
+      async (options) => (await request(`${this.#route}/timeline`, parameters, options)).text(),
+      (json) => this.#replaceChart(new TimelineChart(json)),
+      (error) => {
+        this.#replaceChart(undefined);
+        byId("legend").textContent = messageOf(error);
+      },
+    );
+  }
+
+  /** @param {TimelineChart | undefined} chart */
+  #replaceChart(chart) {
+    this.#chart?.free();
+    this.#chart = chart;
+    this.#canvas.hidden = !chart;
+    /** @type {string[]} */
+    const series = JSON.parse(chart?.series() ?? "[]");
+    byId("legend").replaceChildren(...series.map((name) => span(`key ${name}`, LABELS[name] ?? name)));
+    this.#draw();
+  }
+
+  #draw() {
+    const [view, selection] = [Float64Array.from(this.#view), Float64Array.from(this.#selection ?? [])];
+    this.#chart?.draw(painterFor(this.#canvas, this.#box), view, selection, this.#cursorNs);
+  }
+
+  /**
+   * @param {number} timeNs
+   * @returns {string}
+   */
+  #text(timeNs) {
+    return seconds(timeNs, this.#view[1] - this.#view[0]);
+  }
+
+  #describeRange() {
+    /** @type {(text: string, onclick: () => void) => HTMLElement} */
+    const chip = (text, onclick) => element("button", { className: "chip", onclick }, `${text} ×`);
+    const parts = [];
+    if (this.#view[1] - this.#view[0] < this.#durationNs)
+      parts.push(chip("Zoomed", () => this.#look([0, this.#durationNs])));
+    if (this.#selection) {
+      const [from, to] = this.#selection;
+      const length = rounded("nanoseconds", to - from);
+      parts.push(chip(`${seconds(from, to - from)} to ${seconds(to, to - from)} (${length})`, () => update(NO_RANGE)));
+    }
+    byId("range").replaceChildren(...(parts.length ? parts : ["Drag to select a range, scroll to zoom"]));
+  }
+
+  /** @param {PointerEvent} event */
+  #move(event) {
+    if (!this.#chart) return;
+    const timeNs = (this.#cursorNs = this.#chart.timeAt(event.offsetX));
+    if (this.#dragStart) {
+      this.#selection = [Math.min(this.#dragStart.timeNs, timeNs), Math.max(this.#dragStart.timeNs, timeNs)];
+      this.#describeRange();
+    }
+    const { heap, mapped, rss, rate } = JSON.parse(this.#chart.readingAt(timeNs));
+    /** @type {[string, number | null | undefined][]} */
+    const sizes = [
+      ["Heap", heap],
+      ["Mapped directly", mapped],
+      ["RSS", rss && rss.anonymous + rss.file + rss.unsplit],
+      ["· anonymous", rss?.anonymous || null],
+      ["· file-backed", rss?.file || null],
+      ["Recorder, besides", rss?.recorder || null],
+    ];
+    /** @type {[string, string][]} */
+    const lines = sizes.filter(([, value]) => value !== null).map(([label, value]) => [label, rounded("bytes", value)]);
+    if (rate !== null) lines.push([heap === null ? "Samples" : "Allocations", `${rounded("count", rate)} /s`]);
+    showTooltip(event, this.#text(timeNs), "", lines);
+    this.#draw();
+  }
+
+  /** @param {PointerEvent} event */
+  #release(event) {
+    if (!this.#dragStart) return;
+    const isDrag = Math.abs(event.offsetX - this.#dragStart.x) >= LEAST_DRAG_PX;
+    this.#dragStart = undefined;
+    const [from, to] = isDrag && this.#selection ? this.#selection : [0, 0];
+    // Rounding the very end could cut off the last events.
+    update(from < to ? { from: this.#text(from), to: to < this.#durationNs ? this.#text(to) : undefined } : NO_RANGE);
+  }
+
+  /** @param {WheelEvent} event */
+  #zoom(event) {
+    if (!this.#chart) return;
+    event.preventDefault();
+    const [start, end] = this.#view;
+    const anchor = this.#chart.timeAt(event.offsetX);
+    const wanted = (end - start) * Math.exp(event.deltaY * (event.deltaMode ? 0.05 : 0.002));
+    const length = Math.min(this.#durationNs, Math.max(NARROWEST_VIEW_NS, wanted));
+    const from = anchor - (length * (anchor - start)) / (end - start) + (event.deltaX * length) / this.#box.clientWidth;
+    const kept = Math.max(0, Math.min(from, this.#durationNs - length));
+    this.#look([kept, kept + length]);
+  }
+
+  /** @param {Range} view */
+  #look(view) {
+    this.#view = view;
+    this.#describeRange();
+    this.#draw();
+    clearTimeout(this.#reload);
+    this.#reload = setTimeout(() => this.#load(), 100);
+  }
+}

@@ -1,0 +1,114 @@
+import { AnswerView } from "./answer-view.js";
+import { Latest, request } from "./api.js";
+import { byId, messageOf, typed } from "./dom.js";
+import { showFigures } from "./figures.js";
+import { offerCopy, showExports, showHeader } from "./header.js";
+import { current, watch } from "./state.js";
+import { TimelineView } from "./timeline-view.js";
+import { connectToolbar, showToolbar } from "./toolbar.js";
+import init from "./viewer.js";
+
+/**
+ * @typedef {import("./api.js").Summary} Summary
+ * @typedef {import("./state.js").State} State
+ */
+
+const route = `traces/${location.pathname.split("/").at(-1)}`;
+const VIEWS = ["flame", "top-down", "bottom-up", "functions"];
+
+/**
+ * @param {string} title
+ * @param {string} text
+ */
+function showWaiting(title, text) {
+  [byId("waiting-title").textContent, byId("waiting-text").textContent] = [title, text];
+  [byId("waiting").hidden, byId("page").hidden, byId("progress").hidden] = [false, true, true];
+}
+
+/** @returns {Promise<import("./api.js").Trace>} once it is ready or has failed */
+async function settled() {
+  for (let pause = 100; ; pause = Math.min(1000, pause * 1.3)) {
+    /** @type {import("./api.js").Trace} */
+    const trace = await (await request(route)).json();
+    if (trace.status === "ready" || trace.status === "failed") return trace;
+    showWaiting(
+      trace.status === "queued" ? "Waiting to be indexed…" : "Indexing…",
+      "This page opens the trace when it is ready.",
+    );
+    Object.assign(typed("progress", HTMLProgressElement), { hidden: false, value: trace.progress ?? 0 });
+    await new Promise((resolve) => setTimeout(resolve, pause));
+  }
+}
+
+/**
+ * @param {State} state
+ * @param {Summary} summary
+ * @returns {State}
+ */
+function withDefaults(state, summary) {
+  // Within a range, "allocated and still live" would make a bounded cache look like a leak.
+  const metric = summary.heap && (state.from || state.to) ? "growth_bytes" : summary.metrics[0]?.name;
+  const view = VIEWS.find((name) => name === state.view) ?? "flame";
+  return { ...state, view, metric: state.metric ?? metric, fold: String(state.fold !== "false") };
+}
+
+/**
+ * @param {Summary} summary
+ * @param {import("./api.js").Process[]} processes
+ */
+function explore(summary, processes) {
+  byId("timeline-box").hidden = !summary.timed;
+  if (!summary.timed) byId("range").textContent = "This file has no times, so there is no timeline.";
+  const timeline = summary.timed ? new TimelineView(route, summary.duration_ns) : undefined;
+  const [answer, loading] = [new AnswerView(), new Latest()];
+  let asked = "";
+
+  /**
+   * @param {Uint8Array | string} stacks
+   * @param {Summary | undefined} figures
+   */
+  const present = (stacks, figures) => {
+    const state = withDefaults(current(), summary);
+    byId("answer").ariaBusy = byId("figures").ariaBusy = "false";
+    answer.replace(stacks);
+    answer.show(state);
+    showFigures(figures, state.metric);
+  };
+
+  connectToolbar(summary.metrics);
+  watch((chosen) => {
+    const state = withDefaults(chosen, summary);
+    const { metric, from, to, process, thread, fold } = state;
+    const query = { metric, from, to, process, thread, fold };
+    showToolbar(state, processes);
+    showExports(route, query);
+    timeline?.show(state);
+    answer.show(state);
+    if (JSON.stringify(query) === asked) return;
+    asked = JSON.stringify(query);
+    byId("answer").ariaBusy = byId("figures").ariaBusy = "true";
+    void loading.run(
+      (options) =>
+        Promise.all([
+          request(`${route}/stacks`, query, options)
+            .then((reply) => reply.arrayBuffer())
+            .then((bytes) => new Uint8Array(bytes), messageOf),
+          request(`${route}/summary`, query, options).then((reply) => reply.json()),
+        ]),
+      ([stacks, figures]) => present(stacks, figures),
+      (error) => present(messageOf(error), undefined),
+    );
+  });
+}
+
+try {
+  offerCopy();
+  const [trace] = await Promise.all([settled(), init()]);
+  if (trace.status === "failed" || !trace.summary) throw new Error(trace.error ?? "");
+  const processes = await (await request(`${route}/processes`)).json();
+  [byId("waiting").hidden, byId("page").hidden] = [true, false];
+  showHeader(trace, trace.summary);
+  explore(trace.summary, processes);
+} catch (error) {
+  showWaiting("This trace cannot be shown", messageOf(error));
+}
