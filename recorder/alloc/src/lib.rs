@@ -1,1 +1,66 @@
+//! Shows memtrace the blocks that preloading cannot see: those of a static binary, or of an allocator that is linked
+//! in, such as jemalloc or mimalloc.
+//!
+//! ```
+//! # use std::alloc::System as Jemalloc;
+//! #[global_allocator]
+//! static ALLOCATOR: memtrace_alloc::Traced<Jemalloc> = memtrace_alloc::Traced(Jemalloc);
+//! # fn main() { assert_eq!(vec![1; 100].len(), 100); }
+//! ```
+//!
+//! Unless the program is being recorded, it adds one load and one branch to each call. On systems other than x86-64
+//! Linux it only forwards.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod recorder;
+
+use std::alloc::{GlobalAlloc, Layout};
+
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+use recorder::report;
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+fn report(_: u64, _: *mut u8, _: usize) {}
+
+const ALLOC: u64 = 1;
+const FREE: u64 = 2;
+const RESIZE_BEGIN: u64 = 3;
+const RESIZE_END: u64 = 4;
+
+/// Wraps an allocator, and reports its blocks while `memtrace-record` runs the program.
+pub struct Traced<A>(pub A);
+
+// SAFETY: every call is forwarded unchanged, and reporting neither allocates through this allocator nor unwinds.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's own call.
+        let block = unsafe { self.0.alloc(layout) };
+        report(ALLOC, block, layout.size());
+        block
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's own call.
+        let block = unsafe { self.0.alloc_zeroed(layout) };
+        report(ALLOC, block, layout.size());
+        block
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        report(FREE, block, 0);
+        // SAFETY: the caller's own call.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        report(RESIZE_BEGIN, old, 0);
+        // SAFETY: the caller's own call.
+        let block = unsafe { self.0.realloc(old, layout, size) };
+        report(RESIZE_END, block, size);
+        block
+    }
+}

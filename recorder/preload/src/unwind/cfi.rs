@@ -1,8 +1,8 @@
 //! Finds the row of `.eh_frame` for an address, in the module's own memory.
 
 use gimli::{
-    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, LittleEndian, Register, RegisterRule, UnwindContext,
-    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, FrameDescriptionEntry, LittleEndian,
+    Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
 use crate::loader::Found;
@@ -40,19 +40,46 @@ impl Row<'_> {
     }
 }
 
-#[inline(never)]
+/// The steps are separate functions so that their large frames follow one another on the stack instead of adding up.
+#[inline(always)]
 pub fn row<'a>(module: &Found, address: u64, context: &'a mut Context) -> Option<Row<'a>> {
+    let (section, bases, offset) = locate(module, address)?;
+    let entry = parse(&section, &bases, offset).filter(|entry| entry.contains(address))?;
+    let row = evaluate(&entry, &section, &bases, context, address)?;
+    Some(Row { row, section, is_signal_frame: entry.is_signal_trampoline() })
+}
+
+/// The last entry that starts at or before `address`. Without the linker's sorted table there is none.
+#[inline(never)]
+fn locate(module: &Found, address: u64) -> Option<(EhFrame<Bytes>, BaseAddresses, EhFrameOffset)> {
     let header = EhFrameHdr::new(module.bytes_from(module.eh_frame_header)?, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame_hdr(module.eh_frame_header);
     let header = header.parse(&bases, 8).ok()?;
     let start = header.eh_frame_ptr().direct().ok()?;
-    let section = EhFrame::new(module.bytes_from(start)?, LittleEndian);
-    let bases = bases.set_eh_frame(start);
-    let entry = match header.table() {
-        Some(table) => table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset),
-        None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset),
-    };
-    let entry = entry.ok()?;
-    let row = entry.unwind_info_for_address(&section, &bases, context, address).ok()?;
-    Some(Row { row, section, is_signal_frame: entry.is_signal_trampoline() })
+    let offset = header.table()?.lookup(address, &bases).ok()?.direct().ok()?.checked_sub(start)?;
+    Some((
+        EhFrame::new(module.bytes_from(start)?, LittleEndian),
+        bases.set_eh_frame(start),
+        EhFrameOffset(offset as usize),
+    ))
+}
+
+#[inline(never)]
+fn parse(
+    section: &EhFrame<Bytes>,
+    bases: &BaseAddresses,
+    offset: EhFrameOffset,
+) -> Option<FrameDescriptionEntry<Bytes>> {
+    section.fde_from_offset(bases, offset, EhFrame::cie_from_offset).ok()
+}
+
+#[inline(never)]
+fn evaluate<'a>(
+    entry: &FrameDescriptionEntry<Bytes>,
+    section: &EhFrame<Bytes>,
+    bases: &BaseAddresses,
+    context: &'a mut Context,
+    address: u64,
+) -> Option<&'a UnwindTableRow<usize, Storage>> {
+    entry.unwind_info_for_address(section, bases, context, address).ok()
 }

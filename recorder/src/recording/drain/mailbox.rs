@@ -26,7 +26,15 @@ const HEADER_WORDS: usize = 6;
 /// So that a chatty sender cannot keep the rings waiting. The kernel queues far fewer, so a dead one is never cut short.
 const MOST_PER_ROUND: usize = 4096;
 
+#[derive(PartialEq)]
+struct Hello {
+    entry: u64,
+    is_fork: bool,
+    path: Vec<u8>,
+}
+
 struct Reporter {
+    hello: Hello,
     process: Handle,
     program: Range<u64>,
     placement: Placement,
@@ -63,16 +71,9 @@ impl Mailbox {
             match words[..] {
                 [token, ..] if token != self.token => {}
                 [_, Message::ADMIT_USER, user] => segment.admit(user as u32),
-                [_, Message::HELLO, pid, _, entry, is_fork, ..] => {
-                    self.dismiss(pid as u32, processes, transcript);
-                    self.greet(
-                        pid as u32,
-                        entry,
-                        is_fork != 0,
-                        &buffer[HEADER_WORDS * 8..length],
-                        processes,
-                        transcript,
-                    );
+                [_, Message::HELLO, pid, _, entry, parent, ..] => {
+                    let hello = Hello { entry, is_fork: parent != 0, path: buffer[HEADER_WORDS * 8..length].into() };
+                    self.greet(pid as u32, hello, processes, transcript);
                 }
                 [_, message, pid, tid, address, size, ref frames @ ..] => {
                     if let Some(reporter) = self.reporters.get(&(pid as u32)) {
@@ -86,15 +87,14 @@ impl Mailbox {
         received > 0
     }
 
-    fn greet(
-        &mut self,
-        pid: u32,
-        entry: u64,
-        is_fork: bool,
-        path: &[u8],
-        processes: &mut Processes,
-        transcript: &mut Transcript,
-    ) {
+    fn greet(&mut self, pid: u32, hello: Hello, processes: &mut Processes, transcript: &mut Transcript) {
+        // Several threads may each greet first. Otherwise a known id means an exec.
+        if self.reporters.get(&pid).is_some_and(|known| known.hello == hello) {
+            return;
+        }
+        self.dismiss(pid, processes, transcript);
+        let Hello { entry, is_fork, ref path } = hello;
+        let path = path.as_slice();
         let handle = processes.without_ring(pid);
         // The mailbox stands in for a ring, and keeps the process open until its last datagram is read.
         processes[handle].open_rings += 1;
@@ -108,7 +108,7 @@ impl Mailbox {
             placement = transcript.stacks.place(module, addresses.start, bias);
             program = addresses;
         }
-        self.reporters.insert(pid, Reporter { process: handle, program, placement });
+        self.reporters.insert(pid, Reporter { hello, process: handle, program, placement });
     }
 
     fn dismiss(&mut self, pid: u32, processes: &mut Processes, transcript: &mut Transcript) {

@@ -1,13 +1,13 @@
 //! Samples each process's resident memory.
 
 use std::ops::Range;
-use std::time::Instant;
 
 use memtrace_format::file::Record;
 use rangemap::RangeSet;
 
 use super::processes::{Process, Processes};
 use super::transcript::Transcript;
+use crate::recording::clock::thread_cpu_ns;
 use crate::recording::procfs::{self, Resident};
 
 const INTERVAL_NS: u64 = 10_000_000;
@@ -57,10 +57,12 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn sample(&mut self, processes: &mut Processes, transcript: &mut Transcript) {
-        let (now_ns, began) = (transcript.clock.now_ns(), Instant::now());
+        let now_ns = transcript.clock.now_ns();
         if now_ns < self.next_ns {
             return;
         }
+        // CPU time, since one long wait for a process's memory lock says nothing about the next sample.
+        let began = thread_cpu_ns();
         let is_running = |process: &&mut Process| process.is_announced() && !process.is_gone && !process.is_in_exec;
         let Some(total) =
             processes.iter_mut().filter(is_running).filter_map(|it| sample(it, transcript)).reduce(|a, b| a + b)
@@ -69,7 +71,7 @@ impl Sampler {
         };
         transcript.totals.peak_rss = transcript.totals.peak_rss.max(Some(total));
         // Early on, memory changes fastest, and a short program would otherwise get a single sample.
-        self.next_ns = now_ns + INTERVAL_NS.min(now_ns / 4).max(began.elapsed().as_nanos() as u64 * TIME_SHARE);
+        self.next_ns = now_ns + INTERVAL_NS.min(now_ns / 4).max((thread_cpu_ns() - began) * TIME_SHARE);
     }
 }
 

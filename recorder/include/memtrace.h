@@ -1,0 +1,166 @@
+/* Shows memtrace the blocks that preloading cannot see: those of a static binary, or of an allocator linked in.
+ *
+ *     p = my_alloc(size);                 MEMTRACE_ALLOC(p, size);
+ *     MEMTRACE_FREE(p);                   my_free(p);
+ *     MEMTRACE_RESIZE_BEGIN(old);         p = my_realloc(old, size);         MEMTRACE_RESIZE_END(p, size);
+ *
+ * Report an allocation after it and a free before it, outside the allocator's own locks. A null pointer is ignored;
+ * for MEMTRACE_RESIZE_END it means that the resize failed and the old block lives on.
+ *
+ * Unless the program is being recorded, each macro is one load and one branch. Nothing needs to be linked. It works in
+ * C99 and C++ with GCC and Clang, and does nothing on systems other than x86-64 Linux.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ */
+#ifndef MEMTRACE_H
+#define MEMTRACE_H
+
+#define MEMTRACE_ALLOC(block, size) MEMTRACE_REPORT_(1, block, size)
+#define MEMTRACE_FREE(block) MEMTRACE_REPORT_(2, block, 0)
+#define MEMTRACE_RESIZE_BEGIN(old_block) MEMTRACE_REPORT_(3, old_block, 0)
+#define MEMTRACE_RESIZE_END(new_block, size) MEMTRACE_REPORT_(4, new_block, size)
+
+#if !defined(__linux__) || !defined(__x86_64__) || !defined(__GNUC__)
+#define MEMTRACE_REPORT_(message, block, size) ((void)sizeof(block), (void)sizeof(size))
+#else
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+/* A macro and not a function, so that no frame of this file appears in stacks. */
+#define MEMTRACE_REPORT_(message, block, size)                                               \
+    do {                                                                                     \
+        if (__builtin_expect(!__atomic_load_n(&memtrace_state_.is_off, __ATOMIC_RELAXED), 0)) \
+            memtrace_target_()(message, (uintptr_t)(block), (uint64_t)(size));               \
+    } while (0)
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef void memtrace_function_(uint64_t message, uint64_t address, uint64_t size);
+
+struct memtrace_shared_ {
+    int is_off;
+    memtrace_function_ *target;
+    uint64_t token;
+    uint64_t greeted_pid;
+    /* A sockaddr_un: AF_UNIX, then an abstract name. */
+    char address[28];
+};
+
+/* Weak, so that all files of a program share one. */
+__attribute__((weak, visibility("hidden"))) struct memtrace_shared_ memtrace_state_;
+__attribute__((weak, visibility("hidden"))) __thread int memtrace_is_sending_;
+
+/* Under other names, so that they clash with no declaration; weak, so that they add no dependency. */
+extern char **memtrace_environ_ __asm__("environ");
+extern void *memtrace_dlsym_(void *, const char *) __asm__("dlsym") __attribute__((weak));
+extern int memtrace_backtrace_(int (*)(void *, void *), void *) __asm__("_Unwind_Backtrace") __attribute__((weak));
+extern void *memtrace_enclosing_(uintptr_t) __asm__("_Unwind_FindEnclosingFunction") __attribute__((weak));
+extern uintptr_t memtrace_frame_address_(void *) __asm__("_Unwind_GetIP") __attribute__((weak));
+
+/* Unlike libc's wrappers, leaves errno alone and is no cancellation point. */
+static inline long memtrace_syscall_(long number, long a, long b, long c, long e, long f) {
+    long result;
+    __asm__ volatile("mov %5, %%r8; mov %6, %%r9; xor %%r10d, %%r10d; syscall"
+                     : "=a"(result)
+                     : "0"(number), "D"(a), "S"(b), "d"(c), "r"(e), "r"(f)
+                     : "rcx", "r8", "r9", "r10", "r11", "cc", "memory");
+    return result;
+}
+
+struct memtrace_datagram_ {
+    long length;
+    uint64_t words[6 + 256];
+};
+
+static inline int memtrace_add_frame_(void *context, void *state) {
+    struct memtrace_datagram_ *datagram = (struct memtrace_datagram_ *)state;
+    datagram->words[datagram->length++] = memtrace_frame_address_(context);
+    return datagram->length < 6 + 256 ? 0 : 5;
+}
+
+/* No descriptor is kept, since the program may close or reuse it. */
+static inline void memtrace_post_(const uint64_t *words, long bytes) {
+    long socket = memtrace_syscall_(41 /* socket */, 1 /* AF_UNIX */, 2 | 02000000 /* SOCK_DGRAM, CLOEXEC */, 0, 0, 0);
+    long sent = socket;
+    if (socket >= 0) {
+        do sent = memtrace_syscall_(44 /* sendto */, socket, (long)words, bytes, (long)memtrace_state_.address, 28);
+        while (sent == -4 /* EINTR */);
+        memtrace_syscall_(3 /* close */, socket, 0, 0, 0, 0);
+    }
+    if (sent == -111 /* ECONNREFUSED */) __atomic_store_n(&memtrace_state_.is_off, 1, __ATOMIC_RELAXED);
+}
+
+/* For a program without the preload library. "Reports from the program" in memtrace's docs/format.md has the layout. */
+__attribute__((noinline, unused)) static void memtrace_send_(uint64_t message, uint64_t address, uint64_t size) {
+    struct memtrace_datagram_ datagram;
+    uint64_t *words = datagram.words, greeted_pid, pid;
+    /* The unwinder may allocate. */
+    if (memtrace_is_sending_) return;
+    memtrace_is_sending_ = 1;
+    pid = (uint64_t)memtrace_syscall_(39 /* getpid */, 0, 0, 0, 0, 0);
+    greeted_pid = __atomic_load_n(&memtrace_state_.greeted_pid, __ATOMIC_ACQUIRE);
+    words[0] = memtrace_state_.token;
+    words[2] = pid;
+    words[3] = (uint64_t)memtrace_syscall_(186 /* gettid */, 0, 0, 0, 0, 0);
+    if (greeted_pid != pid) {
+        long length = memtrace_syscall_(89 /* readlink */, (long)"/proc/self/exe", (long)(words + 6), 256 * 8, 0, 0);
+        words[1] = 5;
+        words[4] = getauxval(AT_ENTRY);
+        words[5] = greeted_pid;
+        memtrace_post_(words, 6 * 8 + (length > 0 ? length : 0));
+        __atomic_store_n(&memtrace_state_.greeted_pid, pid, __ATOMIC_RELEASE);
+    }
+    /* The first frame is this function's, and is overwritten by the size. */
+    datagram.length = 5;
+    /* Before constructors and after destructors, a static program's unwinder knows no code, and would abort. */
+    if ((message == 1 || message == 4) && memtrace_backtrace_ && memtrace_enclosing_((uintptr_t)memtrace_send_ + 1))
+        memtrace_backtrace_(memtrace_add_frame_, &datagram);
+    words[1] = message;
+    words[4] = address;
+    words[5] = size;
+    memtrace_post_(words, (datagram.length > 6 ? datagram.length : 6) * 8);
+    memtrace_is_sending_ = 0;
+}
+
+static inline void memtrace_ignore_(uint64_t message, uint64_t address, uint64_t size) {
+    (void)message, (void)address, (void)size;
+}
+
+__attribute__((noinline, unused)) static memtrace_function_ *memtrace_target_(void) {
+    memtrace_function_ *target = __atomic_load_n(&memtrace_state_.target, __ATOMIC_ACQUIRE);
+    const char *invitation;
+    if (target) return target;
+    /* The loader allocates before libc has its environment, and dlsym allocates when it fails. */
+    if (!memtrace_environ_ || memtrace_is_sending_) return memtrace_ignore_;
+    invitation = getenv("MEMTRACE_RECORDING");
+    if (!invitation || strlen(invitation) < 33) {
+        __atomic_store_n(&memtrace_state_.is_off, 1, __ATOMIC_RELAXED);
+        return memtrace_ignore_;
+    }
+    if (memtrace_dlsym_ && getauxval(AT_BASE)) {
+        void *found;
+        memtrace_is_sending_ = 1;
+        found = memtrace_dlsym_(0, "memtrace_report_v1");
+        memtrace_is_sending_ = 0;
+        memcpy(&target, &found, sizeof target);
+    }
+    if (!target) {
+        memcpy(memtrace_state_.address, "\1\0\0memtrace-", 12);
+        memcpy(memtrace_state_.address + 12, invitation, 16);
+        memtrace_state_.token = strtoull(invitation + 17, 0, 16);
+        target = memtrace_send_;
+    }
+    __atomic_store_n(&memtrace_state_.target, target, __ATOMIC_RELEASE);
+    return target;
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif
+#endif
