@@ -18,8 +18,8 @@ export class TimelineView {
   #box = byId("timeline-box");
   #canvas = typed("timeline", HTMLCanvasElement);
   #loading = new Latest();
-  #route;
-  #durationNs;
+  #route = "";
+  #durationNs = 0;
   /** @type {TimelineChart | undefined} */
   #chart;
   /** @type {Range} */

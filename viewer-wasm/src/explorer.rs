@@ -14,6 +14,8 @@ use crate::outline::Outline;
 use crate::painter::Painter;
 
 const LABEL_PADDING: f64 = 5.0;
+const NARROWEST_LABEL: f64 = 44.0;
+const VALUE_ROOM: f64 = 85.0;
 
 /// A function or a call, as a table row or a tooltip shows it.
 #[derive(Serialize)]
@@ -192,7 +194,6 @@ impl Explorer {
 
     #[wasm_bindgen(js_name = drawFlame)]
     pub fn draw_flame(&self, painter: Painter, scroll: f64, marked: Option<u32>) {
-        let character_width = painter.width_of("std::vector_Alloc") / 17.0;
         for cell in &self.cells {
             let y = f64::from(cell.depth) * ROW_HEIGHT - scroll;
             if y < -ROW_HEIGHT || y > painter.height {
@@ -206,14 +207,18 @@ impl Explorer {
             let call = self.top_down.tree.call(index);
             let (name, color, alpha) = self.appearance(index, call);
             painter.rectangle(color, alpha, area);
-            let room = ((cell.width - 2.0 * LABEL_PADDING) / character_width) as usize;
-            if room >= 4 {
-                let label = flame::fitted(&name, room);
-                let value = self.unit.format(call.total);
-                let (middle, end) = (y + ROW_HEIGHT / 2.0, cell.x + cell.width - LABEL_PADDING);
-                painter.clipped(area, || painter.text("frame-text", "left", &label, cell.x + LABEL_PADDING, middle));
-                if label.chars().count() + value.len() + 4 < room {
-                    painter.text("frame-value", "right", &value, end, middle);
+            if cell.width >= NARROWEST_LABEL {
+                let (room, middle) = (cell.width - 2.0 * LABEL_PADDING, y + ROW_HEIGHT / 2.0);
+                let (label, used) = flame::fitted(&name, room, |text| painter.width_of(text));
+                painter.text("frame-text", "left", &label, cell.x + LABEL_PADDING, middle);
+                if room - used > VALUE_ROOM {
+                    painter.text(
+                        "frame-value",
+                        "right",
+                        &self.unit.format(call.total),
+                        cell.x + LABEL_PADDING + room,
+                        middle,
+                    );
                 }
             }
             if marked == Some(index) {

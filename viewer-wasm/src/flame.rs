@@ -63,18 +63,18 @@ pub fn neighbour(cells: &[Cell], call: u32, right: i32, down: i32) -> Option<u32
     }
 }
 
-/// Cuts the middle, since both the namespace and the last word tell names apart.
-pub fn fitted(name: &str, characters: usize) -> String {
-    let length = name.chars().count();
-    if length <= characters {
-        return name.into();
+/// A label for `room` pixels, and its width. The namespace goes first, then the end.
+pub fn fitted(name: &str, room: f64, width_of: impl Fn(&str) -> f64) -> (String, f64) {
+    let last_word = name.rsplit("::").next().unwrap_or(name);
+    let mut label = if width_of(name) <= room { name } else { last_word }.to_owned();
+    loop {
+        let (width, length) = (width_of(&label), label.chars().count());
+        if width <= room || length <= 1 {
+            return (label, width);
+        }
+        let kept = ((length as f64 * room / width) as usize).saturating_sub(1).min(length - 2);
+        label = label.chars().take(kept).chain(['…']).collect();
     }
-    let tail = (characters.saturating_sub(1)) * 2 / 3;
-    name.chars()
-        .take(characters.saturating_sub(tail + 1))
-        .chain(['…'])
-        .chain(name.chars().skip(length - tail))
-        .collect()
 }
 
 #[cfg(test)]
@@ -101,6 +101,7 @@ mod tests {
         assert_eq!((tree.call(b).total, call_at(&cells, 97.0, 45.0), call_at(&cells, 5.0, 65.0)), (30, None, None));
         assert_eq!([neighbour(&cells, b, -1, 0), neighbour(&cells, b, 0, -1)], [cells[2].call, cells[1].call]);
         assert_eq!(layout(&mut tree, &stacks, b, 100.0).last().map(|cell| (cell.depth, cell.width)), Some((2, 100.0)));
-        assert_eq!(fitted("std::vector::push", 10), "std…::push");
+        let label = |room| fitted("std::vector::reserve", room, |text| text.chars().count() as f64).0;
+        assert_eq!([20.0, 10.0, 5.0].map(label), ["std::vector::reserve", "reserve", "rese…"]);
     }
 }

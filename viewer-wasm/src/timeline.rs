@@ -176,16 +176,13 @@ impl TimelineChart {
             heap.iter().position(|bytes| bytes.is_some_and(|bytes| bytes > 0 && bytes as f64 == highest(&heap)))
         {
             let (x, y) = (self.x_of_step(step), y_of(highest(&heap)));
-            let (align, offset) = if x > LEFT + self.plot_width - 130.0 { ("right", -7.0) } else { ("left", 7.0) };
+            let label = format!("peak {}", units::bytes(highest(&heap) as u64));
+            let width = painter.width_of(&label);
+            let left = if x + width + 12.0 > LEFT + self.plot_width { x - width - 8.0 } else { x + 8.0 };
             painter.clipped([LEFT - 3.0, 0.0, self.plot_width + 6.0, base_y], || {
                 painter.rectangle("heap", 1.0, [x - 2.5, y - 2.5, 5.0, 5.0]);
-                painter.text(
-                    "text",
-                    align,
-                    &format!("peak {}", units::bytes(highest(&heap) as u64)),
-                    x + offset,
-                    y - 8.0,
-                );
+                painter.rectangle("surface", 0.85, [left - 3.0, y - 16.0, width + 6.0, 14.0]);
+                painter.text("text", "left", &label, left, y - 8.5);
             });
         }
     }

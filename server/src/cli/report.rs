@@ -100,9 +100,9 @@ fn table(functions: &Functions) -> Vec<String> {
         // Growth has both signs, and shares of its net total would mislead.
         let has_share = metric.name != "growth_bytes" && functions.total > 0 && row.own > 0;
         let share =
-            if has_share { format!("{:.0}%", row.own as f64 * 100.0 / functions.total as f64) } else { String::new() };
+            if has_share { format!("{:.1}%", row.own as f64 * 100.0 / functions.total as f64) } else { String::new() };
         let name = clipped(&shorten(&row.function), NAME_WIDTH);
-        lines.push(format!("  {:>11} {share:>4}  {name:<NAME_WIDTH$}  {place}", unit.format(row.own)));
+        lines.push(format!("  {:>11} {share:>6}  {name:<NAME_WIDTH$}  {place}", unit.format(row.own)));
     }
     lines
 }

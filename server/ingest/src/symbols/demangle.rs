@@ -34,7 +34,7 @@ pub fn demangle(raw: &[u8]) -> String {
         Err(_) => Symbol::new(name.as_bytes())
             .is_ok_and(|symbol| symbol.structured_demangle(&mut out, &DemangleOptions::new().no_return_type()).is_ok()),
     };
-    if is_done { out.0 } else { name.into() }
+    if is_done { out.0.replace("[abi:cxx11]", "") } else { name.into() }
 }
 
 #[cfg(test)]

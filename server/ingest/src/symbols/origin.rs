@@ -29,7 +29,7 @@ const LIBRARY_SOURCES: &[&str] = &["/.cargo/registry/", "/.cargo/git/", "/usr/in
 
 /// The path that a name belongs to: for Rust's `<Type as Trait>::method` the type's, or if it has none, the trait's.
 fn home_of(name: &str) -> &str {
-    let Some(mut subject) = name.strip_prefix('<') else { return name };
+    let Some(mut subject) = name.strip_prefix('<').filter(|rest| rest.contains(">::")) else { return name };
     for noise in ["<", "&", "mut ", "*const ", "*mut ", "[", "dyn "] {
         subject = subject.trim_start_matches(noise);
     }

@@ -1,0 +1,26 @@
+.PHONY: build demo test lint bench
+
+build:
+	scripts/setup build
+	cargo build --release --locked
+
+demo: build
+	scripts/demo
+
+# Everything runs on the release build, so that the dependencies compile once.
+test: build
+	scripts/setup test
+	cargo test --release --locked
+	node --test --test-concurrency=1 --test-reporter=spec e2e/*.test.js
+
+lint: build
+	scripts/setup test
+	cargo fmt --all --check
+	cargo clippy --release --locked --all-targets -- -D warnings
+	npx prettier --check web e2e/*.js e2e/support bench/*.js eslint.config.js
+	npx eslint --max-warnings 0 .
+	npx tsc --checkJs
+
+bench: build
+	scripts/setup bench
+	node bench/overhead.js

@@ -1,0 +1,48 @@
+// Legitimate but awkward programs run unchanged, and every figure is exact.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { constants } from "node:os";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { output, record, scratch, source } from "./support/programs.js";
+
+const built = scratch("built");
+output(["make", "-j2", "-C", source("awkward"), `OUT=${built}`], { env: { MAKEFLAGS: "" } });
+const cases = JSON.parse(readFileSync(source("awkward/expected.json")));
+
+function check({ argv: [program, ...words], stdin, stdout, exit, signal, sites }, options) {
+  const trace = record([join(built, program), ...words], { input: stdin, status: exit ?? null, ...options });
+  assert.equal(constants.signals[trace.signal], signal);
+  assert.equal(trace.stdout, stdout);
+  trace.assertComplete();
+  assert.deepEqual(trace.report().exit, signal ? { signal } : { code: exit });
+
+  for (const site of sites) {
+    assert.deepEqual(
+      trace.figures(site.function),
+      [site.allocations, site.allocated_bytes, site.leaked_bytes],
+      site.function,
+    );
+    for (const { frames } of trace.folded("allocations").through(site.function)) {
+      const found = frames.reduce((count, frame) => count + (frame === site.stack?.[count]), 0);
+      assert.equal(found, site.stack?.length ?? 0, frames.slice(-12).join(";"));
+      assert.ok(frames.length >= (site.min_depth ?? 0));
+      assert.ok(!frames.some((frame) => /truncated|preload-/.test(frame)), frames.slice(0, 12).join(";"));
+    }
+  }
+  return trace;
+}
+
+for (const entry of cases) {
+  test(entry.name, () => {
+    check(entry);
+    assert.match(check(entry, { flags: ["--check-stacks"] }).diagnostic("stacks_agree"), /^0 of [1-9]/);
+  });
+}
+
+test("order across threads holds on a machine without a trusted TSC", () => {
+  const crossThread = cases.find(({ name }) => name === "cross_thread_reuse");
+  check(crossThread, { env: { MEMTRACE_NO_TSC: "1" } });
+});

@@ -1,0 +1,136 @@
+// Builds, records and reads back, with the real binaries.
+
+import assert from "node:assert/strict";
+import { spawn, spawnSync } from "node:child_process";
+import { chmodSync, existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, join, resolve } from "node:path";
+
+export const root = resolve(import.meta.dirname, "../..");
+export const target = resolve(root, process.env.CARGO_TARGET_DIR ?? "target");
+export const recorder = join(target, "release/memtrace-record");
+export const memtrace = join(target, "release/memtrace");
+export const source = (name) => join(root, "e2e/programs", name);
+
+const scratchRoot = mkdtempSync(join(tmpdir(), "memtrace-e2e-"));
+chmodSync(scratchRoot, 0o755);
+process.on("exit", () => rmSync(scratchRoot, { recursive: true, force: true }));
+for (const name of Object.keys(process.env)) if (/^MEMTRACE_(?!WASM)/.test(name)) delete process.env[name];
+
+let count = 0;
+/** A path in a folder of its own. */
+export function scratch(name) {
+  const folder = join(scratchRoot, String(count++));
+  mkdirSync(folder, { mode: 0o755 });
+  return join(folder, name);
+}
+
+export function run([program, ...words], { env, ...options } = {}) {
+  const settings = { encoding: "utf8", timeout: 120_000, killSignal: "SIGKILL", maxBuffer: 1 << 29, cwd: scratchRoot };
+  const done = spawnSync(program, words.map(String), { ...settings, env: { ...process.env, ...env }, ...options });
+  assert.ifError(done.error);
+  return done;
+}
+
+export function output(command, options) {
+  const done = run(command, options);
+  assert.equal(done.status, 0, `${command.join(" ")}: ${done.stderr}`);
+  return done.stdout;
+}
+
+/** A test option that skips, with the reason, where the command is not permitted. */
+export function needs(reason, command) {
+  return { skip: spawnSync(command[0], command.slice(1)).status !== 0 && `needs ${reason}` };
+}
+
+export const needsRoot = { skip: process.getuid() !== 0 && "needs root" };
+
+export function build(name, ...flags) {
+  const binary = scratch(basename(name).replace(/\..*/, ""));
+  const compiler = name.endsWith(".cpp") ? ["g++", "-std=c++17"] : ["gcc"];
+  const usual = ["-O2", "-g", "-pthread", "-fno-optimize-sibling-calls", "-fno-builtin", "-U_FORTIFY_SOURCE"];
+  output([...compiler, ...usual, existsSync(resolve("/", name)) ? name : source(name), "-o", binary, ...flags]);
+  return binary;
+}
+
+export function parseFolded(text) {
+  const bare = (frame) => frame.replace(/(?<=.)\(.*?\)(?=::|$)/g, "").replace(/^.*::/, "");
+  const lines = text.split("\n").filter(Boolean);
+  const rows = lines.map((line) => ({
+    frames: line.slice(0, line.lastIndexOf(" ")).split(";").map(bare),
+    value: Number(line.slice(line.lastIndexOf(" "))),
+  }));
+  const through = (name) => rows.filter(({ frames }) => frames.includes(name));
+  return { rows, through, under: (name) => through(name).reduce((sum, { value }) => sum + value, 0) };
+}
+
+/** A trace file or link. */
+export class Trace {
+  #folded = new Map();
+
+  constructor(path) {
+    this.path = path;
+  }
+
+  report(...flags) {
+    return JSON.parse(output([memtrace, "report", this.path, "--json", ...flags]));
+  }
+
+  folded(metric, ...flags) {
+    const command = [memtrace, "export", this.path, "--format", "folded", "--metric", metric, ...flags];
+    if (!this.#folded.has(command.join())) this.#folded.set(command.join(), parseFolded(output(command)));
+    return this.#folded.get(command.join());
+  }
+
+  /** Allocations, allocated bytes and leaked bytes under a function. */
+  figures(name) {
+    return ["allocations", "allocated_bytes", "leaked_bytes"].map((metric) => this.folded(metric).under(name));
+  }
+
+  diagnostic(code) {
+    return this.report().diagnostics.find((diagnostic) => diagnostic.code === code)?.message ?? "";
+  }
+
+  assertComplete() {
+    const { complete, diagnostics } = this.report();
+    assert.ok(complete, JSON.stringify(diagnostics));
+  }
+}
+
+/** The result also has the recorder's `status`, `signal`, `stdout` and `stderr`. */
+export function record(command, { flags = [], status = 0, ...options } = {}) {
+  const trace = new Trace(scratch("run.mtrace"));
+  const done = run([recorder, "-o", trace.path, ...flags, "--", ...command], options);
+  assert.equal(done.status, status, done.stderr);
+  return Object.assign(trace, done);
+}
+
+export async function until(what, check, seconds = 60) {
+  for (const deadline = Date.now() + seconds * 1000; Date.now() < deadline;) {
+    const result = await check();
+    if (result) return result;
+    await new Promise((wake) => setTimeout(wake, 20));
+  }
+  assert.fail(`waited in vain for ${what}`);
+}
+
+/** A running command in a process group of its own, which ends with the test. */
+export function start(context, [program, ...words], options = {}) {
+  const child = spawn(program, words.map(String), { detached: true, cwd: scratchRoot, ...options });
+  const running = { child, stdout: "", stderr: "" };
+  for (const stream of ["stdout", "stderr"]) child[stream].on("data", (bytes) => (running[stream] += bytes));
+  running.ended = new Promise((done) => child.on("close", (status, signal) => done(status ?? signal)));
+  running.said = (pattern) => until(pattern, () => running.stdout.match(pattern));
+  let isOpen = true;
+  running.ended.then(() => (isOpen = false));
+  running.kill = () => {
+    try {
+      if (isOpen) process.kill(-child.pid, "SIGKILL");
+    } catch (error) {
+      if (error.code !== "ESRCH") throw error;
+    }
+    return running.ended;
+  };
+  context.after(running.kill);
+  return running;
+}

@@ -1,0 +1,122 @@
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { test } from "node:test";
+
+import { colorCount, openPage } from "./support/browser.js";
+import { build, memtrace, output, record, scratch, start, until } from "./support/programs.js";
+import { serve } from "./support/server.js";
+
+const planted = build("workloads/planted.cpp");
+const topFunction = (page) => page.locator("#top li .name").first();
+const shows = (locator, pattern) => locator.filter({ hasText: pattern }).waitFor();
+const exactFigure = async (page, label) =>
+  Number((await page.locator(".figure", { hasText: label }).first().getAttribute("title")).replace(/\D/g, ""));
+
+test("record, upload, open, drag a range, and see the figures change", async (context) => {
+  const trace = (await serve(context)).record([planted]);
+  const page = await openPage(context, trace.link);
+  await shows(topFunction(page), "make_blob");
+  assert.match(await page.locator("#top li .place").first().textContent(), /^planted\.cpp:\d+$/);
+  assert.equal(await exactFigure(page, "Allocations"), trace.report().heap.allocations);
+  await until(
+    "both charts",
+    async () => (await colorCount(page, "#timeline")) > 10 && (await colorCount(page, "#flame-canvas")) > 10,
+  );
+
+  const box = await page.locator("#timeline").boundingBox();
+  await page.mouse.move(box.x + box.width * 0.75, box.y + 50);
+  await page.mouse.down();
+  await page.mouse.move(box.x + box.width * 0.9, box.y + 50, { steps: 4 });
+  await page.mouse.up();
+  await until("new figures", async () => (await exactFigure(page, "Allocations")) < trace.report().heap.allocations);
+  const range = new URL(page.url()).searchParams;
+  const { heap } = trace.report("--from", range.get("from"), "--to", range.get("to"));
+  assert.deepEqual(
+    [await exactFigure(page, "Allocations"), await exactFigure(page, "Peak heap")],
+    [heap.allocations, heap.peak_bytes],
+  );
+  assert.equal(await page.locator("#metric").inputValue(), "growth_bytes");
+  assert.equal(JSON.parse(output([memtrace, "report", page.url(), "--json"])).heap.allocations, heap.allocations);
+
+  await page.goBack();
+  await until(
+    "the old figures",
+    async () => (await exactFigure(page, "Allocations")) === trace.report().heap.allocations,
+  );
+
+  await context.test("the flame graph names frames and zooms", async () => {
+    const tooltip = page.locator("#tooltip");
+    await page.locator("#flame-canvas").hover({ position: { x: 20, y: 50 } });
+    await shows(tooltip, /Catalog::load\(\).*planted\.cpp/);
+    await page.locator("#flame-canvas").click({ position: { x: 20, y: 50 } });
+    await page.locator("#flame-canvas").hover({ position: { x: 900, y: 50 } });
+    await shows(tooltip, /Catalog::load/);
+    await page.keyboard.press("Escape");
+    await page.locator("#flame-canvas").hover({ position: { x: 901, y: 50 } });
+    await tooltip.filter({ hasText: /Catalog::load/ }).waitFor({ state: "hidden" });
+  });
+
+  await context.test("trees open in both directions", async () => {
+    const names = page.locator("#table-rows .name");
+    await page.getByRole("tab", { name: "Top-down" }).click();
+    assert.deepEqual((await names.allTextContents()).slice(0, 3), ["main", "Catalog::load", "make_blob"]);
+    await page.keyboard.press("3");
+    await names.first().click();
+    assert.deepEqual((await names.allTextContents()).slice(0, 2), ["make_blob", "Catalog::load"]);
+  });
+
+  await context.test("metric, search and view are in the link", async () => {
+    await page.locator("#metric").selectOption("mapped_bytes");
+    await shows(topFunction(page), "map_arena");
+    await page.locator("#metric").selectOption("allocated_bytes");
+    await page.getByRole("tab", { name: "Functions" }).click();
+    await page.keyboard.press("/");
+    await page.keyboard.type("sessions::");
+    const fresh = await openPage(context, page.url());
+    await shows(fresh.locator("#matches"), /^1 function: 180 MB/);
+    assert.deepEqual(await fresh.locator("#table-rows .name").allTextContents(), ["Sessions::touch"]);
+  });
+});
+
+test("the viewer filters by process and thread", async (context) => {
+  const page = await openPage(context, (await serve(context)).record([build("processes.c"), "names"]).link);
+  await page.locator("#thread").selectOption("loader");
+  await shows(page.locator("#total"), /^of 100 B$/);
+  await page.locator("#process").selectOption("helper");
+  await shows(page.locator("#total"), /^of 1.00 kB$/);
+  await page.goto(page.url().replace("helper", "nobody"));
+  await shows(page.locator("#view-message"), /no process "nobody"/);
+});
+
+test("the list goes from empty to a chosen file, and names stay text", async (context) => {
+  const server = await serve(context);
+  const page = await openPage(context, server.url);
+  await shows(page.locator("#empty"), `memtrace-record --upload --server ${server.url}`);
+  await page.locator("#file").setInputFiles({ name: "cat.png", mimeType: "image/png", buffer: Buffer.from("\x89PNG") });
+  await shows(page.locator("#notice"), /cat\.png: the upload is not a trace/);
+
+  const markup = "<img src=x onerror=alert(1)>";
+  const program = build("awkward/plain.c", "-g0");
+  output(["objcopy", `--redefine-sym=site_line=${markup.replaceAll("=", ":")}`, program]);
+  const trace = server.record([program, "0", markup], ["--label", `note=${markup}`], { input: "!a\n" });
+  await page.locator("#rows a", { hasText: markup }).first().click();
+  await page.locator("#top li", { hasText: "onerror" }).hover();
+  await shows(page.locator("#tooltip"), "<img src:x");
+  assert.equal(await page.locator("img[onerror], img[src=x]").count(), 0);
+
+  const cut = scratch("cut.mtrace");
+  writeFileSync(cut, readFileSync(trace.path).subarray(0, -3));
+  await page.goto(server.url);
+  await page.locator("#file").setInputFiles(cut);
+  await shows(page.locator("#diagnostics"), /Data is missing.*before its end mark/);
+});
+
+test("memtrace view shows a local file with no server", async (context) => {
+  const trace = record([build("workloads/churn.c"), 10_000]);
+  const viewer = start(context, [memtrace, "view", trace.path, "--no-open"]);
+  const [link] = await viewer.said(/http\S+(?=\n)/);
+  await shows((await openPage(context, link)).locator("#top li"), "site_kept");
+  viewer.child.kill("SIGINT");
+  assert.equal(await viewer.ended, 0);
+  trace.assertComplete();
+});
