@@ -9,7 +9,8 @@
  *   duration_ns: number, exit: { code?: number, signal?: number } | null, heap: Heap | null,
  *   events: { name: string, metric: string, samples: number, period: number }[], command: string | null,
  *   header: { name: string, value: string }[], metrics: Metric[], timed: boolean, peak_rss_bytes: number | null,
- *   processes: number, threads: number, modules: Module[] }} Summary
+ *   processes: number, threads: number, modules: Module[],
+ *   clock: { name: string, suffix: string, length: number } | null }} Summary
  * @typedef {{ id: string, status: "queued" | "indexing" | "ready" | "failed", error: string | null,
  *   summary: Summary | null, project: string, labels: Record<string, string>, uploaded_at: string,
  *   size_bytes: number, progress: number | null }} Trace

@@ -17,7 +17,14 @@ const SYMBOLS = {
 };
 
 /** Format, name, and what it is for. */
-const EXPORTS = [["folded", "Folded stacks", "flamegraph.pl, inferno"]];
+const EXPORTS = [
+  ["folded", "Folded stacks", "flamegraph.pl, inferno"],
+  ["pprof", "pprof", "go tool pprof"],
+  ["speedscope", "speedscope", "speedscope.app"],
+  ["chrome", "Chrome trace", "Perfetto"],
+  ["heaptrack", "heaptrack text", "heaptrack_print, heaptrack_gui"],
+  ["sqlite", "SQLite", "sqlite3"],
+];
 
 /**
  * @param {string} title
@@ -104,12 +111,16 @@ export function showHeader(trace, summary) {
 /**
  * @param {string} route
  * @param {import("./api.js").Parameters} query
+ * @param {Summary} summary
  */
-export function showExports(route, query) {
+export function showExports(route, query, summary) {
+  const possible = EXPORTS.filter(
+    ([format]) => format !== "heaptrack" || typeof summary.heap?.allocations === "number",
+  );
   /** @type {(href: string, name?: string, purpose?: string) => HTMLElement} */
   const link = (href, name = "", purpose = "") => element("a", { href }, name, span("muted", purpose));
   byId("exports").replaceChildren(
-    ...EXPORTS.map(([format, name, purpose]) => link(address(`${route}/export`, { ...query, format }), name, purpose)),
+    ...possible.map(([format, name, purpose]) => link(address(`${route}/export`, { ...query, format }), name, purpose)),
     link(address(`${route}/raw`), "Original file", "as uploaded"),
   );
   byId("export-button").hidden = false;

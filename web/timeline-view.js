@@ -20,6 +20,8 @@ export class TimelineView {
   #loading = new Latest();
   #route = "";
   #durationNs = 0;
+  /** @type {import("./api.js").Summary["clock"]} */
+  #clock = null;
   /** @type {TimelineChart | undefined} */
   #chart;
   /** @type {Range} */
@@ -36,10 +38,11 @@ export class TimelineView {
 
   /**
    * @param {string} route
-   * @param {number} durationNs
+   * @param {import("./api.js").Summary} summary
    */
-  constructor(route, durationNs) {
-    [this.#route, this.#durationNs, this.#view] = [route, durationNs, [0, durationNs]];
+  constructor(route, { clock, duration_ns }) {
+    [this.#route, this.#clock, this.#durationNs] = [route, clock, clock?.length ?? duration_ns];
+    this.#view = [0, this.#durationNs];
     keepDrawn(this.#box, () => this.#draw());
     this.#canvas.onpointerdown = (event) => {
       if (!this.#chart || event.button !== 0) return;
@@ -69,11 +72,11 @@ export class TimelineView {
   }
 
   #load() {
-    const [from, to] = this.#view.map((time) => `${Math.round(time)}ns`);
+    const [from, to] = this.#view.map((time) => `${Math.round(time)}${this.#clock?.suffix ?? "ns"}`);
     const parameters = { ...this.#filters, from, to, steps: String(Math.max(100, this.#box.clientWidth >> 1)) };
     void this.#loading.run(
       async (options) => (await request(`${this.#route}/timeline`, parameters, options)).text(),
-      (json) => this.#replaceChart(new TimelineChart(json)),
+      (json) => this.#replaceChart(new TimelineChart(json, !this.#clock)),
       (error) => {
         this.#replaceChart(undefined);
         byId("legend").textContent = messageOf(error);
@@ -99,10 +102,11 @@ export class TimelineView {
 
   /**
    * @param {number} timeNs
+   * @param {number} spanNs
    * @returns {string}
    */
-  #text(timeNs) {
-    return seconds(timeNs, this.#view[1] - this.#view[0]);
+  #text(timeNs, spanNs = this.#view[1] - this.#view[0]) {
+    return this.#clock ? `${Math.round(timeNs)}${this.#clock.suffix}` : seconds(timeNs, spanNs);
   }
 
   #describeRange() {
@@ -113,10 +117,13 @@ export class TimelineView {
       parts.push(chip("Zoomed", () => this.#look([0, this.#durationNs])));
     if (this.#selection) {
       const [from, to] = this.#selection;
-      const length = rounded("nanoseconds", to - from);
-      parts.push(chip(`${seconds(from, to - from)} to ${seconds(to, to - from)} (${length})`, () => update(NO_RANGE)));
+      const length = this.#clock?.name ?? rounded("nanoseconds", to - from);
+      parts.push(
+        chip(`${this.#text(from, to - from)} to ${this.#text(to, to - from)} (${length})`, () => update(NO_RANGE)),
+      );
     }
-    byId("range").replaceChildren(...(parts.length ? parts : ["Drag to select a range, scroll to zoom"]));
+    const hint = `${this.#clock ? `The axis counts ${this.#clock.name}. ` : ""}Drag to select a range, scroll to zoom`;
+    byId("range").replaceChildren(...(parts.length ? parts : [hint]));
   }
 
   /** @param {PointerEvent} event */
@@ -161,7 +168,7 @@ export class TimelineView {
     const [start, end] = this.#view;
     const anchor = this.#chart.timeAt(event.offsetX);
     const wanted = (end - start) * Math.exp(event.deltaY * (event.deltaMode ? 0.05 : 0.002));
-    const length = Math.min(this.#durationNs, Math.max(NARROWEST_VIEW_NS, wanted));
+    const length = Math.min(this.#durationNs, Math.max(this.#clock ? 100 : NARROWEST_VIEW_NS, wanted));
     const from = anchor - (length * (anchor - start)) / (end - start) + (event.deltaX * length) / this.#box.clientWidth;
     const kept = Math.max(0, Math.min(from, this.#durationNs - length));
     this.#look([kept, kept + length]);

@@ -59,7 +59,7 @@ function withDefaults(state, summary) {
 function explore(summary, processes) {
   byId("timeline-box").hidden = !summary.timed;
   if (!summary.timed) byId("range").textContent = "This file has no times, so there is no timeline.";
-  const timeline = summary.timed ? new TimelineView(route, summary.duration_ns) : undefined;
+  const timeline = summary.timed ? new TimelineView(route, summary) : undefined;
   const [answer, loading] = [new AnswerView(), new Latest()];
   let asked = "";
 
@@ -81,7 +81,7 @@ function explore(summary, processes) {
     const { metric, from, to, process, thread, fold } = state;
     const query = { metric, from, to, process, thread, fold };
     showToolbar(state, processes);
-    showExports(route, query);
+    showExports(route, query, summary);
     timeline?.show(state);
     answer.show(state);
     if (JSON.stringify(query) === asked) return;

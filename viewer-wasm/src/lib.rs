@@ -22,10 +22,10 @@ pub fn format_value(unit: &str, value: f64, exactly: bool) -> String {
     if exactly { unit.format_exactly(value as i64) } else { unit.format(value as i64) }
 }
 
-/// Nanoseconds, as the server reads the same text.
+/// Nanoseconds, or counts of the trace's own clock, as the server reads the same text.
 #[wasm_bindgen(js_name = parseTime)]
 pub fn parse_time(text: &str) -> Option<f64> {
-    memtrace_model::units::parse_time(text).ok().map(|nanoseconds| nanoseconds as f64)
+    memtrace_model::units::parse_moment(text).ok().map(|(moment, _)| moment as f64)
 }
 
 fn json(value: &impl serde::Serialize) -> String {

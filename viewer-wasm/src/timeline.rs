@@ -30,6 +30,8 @@ pub struct TimelineChart {
     /// The times at the plot's edges, which run ahead of `data` while the user zooms.
     view_ns: (f64, f64),
     plot_width: f64,
+    /// False where the clock counts instructions or bytes.
+    is_time: bool,
 }
 
 /// The smallest of 1, 2, 5, 10, 20... that is at least `least`.
@@ -48,8 +50,8 @@ fn tick_label(time_ns: f64, step_ns: f64, end_ns: f64) -> String {
 #[wasm_bindgen]
 impl TimelineChart {
     #[wasm_bindgen(constructor)]
-    pub fn new(timeline: &str) -> Result<Self, JsError> {
-        Ok(Self { data: serde_json::from_str(timeline)?, view_ns: (0.0, 1.0), plot_width: 1.0 })
+    pub fn new(timeline: &str, is_time: bool) -> Result<Self, JsError> {
+        Ok(Self { data: serde_json::from_str(timeline)?, view_ns: (0.0, 1.0), plot_width: 1.0, is_time })
     }
 
     /// The time under `x` in the last drawing, kept within the view.
@@ -139,7 +141,8 @@ impl TimelineChart {
             let x = self.x_of(time).round();
             painter.rectangle("grid", 1.0, [x, TOP, 1.0, bottom - TOP + 4.0]);
             let align = if x > painter.width - 30.0 { "right" } else { "center" };
-            painter.text("muted", align, &tick_label(time, step, end), x, bottom + 13.0);
+            let label = if self.is_time { tick_label(time, step, end) } else { units::count(time as u64) };
+            painter.text("muted", align, &label, x, bottom + 13.0);
         }
     }
 

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use memtrace_binaries::{ElfFile, open_regular_file};
+use memtrace_binaries::{ElfFile, ModuleFiles, open_regular_file};
 use memtrace_model::api::{Accepted, SymbolKind, SymbolOffer};
 use memtrace_model::names::{printable, shell_word};
 use memtrace_model::units;
@@ -30,11 +30,11 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
     parts.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write a label as KEY=VALUE".into())
 }
 
-/// A binary that a trace names.
-#[derive(Clone, Debug)]
+/// A binary that a trace names, with the regular ELF files on this machine that really have its id.
 pub struct NamedModule {
     pub path: PathBuf,
     pub id: String,
+    pub files: ModuleFiles,
     /// The trace's format has no ids, so the server is told which file stood at this path.
     pub is_known_by_path: bool,
 }
@@ -53,7 +53,7 @@ impl Destination {
             let route = format!("symbols/{}/{}", offer.id, offer.kind.name());
             let name = printable(&path.to_string_lossy());
             // The trace is worth having without the names.
-            match send::<IgnoredAny>(&server, &route, &parameters, &path) {
+            match send::<IgnoredAny>(&server, &route, &parameters, path) {
                 Ok((_, length)) => eprintln!("memtrace: sent {name} ({})", units::bytes(length)),
                 Err(error) => eprintln!("memtrace: warning: {name} was not sent, so names may be missing: {error:#}"),
             }
@@ -74,22 +74,20 @@ impl Destination {
     }
 }
 
-/// Only regular ELF files whose id matches, whatever the trace names. An executable precedes its debug file, which
-/// the server may need it to check.
-fn offers_for(modules: &[NamedModule]) -> Vec<(SymbolOffer, PathBuf)> {
-    let mut offers: Vec<(SymbolOffer, PathBuf)> = Vec::new();
-    let mut offer = |id: &str, kind, file: ElfFile| {
-        if !offers.iter().any(|(offer, _)| offer.id == id && offer.kind == kind) {
-            offers.push((SymbolOffer { id: id.into(), kind, detail: file.detail as u8 }, file.path));
-        }
-    };
-    for module in modules {
-        let files = memtrace_binaries::find(&module.path, &module.id).files;
-        for (kind, file) in [(SymbolKind::Executable, files.executable), (SymbolKind::Debuginfo, files.debug)] {
-            file.into_iter().for_each(|file| offer(&module.id, kind, file));
-        }
-        if let Some(file) = files.supplement {
-            offer(&file.build_id.clone().unwrap_or_default(), SymbolKind::Debuginfo, file);
+/// An executable precedes its debug file, which the server may need it to check.
+fn offers_for(modules: &[NamedModule]) -> Vec<(SymbolOffer, &Path)> {
+    let mut offers: Vec<(SymbolOffer, &Path)> = Vec::new();
+    for NamedModule { id, files, .. } in modules {
+        let supplement_id = files.supplement.as_ref().and_then(|file| file.build_id.as_ref()).unwrap_or(id);
+        let all = [
+            (id, SymbolKind::Executable, &files.executable),
+            (id, SymbolKind::Debuginfo, &files.debug),
+            (supplement_id, SymbolKind::Debuginfo, &files.supplement),
+        ];
+        for (id, kind, file) in all {
+            let is_new = !offers.iter().any(|(offer, _)| offer.id == *id && offer.kind == kind);
+            let offer = |file: &'_ ElfFile| SymbolOffer { id: id.clone(), kind, detail: file.detail as u8 };
+            offers.extend(file.iter().filter(|_| is_new).map(|file| (offer(file), file.path.as_path())));
         }
     }
     offers

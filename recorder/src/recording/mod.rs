@@ -11,12 +11,12 @@ mod segment;
 mod signals;
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use memtrace_client::Server;
+use memtrace_client::{NamedModule, Server};
 use memtrace_model::names::{printable, shell_word};
 use memtrace_model::units::{self, counted};
 
@@ -125,7 +125,13 @@ fn upload(options: &mut Options, outcome: &Outcome, path: &Path, program: &mut P
         if !path.is_file() {
             bail!("{} is not a regular file", path.display());
         }
-        program.alongside(|| options.destination.upload(path, &outcome.modules))
+        let named = |(path, id): &(PathBuf, String)| NamedModule {
+            files: memtrace_binaries::find(path, id).files,
+            path: path.clone(),
+            id: id.clone(),
+            is_known_by_path: false,
+        };
+        program.alongside(|| options.destination.upload(path, &outcome.modules.iter().map(named).collect::<Vec<_>>()))
     };
     let result = send();
     match &result {

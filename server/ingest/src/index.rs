@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use memtrace_model::api::Query;
 use memtrace_model::stacks::Function;
 use memtrace_model::summary::ProcessInfo;
 use rusqlite::{Connection, OpenFlags, Params, Row};
@@ -39,6 +40,12 @@ fn json(value: &impl Serialize) -> String {
 
 fn numbered<T>(table: &[T]) -> impl Iterator<Item = (i64, &T)> {
     (0..).zip(table)
+}
+
+/// For an export: the question, and its answer by site.
+pub fn write_selection(index: &Connection, query: &Query, values: &[i64]) -> Result<()> {
+    insert(index, "meta", 2, [("selection", json(query))])?;
+    insert(index, "selection", 2, numbered(values).filter(|(_, value)| **value != 0))
 }
 
 pub fn write(index: &Connection, profile: &Profile) -> Result<()> {

@@ -45,6 +45,9 @@ CREATE TABLE series_totals (
     PRIMARY KEY (series, site)
 ) WITHOUT ROWID;
 
+-- Filled only in an export.
+CREATE TABLE selection (site INTEGER PRIMARY KEY, value INTEGER NOT NULL);
+
 -- The history for time ranges, in an encoding that is private to one release.
 CREATE TABLE spans (block INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE blocks (block INTEGER PRIMARY KEY, data BLOB NOT NULL);

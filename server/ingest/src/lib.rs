@@ -10,13 +10,14 @@ mod history;
 mod import;
 mod index;
 mod ledger;
+mod pprof_messages;
 mod profile;
 mod query;
 mod symbols;
 mod trace;
 
 pub use error::{Error, Result};
-pub use import::{HEAD_BYTES, Input, recognise};
+pub use import::{Input, recognise};
 pub use index::INDEX_VERSION;
 pub use profile::Module;
 pub use symbols::{LocalFiles, NoFiles, SymbolSource};

@@ -1,5 +1,7 @@
 //! The one model that every format is read into. Ids are indexes, and entry 0 of each table stands for "none".
 
+use std::os::unix::ffi::OsStrExt;
+
 use memtrace_model::stacks::Function;
 use memtrace_model::summary::{MetricInfo, ProcessInfo, Summary};
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,16 @@ pub struct Module {
     pub is_kernel: bool,
     /// The tool that wrote the file has looked up its names already.
     pub is_symbolized: bool,
+}
+
+impl Module {
+    pub fn at(path: &[u8]) -> Self {
+        Self { path: std::ffi::OsStr::from_bytes(path).into(), ..Self::default() }
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
 }
 
 /// A code address, and the source positions that it stands for.

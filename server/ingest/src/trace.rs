@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use memtrace_model::api::{Query, given};
@@ -71,8 +72,21 @@ impl Trace {
         &self.profile.summary
     }
 
-    pub fn modules(&self) -> &[Module] {
-        &self.profile.modules[1..]
+    pub(crate) fn title(&self) -> String {
+        self.summary().command.clone().unwrap_or_else(|| format!("{} file", self.summary().format))
+    }
+
+    /// The modules whose files would give names to the input's stacks.
+    pub fn modules_of(input: Input, files: &mut dyn SymbolSource) -> Result<Vec<Module>> {
+        let mut builder = Builder::new(None);
+        import::read(input, &mut builder, files)?;
+        let unnamed = builder.tables.locations.iter().filter(|location| location.frames.is_empty());
+        let ids: BTreeSet<_> = unnamed.map(|location| location.module.0 as usize).filter(|&id| id != 0).collect();
+        Ok(ids
+            .into_iter()
+            .map(|id| builder.tables.modules[id].clone())
+            .filter(|module| !module.is_symbolized)
+            .collect())
     }
 
     /// Roughly the bytes that it holds in memory.

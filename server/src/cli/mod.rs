@@ -15,7 +15,8 @@ use clap::{Args, Parser};
 use memtrace_client::Destination;
 use memtrace_ingest::Keep;
 use memtrace_ingest::export::{EXPORTERS, Exporter};
-use memtrace_model::api::Query;
+use memtrace_model::api::{Query, given};
+use memtrace_model::units::parse_moment;
 
 use source::Source;
 
@@ -101,7 +102,10 @@ impl Question {
             thread: self.thread.clone().or(linked.thread),
             fold: self.fold.or(linked.fold),
         };
-        query.range().map_err(anyhow::Error::msg)?;
+        // Before a long read, as far as it can be told without the trace.
+        for moment in [&query.from, &query.to].into_iter().filter_map(given) {
+            parse_moment(moment).map_err(anyhow::Error::msg)?;
+        }
         Ok(query)
     }
 }
@@ -134,9 +138,12 @@ impl Command {
 fn export(question: &Question, exporter: &Exporter, output: Option<PathBuf>) -> Result<()> {
     let query = question.query()?;
     let source = Source::open(&question.trace, exporter.keep(&query))?;
-    if !source.summary(&Query::default())?.complete {
-        eprintln!("memtrace: warning: the trace is incomplete; `memtrace report` says what is missing");
-    }
+    let summary = source.summary(&query)?;
+    let incomplete = (!summary.complete).then_some("the trace is incomplete; `memtrace report` says what is missing");
+    incomplete
+        .into_iter()
+        .chain((exporter.caveat)(&summary))
+        .for_each(|warning| eprintln!("memtrace: warning: {warning}"));
     let Some(path) = output else { return source.export(exporter, &query, &mut BufWriter::new(stdout().lock())) };
     let context = || format!("cannot write {}", path.display());
     if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {

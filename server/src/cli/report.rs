@@ -52,6 +52,7 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
         Some(summary.format.clone()),
         Some(if summary.complete { "complete" } else { "INCOMPLETE" }.into()),
         (summary.duration_ns > 0).then(|| duration(summary.duration_ns)),
+        summary.clock.as_ref().map(|clock| format!("{} {}", count(clock.length), clock.name)),
         summary.exit.map(|exit| match exit {
             Exit::Code(code) => format!("exit status {code}"),
             Exit::Signal(signal) => format!("killed by signal {signal}"),

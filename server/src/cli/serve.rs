@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use memtrace_ingest::{Keep, LocalFiles};
+use memtrace_ingest::{Keep, Trace};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -60,7 +60,7 @@ pub async fn view(options: ViewOptions) -> Result<()> {
     let file = copy.as_ref().map_or(options.trace.as_path(), |copy| copy.path());
     // Indexed here instead of as a job, since only this command may use the binaries on this machine.
     let index = service.store.draft()?;
-    let trace = read_file(file, Keep::Index(index.path()), &mut LocalFiles)?;
+    let (trace, _) = read_file(file, |input, files| Trace::read(input, Keep::Index(index.path()), files))?;
     let id = service.adopt(file, index, trace.summary().clone()).await?;
     drop(trace);
     show(&format!("http://{}/traces/{id}", listener.local_addr()?), options.no_open);

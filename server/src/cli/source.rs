@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use memtrace_client::Server;
 use memtrace_ingest::export::Exporter;
-use memtrace_ingest::{Input, Keep, LocalFiles, SymbolSource, Trace};
+use memtrace_ingest::{Input, Keep, LocalFiles, Trace};
 use memtrace_model::api::{self, Functions, Query, Status};
 use memtrace_model::summary::{ProcessInfo, Summary};
 
@@ -26,19 +26,27 @@ pub fn query_of_link(argument: &Path) -> Result<Query> {
     Ok(axum::extract::Query::try_from_uri(&link.parse()?).context("the link's parameters are not understood")?.0)
 }
 
-pub fn read_file(path: &Path, keep: Keep, files: &mut dyn SymbolSource) -> Result<Trace> {
-    let read = |files| {
-        let input =
-            if path == Path::new("-") { Input::from_stream(stdin()) } else { Input::from_file(File::open(path)?)? };
-        Trace::read(input, keep, files)
+/// Runs `read` on a file, or on standard input for `-`, with the binaries on this machine.
+pub fn read_file<T>(
+    path: &Path,
+    read: impl FnOnce(Input, &mut LocalFiles) -> memtrace_ingest::Result<T>,
+) -> Result<(T, LocalFiles)> {
+    let mut files = LocalFiles::default();
+    files.recorded = path.metadata().ok().filter(|status| status.is_file()).and_then(|status| status.modified().ok());
+    let input = if path == Path::new("-") {
+        Ok(Input::from_stream(stdin()))
+    } else {
+        File::open(path).and_then(Input::from_file)
     };
-    read(files).with_context(|| format!("cannot read {}", path.display()))
+    let result = input.map_err(Into::into).and_then(|input| read(input, &mut files));
+    Ok((result.with_context(|| format!("cannot read {}", path.display()))?, files))
 }
 
 impl Source {
     pub fn open(argument: &Path, keep: Keep) -> Result<Self> {
         let Some(link) = as_link(argument) else {
-            return Ok(Self::Local(Box::new(read_file(argument, keep, &mut LocalFiles)?)));
+            let (trace, _) = read_file(argument, |input, files| Trace::read(input, keep, files))?;
+            return Ok(Self::Local(Box::new(trace)));
         };
         let Some((base, id)) = link.split(['?', '#']).next().and_then(|link| link.rsplit_once("/traces/")) else {
             bail!("{link} is not the link of a trace, which looks like SERVER/traces/ID");

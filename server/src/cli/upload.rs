@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use memtrace_client::{Destination, NamedModule};
-use memtrace_ingest::{Keep, Module, NoFiles};
+use memtrace_ingest::{Module, SymbolSource, Trace};
 use tempfile::NamedTempFile;
 
 use super::source::read_file;
@@ -12,15 +12,13 @@ pub fn upload(files: &[PathBuf], destination: &Destination) -> Result<()> {
     for path in files {
         let copy = copy_of_stream(path, &std::env::temp_dir())?;
         let file = copy.as_ref().map_or(path.as_path(), NamedTempFile::path);
-        let trace = read_file(file, Keep::Totals, &mut NoFiles)?;
-        let named = |module: &Module| {
-            Some(NamedModule {
-                path: module.path.clone(),
-                id: module.id_here()?,
-                is_known_by_path: module.id.is_none(),
-            })
+        let (modules, mut local) = read_file(file, |input, files| Trace::modules_of(input, files))?;
+        let named = |module: Module| {
+            let files = local.find(&module).files;
+            let id = module.id.clone().or_else(|| files.executable.as_ref()?.id().ok())?;
+            Some(NamedModule { is_known_by_path: module.id.is_none(), path: module.path, id, files })
         };
-        let modules: Vec<_> = trace.modules().iter().filter(|module| !module.is_symbolized).filter_map(named).collect();
+        let modules: Vec<_> = modules.into_iter().filter_map(named).collect();
         let link = destination.upload(file, &modules).with_context(|| format!("cannot upload {}", path.display()))?;
         writeln!(std::io::stdout(), "{link}")?;
     }

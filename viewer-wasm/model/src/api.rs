@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::stacks::Origin;
-use crate::summary::{MetricInfo, Summary};
-use crate::units::parse_time;
+use crate::summary::{Clock, MetricInfo, Summary};
+use crate::units::parse_moment;
 
 /// The part of a trace that a question is about, and how to count it. Command line, API and viewer share the names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,9 +37,16 @@ impl Query {
         all.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
     }
 
-    /// Start and end in nanoseconds. An empty parameter is the same as none.
-    pub fn range(&self) -> Result<(Option<u64>, Option<u64>), String> {
-        let parse = |time: &Option<String>| given(time).map(parse_time).transpose();
+    /// Start and end, in nanoseconds or on the given clock. An empty parameter is the same as none.
+    pub fn range(&self, clock: Option<&Clock>) -> Result<(Option<u64>, Option<u64>), String> {
+        let on_clock = |text: &str| match (parse_moment(text)?, clock) {
+            ((moment, suffix), _) if moment == 0 || suffix == clock.map(|clock| clock.suffix.as_str()) => Ok(moment),
+            (_, Some(Clock { name, suffix, .. })) => {
+                Err(format!("this trace's clock counts {name}; write a moment like 1500{suffix}"))
+            }
+            (_, None) => Err(format!("{text:?} is not a time; write one like 2.5s")),
+        };
+        let parse = |moment: &Option<String>| given(moment).map(on_clock).transpose();
         match (parse(&self.from)?, parse(&self.to)?) {
             (Some(from), Some(to)) if from > to => Err("`from` is later than `to`; swap them".into()),
             range => Ok(range),

@@ -25,10 +25,28 @@ pub struct Summary {
     pub metrics: Vec<MetricInfo>,
     /// Whether events have times, so that ranges can be selected.
     pub timed: bool,
+    /// Set if those times count something other than nanoseconds.
+    pub clock: Option<Clock>,
     pub peak_rss_bytes: Option<u64>,
     pub processes: u64,
     pub threads: u64,
     pub modules: Vec<ModuleStatus>,
+}
+
+impl Summary {
+    /// The end of the timeline, on the trace's own clock.
+    pub fn length(&self) -> u64 {
+        self.clock.as_ref().map_or(self.duration_ns, |clock| clock.length)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Clock {
+    /// What it counts, such as `instructions`.
+    pub name: String,
+    /// The unit to write after `from` and `to`.
+    pub suffix: String,
+    pub length: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

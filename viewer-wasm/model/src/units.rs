@@ -81,6 +81,13 @@ pub fn parse_time(text: &str) -> Result<u64, String> {
     parsed.ok_or_else(|| format!("{text:?} is not a time; write a number and a unit, such as 2.5s, 300ms or 10min"))
 }
 
+/// A place on a timeline: a time, or a count with the suffix `i` or `B` for traces whose clock counts instructions or
+/// bytes. Returns that suffix too.
+pub fn parse_moment(text: &str) -> Result<(u64, Option<&'static str>), String> {
+    let counted = ["i", "B"].into_iter().find_map(|suffix| Some((parse(text, &[(suffix, 1)])?, Some(suffix))));
+    counted.map_or_else(|| parse_time(text).map(|time| (time, None)), Ok)
+}
+
 /// Bytes from `2GB`, `512KiB` or a plain number.
 pub fn parse_size(text: &str) -> Result<u64, String> {
     let decimal =

@@ -6,7 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use memtrace_binaries::ElfFile;
-use memtrace_client::NamedModule;
 use memtrace_format::file::{ModuleId, Record};
 use rustc_hash::FxHashMap;
 
@@ -22,11 +21,12 @@ enum Identity {
 #[derive(Default)]
 pub struct Binaries {
     known: FxHashMap<Identity, ModuleId>,
-    list: Vec<NamedModule>,
+    /// Paths and ids.
+    list: Vec<(PathBuf, String)>,
 }
 
 impl Binaries {
-    pub fn into_list(self) -> Vec<NamedModule> {
+    pub fn into_list(self) -> Vec<(PathBuf, String)> {
         self.list
     }
 }
@@ -57,7 +57,7 @@ impl Transcript {
         let module = ModuleId(self.binaries.list.len() as u32 + 1);
         self.blind_spots.inspect(module, &path, is_program);
         self.binaries.known.insert(identity, module);
-        self.binaries.list.push(NamedModule { path, id, is_known_by_path: false });
+        self.binaries.list.push((path, id));
         module
     }
 }

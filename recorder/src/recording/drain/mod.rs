@@ -22,10 +22,10 @@ use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 
-use memtrace_client::NamedModule;
 use memtrace_format::file::Record;
 use memtrace_format::pool::{PAGE_WORDS, Pool, RING_PAGES};
 use memtrace_model::units::{count, counted, duration};
@@ -56,7 +56,8 @@ pub struct Outcome {
     pub totals: Totals,
     /// Each with whether it means that data is missing.
     pub diagnostics: Vec<(String, bool)>,
-    pub modules: Vec<NamedModule>,
+    /// Paths and ids.
+    pub modules: Vec<(PathBuf, String)>,
     pub file_bytes: io::Result<u64>,
 }
 

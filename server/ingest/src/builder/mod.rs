@@ -5,7 +5,7 @@ mod memory;
 mod tables;
 
 use memtrace_model::names::{file_name, shell_word};
-use memtrace_model::summary::{Diagnostic, EventTotal, Exit, Fact, MetricInfo, ProcessInfo};
+use memtrace_model::summary::{Clock, Diagnostic, EventTotal, Exit, Fact, MetricInfo, ProcessInfo};
 use memtrace_model::units::{Unit, counted};
 use rustc_hash::FxHashMap;
 
@@ -107,6 +107,11 @@ impl Builder {
         self.profile.summary.duration_ns = duration_ns.min(i64::MAX as u64);
     }
 
+    /// Says that what was passed to [`Self::advance_to`] is no time.
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.profile.summary.clock = Some(Clock { length: self.time_ns, ..clock });
+    }
+
     /// Importers call this now and then.
     pub fn check_limits(&self) -> Result<()> {
         if self.tables.stack_count().max(self.profile.sites.len()) > MOST_STACKS {
@@ -206,7 +211,7 @@ impl Builder {
         self.note_missed_frees();
         self.name_processes();
         let summary = &mut self.profile.summary;
-        summary.duration_ns = summary.duration_ns.max(self.time_ns);
+        summary.duration_ns = summary.duration_ns.max(if summary.clock.is_none() { self.time_ns } else { 0 });
         summary.timed = self.time_ns > 0;
         summary.peak_rss_bytes = self.memory.peak_rss();
         self.profile.at_peak = self.peak.shares(&self.profile.totals);

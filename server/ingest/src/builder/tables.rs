@@ -120,9 +120,3 @@ impl Tables {
         (profile.functions, profile.files) = (self.functions, self.files);
     }
 }
-
-impl Module {
-    pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-    }
-}

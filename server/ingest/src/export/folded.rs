@@ -14,6 +14,7 @@ pub const EXPORTER: Exporter = Exporter {
     extension: "folded",
     media_type: "text/plain; charset=utf-8",
     needs_history: false,
+    caveat: |_| None,
     write,
 };
 

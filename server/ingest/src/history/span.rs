@@ -14,6 +14,12 @@ pub struct Gauges {
     pub samples: i64,
 }
 
+impl Gauges {
+    pub fn program_rss(&self) -> i64 {
+        program_rss(self.rss)
+    }
+}
+
 fn program_rss([anonymous, file, _, unsplit]: [i64; 4]) -> i64 {
     anonymous.wrapping_add(file).wrapping_add(unsplit)
 }

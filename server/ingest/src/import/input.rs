@@ -149,8 +149,8 @@ impl Source {
     }
 
     /// Reports how far the reading of a mapped file has come.
-    pub fn set_progress(&self, share: f64, bytes: usize) {
-        self.progress.store((share * bytes as f64) as u64, Relaxed);
+    pub fn set_progress(&self, offset: usize) {
+        self.progress.fetch_max(offset as u64, Relaxed);
     }
 
     fn describe(&self, stop: &Stop) -> String {

@@ -1,13 +1,21 @@
 //! One importer for each format, recognised by content.
 
+mod exit_figures;
+mod folded;
+mod heaptrack;
 mod input;
+mod lines;
+mod massif;
 mod mtrace;
+mod perf;
+mod pprof;
+mod record_stream;
 
 use crate::builder::Builder;
 use crate::{Error, Result, SymbolSource};
 
-use input::Source;
-pub use input::{HEAD_BYTES, Input};
+pub use input::Input;
+use input::{HEAD_BYTES, Source};
 
 struct Importer {
     name: &'static str,
@@ -17,11 +25,26 @@ struct Importer {
 }
 
 /// Those with a magic number come first.
-const IMPORTERS: &[Importer] = &[mtrace::IMPORTER];
+const IMPORTERS: &[Importer] = &[
+    mtrace::IMPORTER,
+    perf::IMPORTER,
+    record_stream::IMPORTER,
+    massif::IMPORTER,
+    heaptrack::IMPORTER,
+    pprof::IMPORTER,
+    folded::IMPORTER,
+];
+
+fn nanoseconds_of(milliseconds: u128) -> u64 {
+    milliseconds.saturating_mul(1_000_000).try_into().unwrap_or(u64::MAX)
+}
 
 fn importer_for(head: &[u8]) -> Result<&'static Importer> {
     if head.is_empty() {
         return Err(Error::Input("it is empty; if a recorder wrote it, see what that printed".into()));
+    }
+    if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
+        return Err(Error::Input("it is UTF-16 text; convert it with `iconv -f UTF-16 -t UTF-8`".into()));
     }
     IMPORTERS.iter().find(|importer| (importer.recognises)(head)).ok_or_else(|| {
         let names: Vec<_> = IMPORTERS.iter().map(|importer| importer.name).collect();

@@ -1,7 +1,5 @@
 //! memtrace's own format.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, SystemTime};
 
 use memtrace_format::file::{Chunk, Decoder, Event, MAGIC, Malformed, ReadError, Reader, Record};
@@ -116,7 +114,7 @@ impl State<'_> {
                 self.builder.add_fact("started", humantime::format_rfc3339_seconds(started).to_string());
             }
             Record::Module { path, id } => {
-                let module = Module { path: OsString::from_vec(path).into(), id: Some(text(&id)), ..Module::default() };
+                let module = Module { id: Some(text(&id)), ..Module::at(&path) };
                 self.modules.push(self.builder.tables.module(module));
             }
             Record::Process { pid, parent, command } => {

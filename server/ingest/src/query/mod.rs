@@ -24,10 +24,14 @@ const VIEWER_NODES: usize = 150_000;
 const VIEWER_FUNCTIONS: usize = 20_000;
 
 impl Trace {
+    pub(crate) fn values_by_site(&self, query: &Query) -> Result<(MetricInfo, Vec<i64>)> {
+        let (metric, info) = metric::choose(&self.profile, query)?;
+        Ok((info, self.values(metric, &Selection::new(self, query)?)?))
+    }
+
     /// The stacks of one metric, without those whose value is 0.
     pub fn stacks(&self, query: &Query) -> Result<(MetricInfo, Stacks)> {
-        let (metric, info) = metric::choose(&self.profile, query)?;
-        let values = self.values(metric, &Selection::new(self, query)?)?;
+        let (info, values) = self.values_by_site(query)?;
         Ok((info, stacks::gather(&self.profile, &values, query.fold == Some(true))))
     }
 
@@ -126,7 +130,7 @@ pub fn complete_summary(profile: &mut Profile, peak_ns: u64) {
         temporary: sum(|it| it.temporary).filter(|_| has_counts),
         peak_bytes: profile.at_peak.iter().fold(0, |sum: u64, share| sum.saturating_add(*share as u64)),
         leaked_bytes: sum(|it| it.leaked),
-        peak_ns: profile.summary.timed.then_some(peak_ns),
+        peak_ns: (profile.summary.timed && profile.summary.clock.is_none()).then_some(peak_ns),
     });
     profile.summary.metrics = metric::available(profile).into_iter().map(|(_, info)| info).collect();
     (profile.summary.processes, profile.summary.threads) = count_members(profile, |_| true);

@@ -21,17 +21,15 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(trace: &Trace, query: &Query) -> Result<Self> {
-        let (profile, length) = (&trace.profile, trace.profile.summary.duration_ns);
-        let (from, to) = query.range().map_err(Error::Query)?;
+        let (profile, length) = (&trace.profile, trace.profile.summary.length());
+        let (from, to) = query.range(profile.summary.clock.as_ref()).map_err(Error::Query)?;
         if (from.is_some() || to.is_some()) && !profile.summary.timed {
             return Err(Error::Query("the events of this trace have no times; leave out `from` and `to`".into()));
         }
-        if let Some(from) = from.filter(|&from| from > length) {
-            return Err(Error::Query(format!(
-                "`from` is {}, but the trace lasts {}",
-                duration(from),
-                duration(length)
-            )));
+        if from > Some(length) {
+            let length =
+                profile.summary.clock.as_ref().map_or_else(|| duration(length), |it| format!("{length}{}", it.suffix));
+            return Err(Error::Query(format!("`from` is past the end: the trace lasts {length}")));
         }
         let (from, to) = (from.filter(|&from| from > 0), to.filter(|&to| to < length));
         let threads = select_threads(profile, query)?;

@@ -104,7 +104,7 @@ impl Trace {
     }
 
     /// Only differences of its counts of allocations and samples have meaning.
-    pub(super) fn gauges_at_start(&self, selection: &Selection) -> Result<Gauges> {
+    pub(crate) fn gauges_at_start(&self, selection: &Selection) -> Result<Gauges> {
         if selection.sites.is_none() {
             return self.history()?.gauges_at(selection.start.position);
         }

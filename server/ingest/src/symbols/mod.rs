@@ -1,27 +1,23 @@
 //! Gives each location its function, file and line.
 
 pub mod demangle;
+mod local_files;
 pub mod origin;
 mod resolver;
+pub mod stand_ins;
 
-use memtrace_binaries::{Detail, ElfFile, Found};
+use memtrace_binaries::{Detail, Found};
 use memtrace_model::summary::{Diagnostic, ModuleStatus, Summary, SymbolStatus};
 
 use crate::builder::{NamedFrame, Tables};
 use crate::profile::{Module, ModuleId};
 
+pub use local_files::LocalFiles;
+pub use resolver::{FileLayout, MappedFile};
+
 /// Where binaries and debug files come from.
 pub trait SymbolSource {
     fn find(&mut self, module: &Module) -> Found;
-}
-
-/// The files on this machine. A server must never use it, since an upload could name any path.
-pub struct LocalFiles;
-
-impl SymbolSource for LocalFiles {
-    fn find(&mut self, module: &Module) -> Found {
-        module.id_here().map(|id| memtrace_binaries::find(&module.path, &id)).unwrap_or_default()
-    }
 }
 
 pub struct NoFiles;
@@ -29,14 +25,6 @@ pub struct NoFiles;
 impl SymbolSource for NoFiles {
     fn find(&mut self, _: &Module) -> Found {
         Found::default()
-    }
-}
-
-impl Module {
-    /// Its id or, if the format has none, that of the file at its path on this machine.
-    pub fn id_here(&self) -> Option<String> {
-        let of_file = || ElfFile::open(&self.path).ok().filter(|_| self.path.is_absolute())?.id().ok();
-        self.id.clone().or_else(of_file).filter(|id| !id.is_empty())
     }
 }
 
@@ -84,7 +72,8 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
                 None if found.is_replaced => SymbolStatus::Mismatch,
                 None => SymbolStatus::Missing,
             });
-            unverified.extend((resolved.is_some() && module.id.is_none()).then(|| module.name()));
+            let is_unverified = resolved.is_some() && module.id.is_none() && !stand_ins::is_jit_map(&module.path);
+            unverified.extend(is_unverified.then(|| module.name()));
         }
         for location in unnamed {
             if tables.locations[location].frames.is_empty() {
@@ -101,7 +90,10 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
 fn diagnose(summary: &mut Summary, unverified: Vec<String>) {
     let with = |is_meant: fn(&ModuleStatus) -> bool| -> Vec<String> {
         // `[vdso]` and the like have no file that anyone could supply.
-        let meant = summary.modules.iter().filter(|module| module.path.contains('/') && is_meant(module));
+        let meant = summary
+            .modules
+            .iter()
+            .filter(|module| (module.path.contains('/') || module.path == stand_ins::KERNEL) && is_meant(module));
         meant.map(|module| memtrace_model::names::file_name(&module.path).into()).collect()
     };
     let replaced = with(|module| module.symbols == SymbolStatus::Mismatch);
@@ -112,7 +104,7 @@ fn diagnose(summary: &mut Summary, unverified: Vec<String>) {
             "binary_changed",
             replaced,
             "no names for",
-            ": rebuilt or replaced since the recording; restore the recorded build",
+            ": rebuilt or replaced since the trace was written; restore the recorded build",
         ),
         ("missing_symbols", missing, "no names for", ": no matching file was found"),
         ("stripped", stripped, "only exported functions have names in", "; install or keep the debug files"),

@@ -1,6 +1,6 @@
 //! Tells the user's own code from libraries and from the runtime.
 
-use memtrace_model::stacks::{Origin, TRUNCATED};
+use memtrace_model::stacks::Origin;
 
 use crate::profile::Module;
 
@@ -54,7 +54,7 @@ pub fn of(name: &str, file: Option<&str>, module: &Module) -> Origin {
     let is_system_library =
         ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].iter().any(|folder| module.path.starts_with(folder))
             && module_name.contains(".so");
-    if name == TRUNCATED {
+    if name.starts_with('[') && name.ends_with(']') {
         Origin::Marker
     } else if module.is_kernel || name.ends_with("_[k]") {
         Origin::Kernel

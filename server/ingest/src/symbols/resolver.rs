@@ -67,11 +67,19 @@ fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u
     DwarfSections::load(load).ok()
 }
 
-fn virtual_address(elf: &object::File, offset: u64) -> Option<u64> {
-    elf.segments().find_map(|segment| {
-        let (start, length) = segment.file_range();
-        offset.checked_sub(start).filter(|&inside| inside < length).map(|inside| segment.address().wrapping_add(inside))
-    })
+/// Turns offsets in a file into the addresses that its symbols and unwind tables use.
+pub struct FileLayout(Vec<((u64, u64), u64)>);
+
+impl FileLayout {
+    pub fn of(elf: &object::File) -> Self {
+        Self(elf.segments().map(|segment| (segment.file_range(), segment.address())).collect())
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.0.iter().find_map(|&((start, length), address)| {
+            offset.checked_sub(start).filter(|&inside| inside < length).map(|inside| address.wrapping_add(inside))
+        })
+    }
 }
 
 /// A raw name, file and line.
@@ -100,7 +108,7 @@ pub fn resolve(
     let has_dwarf = |elf: &&object::File| elf.section_by_name(".debug_info").is_some();
     let best = debug.iter().chain(&executable).find(has_dwarf).or(debug.as_ref()).or(executable.as_ref())?;
     // A separate debug file does not say where the code was in the real one.
-    let layout = if are_file_offsets { Some(executable.as_ref()?) } else { None };
+    let layout = if are_file_offsets { Some(FileLayout::of(executable.as_ref()?)) } else { None };
 
     let symbols = function_symbols(debug.iter().chain(&executable));
     let (sections, supplement) =
@@ -112,7 +120,9 @@ pub fn resolve(
 
     let mut names = FxHashMap::<&[u8], String>::default();
     for (index, &address) in addresses.iter().enumerate() {
-        let Some(address) = layout.map_or(Some(address), |elf| virtual_address(elf, address)) else { continue };
+        let Some(address) = layout.as_ref().map_or(Some(address), |layout| layout.address_of(address)) else {
+            continue;
+        };
         let mut frames = context.as_ref().map(|context| dwarf_frames(context, address)).unwrap_or_default();
         if frames.is_empty() {
             frames.push((None, None, 0));

@@ -1,0 +1,54 @@
+use std::io::Write;
+use std::time::SystemTime;
+
+use memtrace_binaries::{ElfFile, Found, ModuleFiles};
+use rustc_hash::FxHashMap;
+use tempfile::NamedTempFile;
+
+use super::{SymbolSource, stand_ins};
+use crate::profile::Module;
+
+/// The files on this machine. A server must never use it, since an upload could name any path.
+#[derive(Default)]
+pub struct LocalFiles {
+    /// When the trace was written. A binary that it names by path alone is not used if it is newer.
+    pub recorded: Option<SystemTime>,
+    stand_ins: FxHashMap<Module, Option<NamedTempFile>>,
+}
+
+impl LocalFiles {
+    fn stand_in(&mut self, module: &Module) -> Option<ElfFile> {
+        let write = || {
+            let (content, mut file) = (stand_ins::build(module)?, NamedTempFile::with_prefix("memtrace-names-").ok()?);
+            file.write_all(&content).ok().map(|()| file)
+        };
+        ElfFile::open(self.stand_ins.entry(module.clone()).or_insert_with(write).as_ref()?.path()).ok()
+    }
+}
+
+impl SymbolSource for LocalFiles {
+    fn find(&mut self, module: &Module) -> Found {
+        let found = match &module.id {
+            Some(id) if id.is_empty() => Found::default(),
+            Some(id) => memtrace_binaries::find(&module.path, id),
+            None => match ElfFile::open(&module.path)
+                .ok()
+                .filter(|_| module.path.is_absolute())
+                .and_then(|file| file.id().ok())
+            {
+                None => Found::default(),
+                Some(_)
+                    if self.recorded.is_some()
+                        && module.path.metadata().and_then(|it| it.modified()).ok() > self.recorded =>
+                {
+                    Found { is_replaced: true, ..Found::default() }
+                }
+                Some(id) => memtrace_binaries::find(&module.path, &id),
+            },
+        };
+        if found.files.best().is_some() {
+            return found;
+        }
+        Found { files: ModuleFiles { executable: self.stand_in(module), ..found.files }, ..found }
+    }
+}
