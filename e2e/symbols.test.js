@@ -56,7 +56,7 @@ for (const id of ["sha1", "none"]) {
     const trace = record([program]);
     copyFileSync(build(INLINED, `-Wl,--build-id=${id}`, "-Dsite_host=site_evil"), program);
     assert.equal(trace.folded("allocations").under("site_evil"), 0);
-    assert.match(trace.diagnostic("binary_changed"), /inlined_frames: rebuilt/);
+    assert.match(trace.diagnostic("binary_changed"), /inlined_frames: .*another build/);
   });
 }
 

@@ -16,6 +16,8 @@ const SYMBOLS = {
   missing: "no file",
 };
 
+const URGENT_CODES = ["binary_changed", "peak_without_stacks", "unverified_symbols"];
+
 /** Format, name, and what it is for. */
 const EXPORTS = [
   ["folded", "Folded stacks", "flamegraph.pl, inferno"],
@@ -73,8 +75,9 @@ export function showHeader(trace, summary) {
   const labels = Object.entries(trace.labels).map(([key, value]) => labelChip(key, value));
   byId("facts").replaceChildren(statusChip(trace), ...factChips(summary), ...labels);
 
-  // Notes on a complete trace wait under Details, unless most frames lack names because of them.
-  const isUrgent = !summary.complete || (summary.diagnostics.length > 0 && namedShare(summary) < 0.5);
+  // Notes on a complete trace wait under Details, unless they explain what the first screen shows.
+  const explains = summary.diagnostics.some(({ code }) => URGENT_CODES.includes(code));
+  const isUrgent = !summary.complete || explains || (summary.diagnostics.length > 0 && namedShare(summary) < 0.5);
   const messages = summary.diagnostics.map(({ message }) => element("div", {}, message));
   const heading = summary.complete ? [] : [element("b", {}, "Data is missing, so figures may be wrong.")];
   Object.assign(byId("diagnostics"), { hidden: !isUrgent, className: summary.complete ? "notice" : "notice bad" });

@@ -89,7 +89,7 @@ export function connectToolbar(metrics) {
   process.onchange = () => update({ process: process.value, thread: undefined });
   thread.onchange = () => update({ thread: thread.value });
   for (const tab of tabs) tab.onclick = () => update({ view: tab.dataset.view });
-  fold.onchange = () => update({ fold: fold.checked ? undefined : "false" });
+  fold.onchange = () => update({ fold: String(fold.checked) });
   search.oninput = () => update({ search: search.value }, { isTyping: Boolean(current().search) });
   document.addEventListener("keydown", press);
 }

@@ -49,7 +49,7 @@ function withDefaults(state, summary) {
   // Within a range, "allocated and still live" would make a bounded cache look like a leak.
   const metric = summary.heap && (state.from || state.to) ? "growth_bytes" : summary.metrics[0]?.name;
   const view = VIEWS.find((name) => name === state.view) ?? "flame";
-  return { ...state, view, metric: state.metric ?? metric, fold: String(state.fold !== "false") };
+  return { ...state, view, metric: state.metric ?? metric, fold: state.fold ?? String(Boolean(summary.heap)) };
 }
 
 /**

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSection, ReadCache};
+use object::{Object, ObjectSection, ObjectSegment, ReadCache};
 use sha2::{Digest, Sha256};
 
 /// Starts the id of a file that was linked without a build id.
@@ -36,6 +36,8 @@ pub struct ElfFile {
     pub detail: Detail,
     /// False for a separate debug file.
     pub has_code: bool,
+    /// The summed sizes of its segments in memory.
+    pub loaded_bytes: u64,
     /// The name and CRC-32 of its separate debug file.
     pub debug_link: Option<(PathBuf, u32)>,
     /// The path and build id of the file into which dwz moved shared debug information.
@@ -74,6 +76,7 @@ impl ElfFile {
             build_id: elf.build_id().ok().flatten().filter(|id| !id.is_empty()).map(hex::encode),
             detail,
             has_code: has(".text") || elf.sections().next().is_none(),
+            loaded_bytes: elf.segments().fold(0, |sum, segment| sum.wrapping_add(segment.size())),
             debug_link: elf.gnu_debuglink().ok().flatten().map(|(name, crc)| (as_path(name), crc)),
             supplement: elf.gnu_debugaltlink().ok().flatten().map(|(name, id)| (as_path(name), hex::encode(id))),
         })

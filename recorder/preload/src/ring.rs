@@ -105,6 +105,11 @@ impl Writer {
         self.words_left -= words;
         self.head += words as u64;
         self.ring.head.0.store(self.head, Release);
+        // The recorder read these lines last, on another core.
+        // SAFETY: a prefetch never faults.
+        unsafe {
+            core::arch::asm!("prefetchw [{} + 192]", in(reg) self.cursor, options(nostack, readonly, preserves_flags))
+        };
     }
 
     #[inline(always)]

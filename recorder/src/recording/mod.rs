@@ -100,11 +100,10 @@ fn conclude(outcome: &Outcome, path: &Path) -> bool {
         }
     };
     say(&format!(
-        "{} ({}) by {} and {} in {}{}",
+        "{} ({}) by {} in {}{}",
         counted(totals.allocations, "allocation"),
         units::bytes(totals.allocated_bytes),
         counted(totals.processes, "process"),
-        counted(totals.threads, "thread"),
         units::duration(totals.duration_ns),
         totals.peak_rss.map(|bytes| format!(", peak RSS {}", units::bytes(bytes))).unwrap_or_default(),
     ));

@@ -27,6 +27,8 @@ pub struct Module {
     pub id: Option<String>,
     /// Its locations are offsets in the file instead of the ELF file's virtual addresses.
     pub uses_file_offsets: bool,
+    /// The summed sizes of its segments, which tell most builds apart where there is no id.
+    pub loaded_bytes: Option<u64>,
     pub is_kernel: bool,
     /// The tool that wrote the file has looked up its names already.
     pub is_symbolized: bool,

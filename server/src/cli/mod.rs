@@ -85,7 +85,7 @@ pub struct Question {
     /// Only the threads with this id or name
     #[arg(long, value_name = "TID|NAME")]
     thread: Option<String>,
-    /// Hide allocator and standard library frames [default: true for report, false for export]
+    /// Hide allocator and standard library frames [default: only in the report of a heap]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     fold: Option<bool>,
 }

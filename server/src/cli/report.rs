@@ -15,8 +15,9 @@ const ROWS: usize = 15;
 const NAME_WIDTH: usize = 56;
 
 pub fn print_summary(source: &Source, mut query: Query) -> Result<()> {
-    query.fold = query.fold.or(Some(true));
     let summary = source.summary(&query)?;
+    // Who called malloc matters more than malloc; time in memcpy is worth seeing as such.
+    query.fold = query.fold.or(Some(summary.heap.is_some()));
     let mut lines = describe(&summary, &query);
 
     let has = |name: &&str| summary.metrics.iter().any(|metric| metric.name == *name);
@@ -91,8 +92,9 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
 
 fn table(functions: &Functions) -> Vec<String> {
     let (metric, unit) = (&functions.metric, functions.metric.unit);
-    let mut lines =
-        vec![String::new(), format!("{} ({}): {}", metric.label, metric.name, unit.format(functions.total))];
+    let title =
+        if metric.label == metric.name { metric.name.clone() } else { format!("{} ({})", metric.label, metric.name) };
+    let mut lines = vec![String::new(), format!("{title}: {}", unit.format(functions.total))];
     for row in functions.functions.iter().filter(|row| row.own != 0) {
         let place = match (&row.file, row.line) {
             (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),

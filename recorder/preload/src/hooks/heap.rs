@@ -1,5 +1,6 @@
 //! malloc and its relatives.
 
+use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ffi::{CStr, c_char, c_int};
 
 use memtrace_format::pool::Kind;
@@ -107,6 +108,9 @@ pub unsafe fn forward(next: &Next, effect: Effect, arguments: Arguments, site: C
         }
         Effect::Free => {
             if arguments[0] != 0 {
+                // The stamp's fence keeps the allocator from reading the block's header early, so start that here.
+                // SAFETY: a prefetch never faults.
+                unsafe { _mm_prefetch::<_MM_HINT_T0>(arguments[0].wrapping_sub(8) as *const i8) };
                 thread::record(|thread| thread.ring.write(Kind::Free, &[arguments[0]]));
                 if startup.loader.contains(&caller) {
                     modules::note_loader_free(arguments[0]);

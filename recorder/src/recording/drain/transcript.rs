@@ -21,7 +21,6 @@ pub struct Totals {
     pub allocations: u64,
     pub allocated_bytes: u64,
     pub processes: u64,
-    pub threads: u64,
     pub duration_ns: u64,
     pub peak_rss: Option<u64>,
 }
@@ -36,6 +35,7 @@ pub struct Transcript {
     diagnostics: Vec<(String, bool)>,
     next_time_stamp: u64,
     last_process: ProcessId,
+    last_thread: ThreadId,
 }
 
 impl Transcript {
@@ -57,6 +57,7 @@ impl Transcript {
             diagnostics: Vec::new(),
             next_time_stamp: 0,
             last_process: ProcessId(0),
+            last_thread: ThreadId(0),
         }
     }
 
@@ -120,8 +121,8 @@ impl Transcript {
 
     pub fn define_thread(&mut self, process: ProcessId, tid: u32, name: Vec<u8>) -> ThreadId {
         self.record(Record::Thread { process, tid, name });
-        self.totals.threads += 1;
-        ThreadId(self.totals.threads as u32)
+        self.last_thread.0 += 1;
+        self.last_thread
     }
 
     pub fn diagnose(&mut self, code: &str, message: String, data_missing: bool) {

@@ -177,7 +177,7 @@ impl Reader<'_> {
                 let (size, stack) = (fields.number()?, self.stacks[fields.index(self.stacks.len(), "stack")?]);
                 self.infos.push(Info { site: self.builder.site(self.thread, stack), size, live: 0 });
             }
-            b's' => self.strings.push(String::from_utf8_lossy(fields.last_string(is_sized)?).into_owned()),
+            b's' => self.strings.push(without_rust_hashes(&String::from_utf8_lossy(fields.last_string(is_sized)?))),
             b'x' => (self.is_raw, self.program) = (true, fields.last_string(is_sized)?.into()),
             b'X' => self.builder.set_command(String::from_utf8_lossy(rest).into_owned()),
             b'v' => self.take_version(fields)?,
@@ -268,15 +268,17 @@ impl Reader<'_> {
             self.segments.clear();
             return Ok(());
         }
-        let module = self.builder.tables.module(Module::at(if name == b"x" { &self.program } else { name }));
-        let bias = fields.number()?;
+        let (bias, mut segments) = (fields.number()?, Vec::new());
         while !fields.rest.is_empty() {
-            let start = bias.wrapping_add(fields.number()?);
-            let segment = start..start.saturating_add(fields.number()?);
-            if !segment.is_empty() {
-                self.segments.insert(segment, (module, bias));
-            }
+            segments.push((bias.wrapping_add(fields.number()?), fields.number()?));
         }
+        let loaded_bytes = Some(segments.iter().fold(0, |sum: u64, (_, size)| sum.wrapping_add(*size)));
+        let module = self
+            .builder
+            .tables
+            .module(Module { loaded_bytes, ..Module::at(if name == b"x" { &self.program } else { name }) });
+        let ranges = segments.into_iter().map(|(start, size)| start..start.saturating_add(size));
+        self.segments.extend(ranges.filter(|range| !range.is_empty()).map(|range| (range, (module, bias))));
         Ok(())
     }
 
@@ -297,11 +299,7 @@ impl Reader<'_> {
                 fields.rest = ahead.rest;
             }
             let (file, line) = source.map_or((None, 0), |(file, line)| (Some(file), line as u32));
-            frames.extend((!function.is_empty()).then(|| NamedFrame {
-                function: without_rust_hash(function),
-                file,
-                line,
-            }));
+            frames.extend((!function.is_empty()).then(|| NamedFrame { function, file, line }));
         }
         let tables = &mut self.builder.tables;
         let module =
@@ -328,7 +326,16 @@ impl Reader<'_> {
     }
 }
 
-fn without_rust_hash(name: &str) -> &str {
-    let is_hash = |(_, hash): &(&str, &str)| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-    name.rsplit_once("::h").filter(is_hash).map_or(name, |(name, _)| name)
+/// memtrace-utils leaves `::h0123456789abcdef` after a Rust name, or `[0123456789abcdef]` after each crate in it.
+fn without_rust_hashes(name: &str) -> String {
+    let is_hash = |text: &str| (14..=16).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mut pieces =
+        name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name).split('[');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        plain.extend(
+            piece.split_once(']').filter(|(hash, _)| is_hash(hash)).map_or(["[", piece], |(_, rest)| ["", rest]),
+        );
+    }
+    plain
 }

@@ -17,6 +17,16 @@ pub struct LocalFiles {
 }
 
 impl LocalFiles {
+    fn find_by_path(&self, module: &Module) -> Option<Found> {
+        let file = ElfFile::open(&module.path).ok().filter(|_| module.path.is_absolute())?;
+        let is_newer =
+            self.recorded.is_some() && module.path.metadata().and_then(|status| status.modified()).ok() > self.recorded;
+        if is_newer || module.loaded_bytes.is_some_and(|bytes| bytes != file.loaded_bytes) {
+            return Some(Found { is_replaced: true, ..Found::default() });
+        }
+        Some(memtrace_binaries::find(&module.path, &file.id().ok()?))
+    }
+
     fn stand_in(&mut self, module: &Module) -> Option<ElfFile> {
         let write = || {
             let (content, mut file) = (stand_ins::build(module)?, NamedTempFile::with_prefix("memtrace-names-").ok()?);
@@ -31,20 +41,7 @@ impl SymbolSource for LocalFiles {
         let found = match &module.id {
             Some(id) if id.is_empty() => Found::default(),
             Some(id) => memtrace_binaries::find(&module.path, id),
-            None => match ElfFile::open(&module.path)
-                .ok()
-                .filter(|_| module.path.is_absolute())
-                .and_then(|file| file.id().ok())
-            {
-                None => Found::default(),
-                Some(_)
-                    if self.recorded.is_some()
-                        && module.path.metadata().and_then(|it| it.modified()).ok() > self.recorded =>
-                {
-                    Found { is_replaced: true, ..Found::default() }
-                }
-                Some(id) => memtrace_binaries::find(&module.path, &id),
-            },
+            None => self.find_by_path(module).unwrap_or_default(),
         };
         if found.files.best().is_some() {
             return found;

@@ -36,7 +36,7 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
         .enumerate()
         .skip(1)
         .for_each(|(id, location)| by_module[location.module.0 as usize].push(id));
-    let mut unverified = Vec::new();
+    let (mut unverified, mut searched) = (Vec::new(), Vec::new());
 
     for (id, locations) in by_module.into_iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
         let (module_id, module) = (ModuleId(id as u32), tables.modules[id].clone());
@@ -72,6 +72,7 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
                 None if found.is_replaced => SymbolStatus::Mismatch,
                 None => SymbolStatus::Missing,
             });
+            searched.push(status.clone());
             let is_unverified = resolved.is_some() && module.id.is_none() && !stand_ins::is_jit_map(&module.path);
             unverified.extend(is_unverified.then(|| module.name()));
         }
@@ -84,14 +85,13 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
         }
         summary.modules.extend((id != 0).then_some(status));
     }
-    diagnose(summary, unverified);
+    diagnose(summary, &searched, unverified);
 }
 
-fn diagnose(summary: &mut Summary, unverified: Vec<String>) {
+fn diagnose(summary: &mut Summary, searched: &[ModuleStatus], unverified: Vec<String>) {
     let with = |is_meant: fn(&ModuleStatus) -> bool| -> Vec<String> {
         // `[vdso]` and the like have no file that anyone could supply.
-        let meant = summary
-            .modules
+        let meant = searched
             .iter()
             .filter(|module| (module.path.contains('/') || module.path == stand_ins::KERNEL) && is_meant(module));
         meant.map(|module| memtrace_model::names::file_name(&module.path).into()).collect()
@@ -104,7 +104,7 @@ fn diagnose(summary: &mut Summary, unverified: Vec<String>) {
             "binary_changed",
             replaced,
             "no names for",
-            ": rebuilt or replaced since the trace was written; restore the recorded build",
+            ": the file at that path is another build, or newer than the trace; restore the recorded one",
         ),
         ("missing_symbols", missing, "no names for", ": no matching file was found"),
         ("stripped", stripped, "only exported functions have names in", "; install or keep the debug files"),

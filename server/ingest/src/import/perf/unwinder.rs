@@ -1,5 +1,7 @@
 //! Unwinds the copies of x86-64 stacks that `--call-graph dwarf` records, with framehop.
 
+use std::ops::Range;
+
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Unwinder as _};
 use object::{Object, ObjectSection};
@@ -23,6 +25,8 @@ const MOST_FRAMES: usize = 8192;
 struct Tables {
     unwinder: UnwinderX86_64<Vec<u8>>,
     layout: FileLayout,
+    /// The loader's first instructions, which call all constructors and have no unwind rule.
+    bare_root: Range<u64>,
 }
 
 #[derive(Default)]
@@ -55,7 +59,8 @@ fn load(module: &Module, source: &mut dyn SymbolSource) -> Option<Tables> {
     };
     let mut unwinder = UnwinderX86_64::new();
     unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
-    Some(Tables { unwinder, layout: FileLayout::of(&code) })
+    let bare_root = code.entry()..code.entry().saturating_add(if module.name().starts_with("ld-") { 64 } else { 0 });
+    Some(Tables { unwinder, layout: FileLayout::of(&code), bare_root })
 }
 
 impl Unwinder {
@@ -92,7 +97,11 @@ impl Unwinder {
                     .entry(placement.module)
                     .or_insert_with(|| load(&modules[placement.module.0 as usize], source));
                 let Some(tables) = tables else { break };
-                (&tables.unwinder, tables.layout.address_of((address - adjustment).wrapping_add(placement.shift)))
+                let in_file = tables.layout.address_of((address - adjustment).wrapping_add(placement.shift));
+                if in_file.is_some_and(|address| tables.bare_root.contains(&address)) {
+                    return Some(true);
+                }
+                (&tables.unwinder, in_file)
             };
             let frame = in_file.and_then(|it| {
                 if depth == 0 {
