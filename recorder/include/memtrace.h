@@ -44,6 +44,7 @@ typedef void memtrace_function_(uint64_t message, uint64_t address, uint64_t siz
 
 struct memtrace_shared_ {
     int is_off;
+    int is_libc_ready;
     memtrace_function_ *target;
     uint64_t token;
     uint64_t greeted_pid;
@@ -71,6 +72,9 @@ static inline long memtrace_syscall_(long number, long a, long b, long c, long e
                      : "rcx", "r8", "r9", "r10", "r11", "cc", "memory");
     return result;
 }
+
+/* A static libc allocates while it sets up the very tables that the unwinder would read. */
+__attribute__((constructor(101))) static void memtrace_note_start_(void) { memtrace_state_.is_libc_ready = 1; }
 
 struct memtrace_datagram_ {
     long length;
@@ -117,8 +121,9 @@ __attribute__((noinline, unused)) static void memtrace_send_(uint64_t message, u
     }
     /* The first frame is this function's, and is overwritten by the size. */
     datagram.length = 5;
-    /* Before constructors and after destructors, a static program's unwinder knows no code, and would abort. */
-    if ((message == 1 || message == 4) && memtrace_backtrace_ && memtrace_enclosing_((uintptr_t)memtrace_send_ + 1))
+    /* In early constructors and late destructors, a static program's unwinder knows no code, and would abort. */
+    if ((message == 1 || message == 4) && memtrace_state_.is_libc_ready && memtrace_backtrace_ &&
+        memtrace_enclosing_((uintptr_t)memtrace_send_ + 1))
         memtrace_backtrace_(memtrace_add_frame_, &datagram);
     words[1] = message;
     words[4] = address;

@@ -65,10 +65,12 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
         if index != 0 {
             let name = &stacks.functions[stacks.frames[call.frame as usize].function as usize].name;
             let (phase, at) = if is_entering { ("B", start) } else { ("E", start + u128::from(call.weight)) };
-            let values = json!({ "total": call.total, "self": call.own });
-            put(
-                json!({ "ph": phase, "name": name, "pid": FLAME_PID, "tid": FLAME_PID, "ts": time(at), "args": values }),
-            )?;
+            let mut event = json!({ "ph": phase, "name": name, "pid": FLAME_PID, "tid": FLAME_PID, "ts": time(at) });
+            // On the end event, since speedscope would take those of a begin event for part of the name.
+            if !is_entering {
+                event["args"] = json!({ "total": call.total, "self": call.own });
+            }
+            put(event)?;
         }
         if is_entering {
             todo.push((index, start, false));

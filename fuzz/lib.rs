@@ -1,0 +1,27 @@
+//! What every fuzz target does with its input.
+
+use std::io::{Cursor, sink};
+
+use memtrace_ingest::export::EXPORTERS;
+use memtrace_ingest::{Input, Keep, NoFiles, Trace, recognise};
+use memtrace_model::api::Query;
+
+/// Reads `bytes` if they are in `format`, and asks questions of the result. Errors are fine; panics are not.
+pub fn exercise(format: &str, bytes: &[u8]) {
+    let input = || Input::from_stream(Cursor::new(bytes.to_vec()));
+    if recognise(input()).ok() != Some(format) {
+        return;
+    }
+    // A history costs many times the parsing, so only some inputs get one.
+    let keep = if bytes.len().is_multiple_of(8) { Keep::History } else { Keep::Totals };
+    let Ok(trace) = Trace::read(input(), keep, &mut NoFiles) else { return };
+    let _ = (trace.stacks_for_viewer(&Query { fold: Some(true), ..Query::default() }), trace.processes());
+    if matches!(keep, Keep::History) {
+        let suffix = trace.summary().clock.as_ref().map_or("ns", |clock| &clock.suffix);
+        let query = Query { from: Some(format!("{}{suffix}", trace.summary().length() / 2)), ..Query::default() };
+        let _ = (trace.summary_of(&query), trace.timeline(&query, 10));
+        for exporter in EXPORTERS.iter().filter(|exporter| exporter.name != "sqlite") {
+            let _ = exporter.write(&trace, &Query::default(), &mut sink());
+        }
+    }
+}

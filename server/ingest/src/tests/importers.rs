@@ -1,0 +1,156 @@
+//! The test that every importer passes.
+
+use std::io::Write;
+
+use proptest::prelude::*;
+
+use super::fixtures::{self, Fixture};
+use super::{export, folded, read};
+use crate::export::EXPORTERS;
+use crate::{Error, Trace};
+
+/// Allocations, allocated bytes, temporary, peak and leaked; or each event's samples and period.
+fn totals(trace: &Trace) -> String {
+    let summary = trace.summary();
+    let heap = summary
+        .heap
+        .iter()
+        .flat_map(|it| [it.allocations, it.allocated_bytes, it.temporary, Some(it.peak_bytes), it.leaked_bytes]);
+    let heap = heap.map(|figure| figure.map_or("-".into(), |figure| figure.to_string()));
+    let events = summary.events.iter().map(|event| format!("{} {}/{}", event.name, event.samples, event.period));
+    heap.chain(events).collect::<Vec<_>>().join(" ")
+}
+
+fn snapshot(trace: &Trace) -> Vec<String> {
+    [vec![format!("{} {}", trace.summary().format, totals(trace))], folded(trace, None)].concat()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    zstd::encode_all(bytes, 1).unwrap()
+}
+
+#[test]
+fn is_recognised_without_a_name_plain_or_compressed() {
+    for Fixture { name, bytes, snapshot: expected, .. } in fixtures::all() {
+        for file in [gzip(&bytes), zstd(&bytes), bytes.clone()] {
+            let trace = read(&file).unwrap_or_else(|error| panic!("{name}: {error}"));
+            assert_eq!(snapshot(&trace), expected, "{name}");
+            assert!(trace.summary().complete, "{name}: {:?}", trace.summary().diagnostics);
+        }
+        // fuzz/run starts from these.
+        std::env::var("MEMTRACE_SEEDS")
+            .into_iter()
+            .for_each(|folder| std::fs::write(format!("{folder}/{name}"), &bytes).unwrap());
+    }
+}
+
+#[test]
+fn text_reads_the_same_however_it_was_saved() {
+    for fixture in fixtures::all().into_iter().filter(|fixture| fixture.is_text) {
+        let text = String::from_utf8(fixture.bytes).unwrap();
+        let forms =
+            [text.replace('\n', "\r\n"), format!("\u{feff}{text}"), format!("\n{}", text.replace('\n', "\n \n"))];
+        for form in forms {
+            let trace = read(form.as_bytes()).unwrap_or_else(|error| panic!("{form:?}: {error}"));
+            assert_eq!(
+                (snapshot(&trace), trace.summary().complete),
+                (snapshot(&read(text.as_bytes()).unwrap()), true),
+                "{form:?}"
+            );
+        }
+        let latin: Vec<u8> =
+            text.replace("main", "m\x01in").bytes().map(|byte| if byte == 1 { 0xe4 } else { byte }).collect();
+        let expected: Vec<_> = fixture.snapshot.iter().map(|line| line.replace("main", "m\u{fffd}in")).collect();
+        assert_eq!(snapshot(&read(&latin).unwrap()), expected);
+    }
+}
+
+#[test]
+fn a_cut_file_gives_what_it_holds_and_says_so() {
+    for Fixture { name, bytes, has_end_mark, is_text, .. } in fixtures::all() {
+        let whole = snapshot(&read(&bytes).unwrap());
+        // `v 10` is a whole folded file, and the count in heaptrack's closing comment is not needed.
+        for length in if is_text { 8..bytes.len() - 3 } else { 1..bytes.len() } {
+            match read(&bytes[..length]) {
+                Ok(trace) => {
+                    assert!(!has_end_mark || !trace.summary().complete, "{name} cut at {length} passes for whole")
+                }
+                Err(Error::Input(cause)) => assert!(length < 290, "{name} cut at {length} is refused: {cause}"),
+                Err(other) => panic!("{name} cut at {length}: {other}"),
+            }
+        }
+        let packed = gzip(&bytes);
+        let trace = read(&packed[..packed.len() - 1]).unwrap();
+        assert_eq!((snapshot(&trace), trace.summary().complete), (whole, false), "{name}");
+    }
+}
+
+#[test]
+fn round_trips_through_the_exports() {
+    for Fixture { name, bytes, .. } in fixtures::all() {
+        let trace = read(&bytes).unwrap();
+        for metric in trace.summary().metrics.iter().map(|metric| Some(metric.name.as_str())) {
+            let stacks = folded(&trace, metric);
+            for format in ["folded", "pprof"].into_iter().filter(|_| !stacks.is_empty()) {
+                assert_eq!(
+                    folded(&read(&export(&trace, format, metric).unwrap()).unwrap(), None),
+                    stacks,
+                    "{name} {metric:?} {format}"
+                );
+            }
+        }
+        match export(&trace, "heaptrack", None) {
+            Ok(text) => {
+                let again = read(&text).unwrap();
+                for metric in ["peak_bytes", "leaked_bytes", "allocations", "allocated_bytes"].map(Some) {
+                    assert_eq!(folded(&again, metric), folded(&trace, metric), "{name} {metric:?}");
+                }
+            }
+            Err(error) => {
+                assert!(trace.summary().heap.as_ref().is_none_or(|heap| heap.allocations.is_none()), "{name}: {error}")
+            }
+        }
+    }
+}
+
+#[test]
+fn rss_is_in_bytes_or_pages_as_each_format_has_it() {
+    let summary =
+        |name| read(&fixtures::all().into_iter().find(|it| it.name == name).unwrap().bytes).unwrap().summary().clone();
+    assert_eq!(summary("heaptrack").peak_rss_bytes, Some(0x100 * 4096));
+    let dialect = summary("heaptrack-dialect");
+    assert_eq!((dialect.peak_rss_bytes, dialect.timed, dialect.duration_ns), (None, false, 20_000_000));
+    assert!(dialect.header.iter().any(|fact| fact.name == "RSS at exit" && fact.value == "8.39 MB"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn damage_gives_a_refusal_or_a_trace_whose_figures_add_up(
+        edits in prop::collection::vec((0.0..1.0, prop_oneof![any::<u8>(), b'0'..=b'9', Just(0xff), Just(0)], 0..3), 1..4),
+    ) {
+        for Fixture { name, mut bytes, .. } in fixtures::all() {
+            for &(share, byte, action) in &edits {
+                let at = (share * bytes.len() as f64) as usize;
+                bytes.splice(at..at + usize::from(action > 0), (action < 2).then_some(byte));
+            }
+            let trace = match read(&bytes) {
+                Err(Error::Input(_)) => continue,
+                other => other.unwrap(),
+            };
+            if let Some(heap) = &trace.summary().heap {
+                prop_assert_eq!(trace.functions(&Default::default(), 1).unwrap().total as u64, heap.peak_bytes, "{}", name);
+            }
+            for exporter in EXPORTERS.iter().filter(|exporter| exporter.name != "sqlite") {
+                prop_assert!(matches!(export(&trace, exporter.name, None), Ok(_) | Err(Error::Query(_))), "{}", name);
+            }
+        }
+    }
+}
