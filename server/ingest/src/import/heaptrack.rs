@@ -299,7 +299,7 @@ impl Reader<'_> {
                 fields.rest = ahead.rest;
             }
             let (file, line) = source.map_or((None, 0), |(file, line)| (Some(file), line as u32));
-            frames.extend((!function.is_empty()).then(|| NamedFrame { function, file, line }));
+            frames.extend((!function.is_empty()).then_some(NamedFrame { function, file, line }));
         }
         let tables = &mut self.builder.tables;
         let module =
