@@ -58,31 +58,27 @@ for (const flags of [
   });
 }
 
-test(
-  "stack copies are unwound through fork and exec, here and on the server",
-  needsPerf,
-  async (context) => {
-    const trace = perfRecord("-e cpu-clock:u -F 500 --call-graph dwarf", [
-      "sh",
-      "-c",
-      `${churn} 1000000 2; ${churn} 1000000`,
-    ]);
-    const byPerf = output(["perf", "script", "-i", trace.path, "-F", "period,ip,sym", "--no-inline"]).split("\n\n");
-    const stacks = trace.folded("cpu_ns");
-    // perf itself gives up on some processes, so it is only a lower bound.
+test("stack copies are unwound through fork and exec, here and on the server", needsPerf, async (context) => {
+  const trace = perfRecord("-e cpu-clock:u -F 500 --call-graph dwarf", [
+    "sh",
+    "-c",
+    `${churn} 1000000 2; ${churn} 1000000`,
+  ]);
+  const byPerf = output(["perf", "script", "-i", trace.path, "-F", "period,ip,sym", "--no-inline"]).split("\n\n");
+  const stacks = trace.folded("cpu_ns");
+  // perf itself gives up on some processes, so it is only a lower bound.
   const inKept = byPerf.filter((sample) => sample.includes(" site_kept\n"));
   assert.ok(stacks.under("site_kept") >= inKept.reduce((sum, sample) => sum + parseInt(sample), 0));
   assert.ok(stacks.under("work") > 0.8 * trace.report().events[0].period);
   assert.ok(stacks.through("trunk").every(({ frames }) => frames.includes("work") && frames[0] !== "[truncated]"));
-    assert.equal(trace.folded("cpu_ns", "--process", "churn").under("trunk"), stacks.under("trunk"));
+  assert.equal(trace.folded("cpu_ns", "--process", "churn").under("trunk"), stacks.under("trunk"));
 
-    const server = await serve(context);
-    const bare = new Trace(`${server.url}/traces/${await server.upload(readFileSync(trace.path))}`);
-    assert.deepEqual(bare.report().events, trace.report().events);
-    assert.ok(bare.folded("cpu_ns").rows.every(({ frames }) => /^\[truncated],\S+\+0x\w+$/.test(frames.join())));
-    assert.deepEqual(upload(server, trace.path).folded("cpu_ns").rows, stacks.rows);
-  },
-);
+  const server = await serve(context);
+  const bare = new Trace(`${server.url}/traces/${await server.upload(readFileSync(trace.path))}`);
+  assert.deepEqual(bare.report().events, trace.report().events);
+  assert.ok(bare.folded("cpu_ns").rows.every(({ frames }) => /^\[truncated],\S+\+0x\w+$/.test(frames.join())));
+  assert.deepEqual(upload(server, trace.path).folded("cpu_ns").rows, stacks.rows);
+});
 
 test("perf's pipe is read from standard input", needsPerf, () => {
   const copy = scratch("pipe.data");
