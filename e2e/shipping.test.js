@@ -22,8 +22,12 @@ test("the demo prints a link that answers", async (context) => {
 test("cargo install from git gives two programs that do the main job elsewhere", async (context) => {
   const home = scratch("installed");
   const install = ["cargo", "install", "--locked", "--git", `file://${root}`, "--root", home, "--target-dir", target];
-  context.after(() => output(["cargo", "build", "--release", "--locked"], { cwd: root, timeout: 900_000 }));
-  output([...install, "memtrace-record", "memtrace-server"], { timeout: 1_200_000 });
+  try {
+    output([...install, "memtrace-record", "memtrace-server"], { timeout: 1_200_000 });
+  } finally {
+    // Installing moves the programs out of the target folder.
+    output(["cargo", "build", "--release", "--locked"], { cwd: root, timeout: 900_000 });
+  }
   assert.deepEqual(readdirSync(join(home, "bin")).sort(), ["memtrace", "memtrace-record"]);
 
   const server = await serve(context, { program: join(home, "bin/memtrace") });

@@ -25,6 +25,7 @@ use crate::recording::segment::Segment;
 const HEADER_WORDS: usize = 6;
 /// So that a chatty sender cannot keep the rings waiting. The kernel queues far fewer, so a dead one is never cut short.
 const MOST_PER_ROUND: usize = 4096;
+const START_BYTES: u64 = 48;
 
 #[derive(PartialEq)]
 struct Hello {
@@ -153,8 +154,9 @@ impl Reporter {
                         if self.program.contains(&return_address) { self.placement } else { Placement::default() };
                     placement.key_of(return_address.wrapping_sub(1) % (1 << 48))
                 };
-                // The system unwinder ends a whole stack with address 0.
-                let (known, is_whole) = frames.strip_suffix(&[0]).map_or((frames, false), |known| (known, true));
+                // The system unwinder ends a whole stack with address 0, or in `_start` if that has no unwind entry.
+                let is_in_start = frames.last().is_some_and(|last| last.wrapping_sub(self.hello.entry) < START_BYTES);
+                let (known, is_whole) = frames.strip_suffix(&[0]).map_or((frames, is_in_start), |known| (known, true));
                 let keys = (!is_whole).then_some(FrameKey::TRUNCATED).into_iter().chain(known.iter().rev().map(key));
                 let stack = keys.fold(StackId(0), |parent, frame| transcript.child(parent, frame));
                 process.settle_before(thread, range, true, transcript);
