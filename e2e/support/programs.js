@@ -134,3 +134,13 @@ export function start(context, [program, ...words], options = {}) {
   context.after(running.kill);
   return running;
 }
+
+export function assertNear(found, wanted, share, what = "") {
+  assert.ok(Math.abs(found - wanted) <= share * wanted, `${what}: ${found} is not within ${share} of ${wanted}`);
+}
+
+/** A test option that skips unless `--doctor` says yes to this line. */
+export function needsAbility(name, program = recorder, options = {}) {
+  const line = output([program, "--doctor"], options).match(new RegExp(`^${name} +(\\w+) +(.*)`, "m"));
+  return { skip: line[1] !== "yes" && `needs ${name}: ${line[2]}` };
+}

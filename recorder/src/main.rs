@@ -1,4 +1,4 @@
-//! `memtrace-record`: runs a program with the preload library, drains its rings into a file, and uploads that.
+//! `memtrace-record`: runs a program or attaches to one, drains what it reports into a file, and uploads that.
 
 #[cfg(can_record)]
 mod recording;
@@ -14,12 +14,16 @@ use memtrace_model::units::{parse_size, parse_time};
 /// The status for a failure of the recorder itself, as in `env`.
 const FAILURE: u8 = 125;
 
-/// Records every heap allocation, direct mapping and the RSS of a program and all that it starts.
+/// Records every heap allocation, direct mapping and the RSS of a program and all that it starts, and on request its
+/// CPU time and waits.
 ///
 /// The program keeps its input, output, signals and exit status. The recorder exits with 125 if it fails itself, 126
 /// if the program cannot be run and 127 if it is not found.
 #[derive(Parser)]
-#[command(version, override_usage = "memtrace-record [OPTIONS] -- COMMAND [ARG...]")]
+#[command(
+    version,
+    override_usage = "memtrace-record [OPTIONS] -- COMMAND [ARG...]\n       memtrace-record [OPTIONS] --pid PID"
+)]
 #[cfg_attr(not(can_record), allow(dead_code))]
 struct Options {
     /// The trace file [default: COMMAND.PID.mtrace]
@@ -30,6 +34,25 @@ struct Options {
     upload: bool,
     #[command(flatten)]
     destination: Destination,
+    /// Sample the CPU, this many times a second [default: 997]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "997")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    cpu: Option<u32>,
+    /// Record how long each thread is blocked, and where
+    #[arg(long)]
+    waits: bool,
+    /// Record one block for this many allocated bytes, such as 512KiB; heap figures become estimates
+    #[arg(long, value_name = "BYTES", value_parser = parse_sample_bytes)]
+    heap_sample: Option<u64>,
+    /// Leave out the heap, mappings and RSS
+    #[arg(long, conflicts_with_all = ["heap_sample", "check_stacks"])]
+    no_heap: bool,
+    /// Attach to a running process until Ctrl-C or a limit, and then leave it as it was
+    #[arg(long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pid: Option<u32>,
+    /// List what this machine lets you record, and how to permit the rest
+    #[arg(long, conflicts_with_all = ["command", "pid"])]
+    doctor: bool,
     /// Close the trace after this time, such as 30s; the program runs on
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     duration: Option<u64>,
@@ -40,8 +63,15 @@ struct Options {
     #[arg(long)]
     check_stacks: bool,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["pid", "doctor"], trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+fn parse_sample_bytes(text: &str) -> Result<u64, String> {
+    match parse_size(text)? {
+        bytes @ 1..=0x1_0000_0000 => Ok(bytes),
+        _ => Err("choose between 1 byte and 4GiB, such as 512KiB".into()),
+    }
 }
 
 fn main() -> ExitCode {

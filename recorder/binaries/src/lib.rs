@@ -1,7 +1,10 @@
 //! Identifies ELF files and finds their debug files. A file is only ever used for the id that it really has.
 
 mod elf_file;
+mod layout;
 mod search;
+pub mod unwind;
 
 pub use elf_file::{Detail, ElfError, ElfFile, is_valid_id, open_regular_file};
-pub use search::{Found, ModuleFiles, find};
+pub use layout::FileLayout;
+pub use search::{Found, ModuleFiles, cached_path, find};

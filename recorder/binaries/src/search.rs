@@ -33,12 +33,27 @@ impl ModuleFiles {
 fn debug_folders() -> Vec<PathBuf> {
     let extra = std::env::var_os(DEBUG_PATH).unwrap_or_default();
     let extra = std::env::split_paths(&extra).filter(|folder| !folder.as_os_str().is_empty());
-    extra.chain(["/usr/lib/debug".into()]).collect()
+    extra.chain(["/usr/lib/debug".into()]).chain(cache_folder()).collect()
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let named = |variable| std::env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named("XDG_CACHE_HOME").or_else(|| Some(named("HOME")?.join(".cache")))?.join("memtrace"))
+}
+
+fn build_id_name(id: &str, ending: &str) -> Option<String> {
+    let (first, rest) = id.split_at_checked(2).filter(|_| is_valid_id(id))?;
+    Some(format!(".build-id/{first}/{rest}{ending}"))
+}
+
+/// Where [`find`] looks for a copy of a binary that has no path on this machine, such as one from a container.
+pub fn cached_path(id: &str) -> Option<PathBuf> {
+    Some(cache_folder()?.join(build_id_name(id, "")?))
 }
 
 fn in_build_id_folders(id: &str, ending: &str) -> Vec<PathBuf> {
-    let Some((first, rest)) = id.split_at_checked(2).filter(|_| is_valid_id(id)) else { return Vec::new() };
-    debug_folders().iter().map(|folder| folder.join(format!(".build-id/{first}/{rest}{ending}"))).collect()
+    let Some(name) = build_id_name(id, ending) else { return Vec::new() };
+    debug_folders().iter().map(|folder| folder.join(&name)).collect()
 }
 
 fn linked_debug_files(executable: &ElfFile) -> Vec<PathBuf> {

@@ -6,11 +6,13 @@
 #![no_std]
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
+mod attach;
 mod hooks;
 mod loader;
 mod modules;
 mod process;
 mod ring;
+mod sampling;
 mod startup;
 mod sys;
 mod thread;

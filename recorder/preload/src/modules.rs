@@ -9,7 +9,7 @@ use memtrace_format::pool::{FrameWord, Kind, MODULE_SLOTS, ModuleRole};
 use crate::loader::{self, Library};
 use crate::process::{self, IMAGE};
 use crate::ring::Writer;
-use crate::{startup, sys};
+use crate::{sampling, startup, sys};
 
 const FREE: u64 = 0;
 const BEING_ANNOUNCED: u64 = 1;
@@ -56,6 +56,10 @@ pub fn slot_of(library: Library, ring: &mut Writer) -> u16 {
     });
     IMAGE.modules.used.fetch_max(number + 1, Relaxed);
     slot.start.store(start, Relaxed);
+    if sampling::is_on() {
+        // For `note_loader_free`.
+        sampling::watch(library.key());
+    }
     slot.link_map.store(library.key(), Release);
     number as u16
 }

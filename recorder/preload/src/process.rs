@@ -8,7 +8,7 @@ use memtrace_format::pool::{Invitation, Kind, Message, Pool, RINGS};
 
 use crate::thread::{self, Thread};
 use crate::unwind::RuleCache;
-use crate::{loader, modules, startup, sys};
+use crate::{loader, modules, sampling, startup, sys};
 
 /// State that a forked child must not inherit. The kernel zeroes it there, even for a raw `clone`, which runs no
 /// fork handler and would otherwise go on writing to its parent's rings.
@@ -18,6 +18,7 @@ pub struct Image {
     pub epoch: AtomicU64,
     pub modules: modules::Table,
     pub rules: RuleCache,
+    pub watched: sampling::Watched,
     /// By ring. Whoever takes a ring inherits the memory of the dead thread that last had it.
     pub threads: [AtomicPtr<Thread>; RINGS],
 }
@@ -64,17 +65,21 @@ pub fn begin_epoch() {
     let _ = IMAGE.epoch.fetch_update(Relaxed, Relaxed, next);
 }
 
-pub fn join<'a>(invitation: &Invitation, arguments: impl Iterator<Item = &'a CStr>) -> bool {
-    let Some(pool) = attach(invitation) else { return false };
+pub fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a CStr>) -> bool {
+    // Threads tell their old state from a current one by the number, so after an earlier recording it must be new.
+    let earlier = NUMBER.swap(0, Relaxed);
+    pool.control.last_process.fetch_max(earlier, Relaxed);
+    sampling::configure(pool.control.sample_bytes.load(Relaxed), !startup::get().has_allocators());
     // SAFETY: both ranges are ours. `IMAGE` is page-aligned in .bss, which is anonymous memory.
     unsafe {
-        sys::advise(pool as u64, size_of::<Pool>(), libc::MADV_DONTDUMP);
+        sys::advise(core::ptr::from_ref(pool) as u64, size_of::<Pool>(), libc::MADV_DONTDUMP);
         sys::advise(&raw const IMAGE as u64, size_of::<Image>(), libc::MADV_WIPEONFORK);
-        libc::pthread_atfork(None, None, Some(join_after_fork));
+        if earlier == 0 {
+            libc::pthread_atfork(None, None, Some(join_after_fork));
+        }
     }
-    POOL.store(pool, Relaxed);
+    POOL.store(core::ptr::from_ref(pool).cast_mut(), Relaxed);
     PID_NAMESPACE.store(pid_namespace(), Relaxed);
-    RECORDING.store(true, Relaxed);
     announce(arguments.map(CStr::to_bytes_with_nul));
     // The recorder inspects the main program for allocators that we cannot see, even if no stack ever holds it.
     thread::record(|thread| {
@@ -83,6 +88,15 @@ pub fn join<'a>(invitation: &Invitation, arguments: impl Iterator<Item = &'a CSt
         Some(())
     });
     is_recording()
+}
+
+/// Forgets the recording, and gives back the memory that held what it had learnt.
+pub fn leave() {
+    RECORDING.store(false, Relaxed);
+    POOL.store(null_mut(), Relaxed);
+    sampling::configure(0, false);
+    // SAFETY: it is anonymous memory that holds only atomics, for which zero is valid.
+    unsafe { sys::advise(&raw const IMAGE as u64, size_of::<Image>(), libc::MADV_DONTNEED) };
 }
 
 /// The fork handler; the first hook after a fork without handlers calls it too.
@@ -106,9 +120,12 @@ fn announce<'a>(command: impl Iterator<Item = &'a [u8]>) {
     let parent = NUMBER.swap(number, Relaxed);
     PID.store(sys::pid(), Relaxed);
     IMAGE.epoch.store(u64::from(number) << 32, Relaxed);
-    thread::record(|thread| {
+    sampling::reseed(pool.control.token.load(Relaxed) ^ u64::from(number));
+    // Other threads of an attached process start to record only after the announcement.
+    thread::with_state(|thread| {
         let own = &startup::get().own;
         thread.ring.write_text(Kind::Process, &[parent.into()], command)?;
+        RECORDING.store(true, Relaxed);
         thread.ring.write(Kind::OwnMemory, &[own.start, own.end - own.start])?;
         thread.ring.write(Kind::OwnMemory, &[core::ptr::from_ref(pool) as u64, size_of::<Pool>() as u64])
     });
@@ -118,7 +135,7 @@ fn pid_namespace() -> u64 {
     sys::status(c"/proc/self/ns/pid").map_or(0, |status| status.st_ino)
 }
 
-fn attach(invitation: &Invitation) -> Option<*mut Pool> {
+pub fn find_pool(invitation: &Invitation) -> Option<&'static Pool> {
     let status = match sys::segment_status(invitation.segment) {
         Err(libc::EACCES) => ask_for_admission(invitation)?,
         other => other.ok()?,
@@ -132,7 +149,7 @@ fn attach(invitation: &Invitation) -> Option<*mut Pool> {
     // SAFETY: the segment has the size of a pool, for which any content is valid.
     unsafe {
         if (*pool).control.token.load(Relaxed) == invitation.token {
-            return Some(pool);
+            return Some(&*pool);
         }
         sys::unmap(pool as u64, size_of::<Pool>());
     }

@@ -140,7 +140,8 @@ impl Writer {
         }
         let capacity = ((RING_PAGES - 1) * PAGE_WORDS) as u64;
         let number = loop {
-            process::open_pool()?;
+            // After another attach, nobody reads this pool any more.
+            process::open_pool().filter(|&pool| core::ptr::eq(pool, self.pool))?;
             let has_room = self.head.wrapping_sub(self.ring.tail.0.load(Acquire)) <= capacity;
             match has_room.then(|| self.pool.pages_taken.take_lowest()).flatten() {
                 Some(number) => break number,

@@ -1,4 +1,4 @@
-//! What is learnt once, while the process still has a single thread, and never changes.
+//! What is learnt once, before any other thread can be in this library, and never changes.
 
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_char};
@@ -20,13 +20,15 @@ pub struct Startup {
     pub library_path: &'static CStr,
     /// `MEMTRACE_RECORDING=...`, copied because programs overwrite their first environment to set a title.
     invitation_entry: [u8; 96],
+    /// It was loaded into a running process, and not preloaded.
+    pub is_late: bool,
     pub first_thread: u64,
     pub coroutine_root: u64,
 }
 
 struct Cell(UnsafeCell<Startup>);
 
-// SAFETY: it is written only by `initialize`, before a second thread can exist.
+// SAFETY: it is written only by `initialize`, before a second thread can call a hook.
 unsafe impl Sync for Cell {}
 
 static STARTUP: Cell = Cell(UnsafeCell::new(Startup {
@@ -36,6 +38,7 @@ static STARTUP: Cell = Cell(UnsafeCell::new(Startup {
     allocator_count: 0,
     library_path: c"",
     invitation_entry: [0; 96],
+    is_late: false,
     first_thread: 0,
     coroutine_root: 0,
 }));
@@ -92,6 +95,10 @@ pub fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
     entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
+pub fn own_library() -> Option<Library> {
+    loader::libraries().find(|library| library.has_dynamic_section(&raw const _DYNAMIC))
+}
+
 /// Runs as the first constructor (`-z initfirst`), or from a hook that is called sooner still.
 #[cold]
 pub extern "C" fn initialize() {
@@ -99,22 +106,24 @@ pub extern "C" fn initialize() {
     if BEGUN.swap(true, Ordering::Relaxed) {
         return;
     }
-    let Some(own) = loader::libraries().find(|library| library.has_dynamic_section(&raw const _DYNAMIC)) else {
-        return;
-    };
-    hooks::resolve(own);
+    let Some(own) = own_library() else { return };
+    let is_late = !own.following().any(|library| library.defines("gnu_get_libc_version"));
+    let others = || loader::libraries().filter(|it| it.key() != own.key() && is_late).chain(own.following());
+    hooks::resolve(others());
 
     let (arguments, environment) = arguments_and_environment();
     // SAFETY: the kernel built the list.
-    let entry = unsafe { strings(environment) }.find(|entry| value_of(entry, VARIABLE).is_some());
+    let mut entries = unsafe { strings(if is_late { core::ptr::null() } else { environment }) };
+    let entry = entries.find(|entry| value_of(entry, VARIABLE).is_some());
     {
         // SAFETY: see `Cell`; no shared reference is live, as nothing in this block calls `get`.
         let startup = unsafe { &mut *STARTUP.0.get() };
-        startup.library_path = own.name();
+        (startup.library_path, startup.is_late) = (own.name(), is_late);
         if !loader::initialize() {
             return;
         }
-        describe_libraries(startup, own);
+        startup.own = own.extent();
+        describe_libraries(startup, others());
         startup.first_thread = thread::descriptor();
         startup.coroutine_root = unwind::coroutine_root();
         let bytes = entry.map_or(&[][..], CStr::to_bytes_with_nul);
@@ -123,15 +132,15 @@ pub extern "C" fn initialize() {
         }
     }
     let invitation = entry.and_then(|entry| Invitation::parse(value_of(entry, VARIABLE)?));
+    let Some(pool) = invitation.as_ref().and_then(process::find_pool) else { return };
     // SAFETY: the kernel built the list.
-    if invitation.is_some_and(|invitation| process::join(&invitation, unsafe { strings(arguments) })) {
-        hooks::redirect(own);
+    if process::join(pool, unsafe { strings(arguments) }) && !hooks::redirect(own) {
+        hooks::report_unredirected();
     }
 }
 
-fn describe_libraries(startup: &mut Startup, own: Library) {
-    startup.own = own.extent();
-    for library in own.following() {
+fn describe_libraries(startup: &mut Startup, libraries: impl Iterator<Item = Library>) {
+    for library in libraries {
         if library.defines("_rtld_global") {
             startup.loader = library.extent();
         } else if hooks::is_allocator(library)

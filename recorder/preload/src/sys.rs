@@ -33,6 +33,10 @@ pub fn pid() -> u32 {
     identity(libc::SYS_getpid)
 }
 
+pub fn tid() -> u32 {
+    identity(libc::SYS_gettid)
+}
+
 pub fn parent_pid() -> u32 {
     identity(libc::SYS_getppid)
 }
@@ -48,6 +52,13 @@ pub fn map(length: usize) -> Option<NonNull<u8>> {
     // SAFETY: a new mapping, where the kernel finds room.
     let address = unsafe { syscall(libc::SYS_mmap, [0, length as u64, protection, flags, u64::MAX, 0]) };
     NonNull::new(address.ok()? as *mut u8)
+}
+
+pub fn map_shared(descriptor: i32, length: usize) -> Option<u64> {
+    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
+    // SAFETY: a new mapping, where the kernel finds room.
+    unsafe { syscall(libc::SYS_mmap, [0, length as u64, protection, libc::MAP_SHARED as u64, descriptor as u64, 0]) }
+        .ok()
 }
 
 /// # Safety

@@ -2,6 +2,7 @@
 
 use core::arch::{asm, global_asm};
 use core::cell::Cell;
+use core::num::NonZeroU64;
 use core::ptr::null_mut;
 use core::sync::atomic::{Ordering, compiler_fence};
 
@@ -20,8 +21,6 @@ pub struct Thread {
     busy: bool,
     nested: *mut Thread,
     pub ring: Writer,
-    /// Address and size of the block from the last malloc, to recognise it if the program reports it as well.
-    pub last_block: (u64, u64),
     unwinder: Unwinder,
 }
 
@@ -42,6 +41,12 @@ pub struct Local {
     pub in_allocator: Cell<bool>,
     /// Address and length of the environment built for an exec. A vfork child cannot unmap it, so its parent does.
     pub exec_memory: Cell<(u64, usize)>,
+    /// Address and size of the block from the last malloc, to recognise it if the program reports it as well.
+    pub last_block: Cell<(u64, u64)>,
+    /// The recorded block that the program has reported to be resizing.
+    pub resizing: Cell<Option<NonZeroU64>>,
+    /// See [`crate::sampling`].
+    pub budget: Cell<u64>,
 }
 
 // Stable Rust has no thread-locals without std, and std's could call malloc on first use. Initial-exec never does.
@@ -77,9 +82,13 @@ pub fn descriptor() -> u64 {
 /// Runs `write` with this thread's state, if the recording goes on.
 #[inline(always)]
 pub fn record(write: impl FnOnce(&mut Thread) -> Option<()>) {
-    if !process::is_recording() {
-        return;
+    if process::is_recording() {
+        with_state(write);
     }
+}
+
+#[inline(always)]
+pub fn with_state(write: impl FnOnce(&mut Thread) -> Option<()>) {
     let mut thread = local().thread.get();
     // SAFETY: the state is this thread's alone and is never unmapped; `busy` keeps signal handlers off it.
     unsafe {
@@ -129,35 +138,40 @@ fn claim(pool: &'static Pool, epoch: u64) -> Option<*mut Thread> {
     let number = take_ring(pool)?;
     let (ring, place) = (pool.rings.get(number)?, IMAGE.threads.get(number)?);
     let length = size_of::<Thread>() + Unwinder::FIRST_MEMORY;
-    let is_new = place.load(Ordering::Relaxed).is_null();
+    let mut state = place.load(Ordering::Relaxed);
+    let is_new = state.is_null();
     if is_new {
         let Some(memory) = sys::map(length) else {
             pool.rings_taken.remove(number);
             return None;
         };
-        place.store(memory.as_ptr().cast(), Ordering::Relaxed);
+        state = memory.as_ptr().cast();
+        place.store(state, Ordering::Relaxed);
     }
-    let state = place.load(Ordering::Relaxed);
-    let stack_top = if descriptor() == startup::get().first_thread { startup::main_stack_top() } else { descriptor() };
+    let (startup, identity, tid) = (startup::get(), process::identity(), sys::tid());
+    let is_first = if startup.is_late { tid == identity.pid } else { descriptor() == startup.first_thread };
+    let stack_top = if is_first { startup::main_stack_top() } else { descriptor() };
 
     // SAFETY: the ring's last owner is dead, so the ring and the state are ours. Fields are set one by one because a
     // whole `Thread` is too large for a small stack.
     let thread = unsafe {
-        ring.owner.hold();
+        // A lifeline stays on its thread's list of robust mutexes, and a detached program must keep nothing of ours.
+        if !startup.is_late {
+            ring.owner.hold();
+        }
         if is_new {
             Unwinder::initialize(&raw mut (*state).unwinder, state.add(1).cast());
         }
         (&raw mut (*state).ring).write(Writer::new(pool, ring));
         &mut *state
     };
-    (thread.epoch, thread.busy, thread.nested, thread.last_block) = (epoch, false, null_mut(), (0, 0));
+    (thread.epoch, thread.busy, thread.nested) = (epoch, false, null_mut());
     thread.unwinder.adopt_stack(stack_top);
 
-    let identity = process::identity();
     ring.process.store(identity.number, Ordering::Relaxed);
     ring.pid.store(identity.pid, Ordering::Relaxed);
     ring.pid_namespace.store(identity.pid_namespace, Ordering::Relaxed);
-    ring.tid.store(ring.owner.holder(), Ordering::Relaxed);
+    ring.tid.store(if startup.is_late { tid } else { ring.owner.holder() }, Ordering::Relaxed);
     pool.rings_new.insert(number);
 
     write_name(&mut thread.ring, 0, &sys::thread_name());

@@ -51,6 +51,16 @@ impl Clock {
         self.now_ns().saturating_sub((self.latest.stamp.saturating_sub(stamp) as f64 * self.ns_per_tick) as u64)
     }
 
+    /// The time since the start of a reading of `CLOCK_MONOTONIC`.
+    pub fn ns_of_monotonic(&self, ns: u64) -> u64 {
+        ns.saturating_sub(self.first.ns)
+    }
+
+    /// The stamp for a reading of `CLOCK_MONOTONIC`, unless that is after the last tick.
+    pub fn stamp_of_monotonic(&self, ns: u64) -> Option<u64> {
+        Some(self.latest.stamp.saturating_sub(self.ticks_in(self.latest.ns.checked_sub(ns)?) + 1))
+    }
+
     pub fn ticks_in(&self, nanoseconds: u64) -> u64 {
         (nanoseconds as f64 / self.ns_per_tick) as u64
     }

@@ -7,13 +7,24 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 
-static CONTENT: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
+pub static CONTENT: &[u8] = include_bytes!(env!("PRELOAD_LIBRARY"));
 
 /// The first with `_dl_find_object`, which finds unwind tables without the loader's lock.
 const OLDEST_GLIBC: (u32, u32) = (2, 35);
+
+/// Tells this build's library from any other.
+pub fn checksum() -> u32 {
+    crc32fast::hash(CONTENT)
+}
+
+pub fn name() -> String {
+    static NAME: OnceLock<String> = OnceLock::new();
+    NAME.get_or_init(|| format!("memtrace-preload-{:08x}.so", checksum())).clone()
+}
 
 pub fn running_glibc() -> String {
     // SAFETY: glibc returns a static C string.
@@ -68,7 +79,7 @@ fn install_in(temporary: &Path) -> Result<PathBuf> {
     let status = folder.symlink_metadata()?;
     ensure!(status.is_dir() && status.uid() == user && status.mode() & 0o022 == 0);
 
-    let path = folder.join(format!("preload-{:08x}.so", crc32fast::hash(CONTENT)));
+    let path = folder.join(name());
     if !fs::read(&path).is_ok_and(|found| found == CONTENT) {
         let mut file = tempfile::NamedTempFile::new_in(&folder)?;
         file.write_all(CONTENT)?;
@@ -89,7 +100,7 @@ fn allows_execution(folder: &Path) -> Result<bool> {
 
 fn memory_file() -> io::Result<File> {
     // SAFETY: the name is a C string, and a new descriptor is ours to own.
-    let mut file = match unsafe { libc::memfd_create(c"memtrace-preload".as_ptr(), libc::MFD_CLOEXEC) } {
+    let mut file = match unsafe { libc::memfd_create(CString::new(name())?.as_ptr(), libc::MFD_CLOEXEC) } {
         -1 => return Err(io::Error::last_os_error()),
         // SAFETY: as above.
         descriptor => unsafe { File::from_raw_fd(descriptor) },

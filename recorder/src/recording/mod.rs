@@ -1,75 +1,109 @@
 //! One recording, from the launch of the program to the link.
 
+mod attach;
 mod clock;
+mod code;
+mod conclusion;
+mod doctor;
 mod drain;
+mod files;
 mod labels;
 mod library;
 mod output;
+mod perf;
 mod procfs;
 mod program;
 mod segment;
 mod signals;
+mod tracee;
 
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use memtrace_client::{NamedModule, Server};
-use memtrace_model::names::{printable, shell_word};
-use memtrace_model::units::{self, counted};
+use anyhow::{Context, Result, ensure};
+use memtrace_client::Server;
 
 use crate::{FAILURE, Options, say};
-use drain::{Drain, Outcome};
+use drain::{Drain, Profiler};
 use library::Library;
 use output::Destination;
 use program::Program;
 use segment::Segment;
+use signals::Signals;
 
 /// Well under the time in which the fastest thread fills its ring.
 const BUSY_PAUSE: Duration = Duration::from_micros(500);
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
 
-pub fn run(mut options: Options) -> Result<ExitCode> {
-    library::check_glibc(&library::running_glibc())?;
+/// What is being recorded.
+trait Subject {
+    fn is_over(&mut self) -> bool;
+    /// Sleeps for at most `pause` or until `other` is readable, and deals with signals and ended processes.
+    fn attend(&mut self, pause: Duration, other: RawFd);
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    if options.doctor {
+        return doctor::print(&options);
+    }
+    let uses_perf = options.cpu.is_some() || options.waits;
+    ensure!(uses_perf || !options.no_heap, "--no-heap leaves nothing to record; add --cpu or --waits");
     if options.upload {
         Server::chosen(&options.destination.server)?;
     }
-    let signals = signals::Signals::take_over(&options.command)?;
-    let library = Library::install()?;
-    let segment = Segment::create(options.check_stacks)?;
-    let destination = Destination::open(options.output.as_deref())?;
+    let signals = Signals::take_over(&options.command)?;
+    let session = uses_perf.then(|| perf::Session::new(options.cpu, options.waits)).transpose()?;
+    session.iter().flat_map(perf::Session::shortfalls).for_each(|(_, message)| say(&message));
+    let profiler = session.map(Profiler::new);
+    match options.pid {
+        Some(pid) => attach::run(pid, options, signals, profiler),
+        None => launch(options, signals, profiler),
+    }
+}
+
+fn launch(mut options: Options, signals: Signals, mut profiler: Option<Profiler>) -> Result<ExitCode> {
+    let install = || library::check_glibc(&library::running_glibc()).and_then(|()| Library::install());
+    let library = (!options.no_heap).then(install).transpose()?;
+    let segment = Segment::create(&options)?;
+    profiler.iter_mut().try_for_each(|profiler| profiler.session.follow_children())?;
     let mailbox = drain::Mailbox::open(segment.invitation())?;
+    let destination = Destination::open(options.output.as_deref())?;
     let clock = clock::Clock::start(segment.pool());
 
-    let mut program = match Program::launch(&options.command, &library, segment.invitation(), signals) {
+    let (name, preload) = (&options.command[0], library.as_ref().map(|library| (library, segment.invitation())));
+    let mut program = match Program::launch(&options.command, preload, signals) {
         Ok(program) => program,
         Err(error) => {
             destination.discard();
-            say(&format!("cannot run {}: {error}", options.command[0].display()));
+            say(&format!("cannot run {}: {error}", name.display()));
             return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
-    let (path, output) = destination.begin(&options.command[0], program.pid());
-    let mut drain = Drain::new(&segment, clock, mailbox, output, &options.command, program.pid());
+    let (path, output) = destination.begin(name, program.pid());
+    let words: Vec<_> = options.command.iter().map(|word| word.as_bytes()).collect();
+    let mut drain = Drain::new(&segment, clock, mailbox, output, words.join(&0), profiler);
+    if !options.no_heap {
+        drain.expect(program.pid(), words[0]);
+    }
     let limit = follow(&mut program, &mut drain, &options);
     let outcome = drain.finish(program.status(), limit);
 
-    let is_sound = conclude(&outcome, &path);
-    let is_sent = is_sound && options.upload && upload(&mut options, &outcome, &path, &mut program);
-    if is_sound && !options.upload {
-        say(&format!("next: memtrace view {}", shell_word(&path.to_string_lossy())));
-    }
+    let is_sound = match options.upload {
+        true => program.alongside(|| conclusion::conclude(&mut options, &outcome, &path)),
+        false => conclusion::conclude(&mut options, &outcome, &path),
+    };
     let status = program.wait().context("lost track of the program")?;
-    Ok(if is_sound && is_sent == options.upload { imitate(status) } else { ExitCode::from(FAILURE) })
+    Ok(if is_sound { imitate(status) } else { ExitCode::from(FAILURE) })
 }
 
-/// Drains until the process tree has ended, the file has failed or a limit is reached; returns the limit's flag.
-fn follow(program: &mut Program, drain: &mut Drain, options: &Options) -> Option<&'static str> {
+/// Drains until the subject is over, the file has failed or a limit is reached; returns the limit's flag.
+fn follow(subject: &mut impl Subject, drain: &mut Drain, options: &Options) -> Option<&'static str> {
     let deadline = options.duration.map(|nanoseconds| Instant::now() + Duration::from_nanos(nanoseconds));
     let mut pause = BUSY_PAUSE;
-    while !program.is_over() && !drain.has_failed() {
+    while !subject.is_over() && !drain.has_failed() {
         let load = drain.round();
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Some("--duration");
@@ -82,65 +116,9 @@ fn follow(program: &mut Program, drain: &mut Drain, options: &Options) -> Option
             drain::Load::Busy => BUSY_PAUSE,
             drain::Load::Behind => Duration::ZERO,
         };
-        program.attend(pause, drain.mailbox());
+        subject.attend(pause.min(drain.longest_pause()), drain.mailbox());
     }
     None
-}
-
-/// Prints the summary; false if the file could not be written.
-fn conclude(outcome: &Outcome, path: &Path) -> bool {
-    let totals = &outcome.totals;
-    let path = printable(&path.to_string_lossy());
-    let file_bytes = match &outcome.file_bytes {
-        Ok(bytes) => *bytes,
-        Err(error) => {
-            say(&format!("cannot write {path}: {error}. Recording stopped there, and the program was left to run on."));
-            say("what was written opens as an incomplete trace; make room, or choose another file with -o");
-            return false;
-        }
-    };
-    say(&format!(
-        "{} ({}) by {} in {}{}",
-        counted(totals.allocations, "allocation"),
-        units::bytes(totals.allocated_bytes),
-        counted(totals.processes, "process"),
-        units::duration(totals.duration_ns),
-        totals.peak_rss.map(|bytes| format!(", peak RSS {}", units::bytes(bytes))).unwrap_or_default(),
-    ));
-    for (message, is_data_missing) in &outcome.diagnostics {
-        say(&format!(
-            "{}{}",
-            if *is_data_missing { "WARNING, the trace is incomplete: " } else { "" },
-            printable(message)
-        ));
-    }
-    say(&format!("wrote {path} ({})", units::bytes(file_bytes)));
-    true
-}
-
-fn upload(options: &mut Options, outcome: &Outcome, path: &Path, program: &mut Program) -> bool {
-    labels::fill_in(&mut options.destination.labels);
-    let mut send = || {
-        if !path.is_file() {
-            bail!("{} is not a regular file", path.display());
-        }
-        let named = |(path, id): &(PathBuf, String)| NamedModule {
-            files: memtrace_binaries::find(path, id).files,
-            path: path.clone(),
-            id: id.clone(),
-            is_known_by_path: false,
-        };
-        program.alongside(|| options.destination.upload(path, &outcome.modules.iter().map(named).collect::<Vec<_>>()))
-    };
-    let result = send();
-    match &result {
-        Ok(link) => say(link),
-        Err(error) => {
-            say(&format!("the upload failed: {error:#}"));
-            say(&format!("the trace is kept; retry with: {}", options.destination.command_for(path)));
-        }
-    }
-    result.is_ok()
 }
 
 /// Ends as the program did, so that a shell or a supervisor sees the same status.

@@ -15,6 +15,75 @@ pub fn pid_namespace(pid: &str) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/ns/pid")).ok().map(|status| status.ino())
 }
 
+/// A number under `/proc/sys`.
+pub fn setting(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().parse().ok()
+}
+
+pub fn status_field(pid: u32, name: &str) -> Option<String> {
+    field(&status(pid)?, name).map(String::from)
+}
+
+/// The id of a process or thread in its own PID namespace.
+pub fn inner_id(outer: u32) -> Option<u32> {
+    status_field(outer, "NSpid")?.split_whitespace().last()?.parse().ok()
+}
+
+pub fn threads(pid: u32) -> Vec<u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Where a thread sleeps.
+pub struct Sleep {
+    /// Negative outside a system call, as in a page fault.
+    pub system_call: i64,
+    pub sp: u64,
+    pub ip: u64,
+}
+
+/// `None` if it is running, or if that may not be known.
+pub fn sleep(pid: u32, tid: u32) -> Option<Sleep> {
+    let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok()?;
+    let mut words = text.split_whitespace();
+    let mut last = || u64::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
+    Some(Sleep { ip: last()?, sp: last()?, system_call: words.next()?.parse().ok()? })
+}
+
+/// As much of it as can be read.
+pub fn memory(pid: u32, address: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    let read = File::open(format!("/proc/{pid}/mem")).and_then(|file| file.read_at(&mut bytes, address));
+    bytes.truncate(read.unwrap_or(0));
+    bytes
+}
+
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub inode: u64,
+    pub is_code: bool,
+    pub path: Vec<u8>,
+}
+
+pub fn mappings(pid: u32) -> std::io::Result<Vec<Mapping>> {
+    let parse = |line: &[u8]| {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut next = || str::from_utf8(fields.next()?).ok();
+        let ((start, end), rights, offset, _, inode) = (next()?.split_once('-')?, next()?, next()?, next()?, next()?);
+        let [start, end, offset] = [start, end, offset].map(|digits| u64::from_str_radix(digits, 16).ok());
+        let path = fields.next().unwrap_or_default().trim_ascii_start().to_vec();
+        Some(Mapping {
+            range: start?..end?,
+            offset: offset?,
+            inode: inode.parse().ok()?,
+            is_code: rights.contains('x'),
+            path,
+        })
+    };
+    Ok(fs::read(format!("/proc/{pid}/maps"))?.split(|&byte| byte == b'\n').filter_map(parse).collect())
+}
+
 fn status(pid: impl std::fmt::Display) -> Option<String> {
     // The name is in there too, and need not be UTF-8.
     fs::read(format!("/proc/{pid}/status")).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -27,7 +96,6 @@ fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
 /// The id, here, of the process that is `pid` in a nested PID namespace.
 pub fn find_nested(namespace: u64, pid: u32) -> Option<u32> {
     let names = fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let inner_id = |outer: u32| field(&status(outer)?, "NSpid")?.split_whitespace().last()?.parse().ok();
     let members = names.filter(|name| pid_namespace(name) == Some(namespace));
     members.filter_map(|name| name.parse().ok()).find(|&outer| inner_id(outer) == Some(pid))
 }

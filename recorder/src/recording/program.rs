@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use memtrace_format::pool::{Invitation, VARIABLE};
 
+use super::Subject;
 use super::library::Library;
 use super::signals::{self, Signals};
 
@@ -27,15 +28,10 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn launch(
-        command: &[OsString],
-        library: &Library,
-        invitation: Invitation,
-        signals: Signals,
-    ) -> io::Result<Self> {
+    pub fn launch(command: &[OsString], preload: Option<(&Library, Invitation)>, signals: Signals) -> io::Result<Self> {
         let mut launcher = Command::new(&command[0]);
-        launcher.args(&command[1..]).env(VARIABLE, invitation.to_string());
-        if !super::drain::is_foreign(command[0].as_ref()) {
+        launcher.args(&command[1..]).envs(preload.map(|(_, invitation)| (VARIABLE, invitation.to_string())));
+        if let Some((library, _)) = preload.filter(|_| !super::drain::is_foreign(command[0].as_ref())) {
             let mut preloads = library.path.clone().into_os_string();
             for others in std::env::var_os("LD_PRELOAD").iter().filter(|others| !others.is_empty()) {
                 preloads.extend([":".as_ref(), others.as_os_str()]);
@@ -61,42 +57,6 @@ impl Program {
 
     pub fn status(&self) -> Option<ExitStatus> {
         self.ended.map(|(status, _)| status)
-    }
-
-    /// A program that handles an interrupt and goes on is still recorded.
-    pub fn is_over(&mut self) -> bool {
-        let Some((_, since)) = self.ended else { return !self.has_descendants };
-        if self.has_descendants && since.elapsed() > PATIENCE && !std::mem::replace(&mut self.has_explained, true) {
-            crate::say("the program has ended; still recording the processes that it left behind (Ctrl-C stops)");
-        }
-        !self.has_descendants || (self.interrupted.is_some() && since.elapsed() > GRACE)
-    }
-
-    /// Sleeps for at most `pause` or until `other` is readable, and deals with signals and ended children.
-    pub fn attend(&mut self, pause: Duration, other: RawFd) {
-        let mut watched =
-            [self.signals.descriptor(), other].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-        let timeout = libc::timespec { tv_sec: pause.as_secs() as i64, tv_nsec: pause.subsec_nanos().into() };
-        // SAFETY: the arguments outlive the call.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &timeout, std::ptr::null()) };
-        if watched[0].revents == 0 {
-            return;
-        }
-        while let Some(signal) = self.signals.next() {
-            if signal.number == libc::SIGCHLD {
-                self.reap();
-                continue;
-            }
-            self.interrupted = signal.is_interrupt().then_some(signal.number).or(self.interrupted);
-            let was_sent_to_group = self.signals.was_sent_to_group(signal.number);
-            // SAFETY: plain calls. The id is still the program's, as it has not been reaped.
-            unsafe {
-                let has_it = was_sent_to_group && libc::getpgid(self.pid as i32) == libc::getpgrp();
-                if self.ended.is_none() && !has_it && signal.sender != self.pid {
-                    libc::kill(self.pid as i32, signal.number);
-                }
-            }
-        }
     }
 
     fn reap(&mut self) {
@@ -132,5 +92,37 @@ impl Program {
             self.attend(Duration::from_secs(60), -1);
         }
         self.status()
+    }
+}
+
+impl Subject for Program {
+    /// A program that handles an interrupt and goes on is still recorded.
+    fn is_over(&mut self) -> bool {
+        let Some((_, since)) = self.ended else { return !self.has_descendants };
+        if self.has_descendants && since.elapsed() > PATIENCE && !std::mem::replace(&mut self.has_explained, true) {
+            crate::say("the program has ended; still recording the processes that it left behind (Ctrl-C stops)");
+        }
+        !self.has_descendants || (self.interrupted.is_some() && since.elapsed() > GRACE)
+    }
+
+    fn attend(&mut self, pause: Duration, other: RawFd) {
+        if !self.signals.wait(pause, other) {
+            return;
+        }
+        while let Some(signal) = self.signals.next() {
+            if signal.number == libc::SIGCHLD {
+                self.reap();
+                continue;
+            }
+            self.interrupted = signal.is_interrupt().then_some(signal.number).or(self.interrupted);
+            let was_sent_to_group = self.signals.was_sent_to_group(signal.number);
+            // SAFETY: plain calls. The id is still the program's, as it has not been reaped.
+            unsafe {
+                let has_it = was_sent_to_group && libc::getpgid(self.pid as i32) == libc::getpgrp();
+                if self.ended.is_none() && !has_it && signal.sender != self.pid {
+                    libc::kill(self.pid as i32, signal.number);
+                }
+            }
+        }
     }
 }

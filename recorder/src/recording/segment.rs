@@ -1,10 +1,14 @@
-//! The System V segment that holds the pool.
+//! The memory that holds the pool: a System V segment, or a memory file of an attached process.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
 use memtrace_format::pool::{Invitation, Pool};
+
+use crate::Options;
 
 pub struct Segment {
     pool: &'static Pool,
@@ -13,11 +17,38 @@ pub struct Segment {
 
 impl Segment {
     /// The calling thread must live as long as the recorder: programs take its death for the recorder's.
-    pub fn create(checks_stacks: bool) -> Result<Self> {
+    pub fn create(options: &Options) -> Result<Self> {
         let (id, pool) = attach_new().with_context(|| {
             let size = memtrace_model::units::bytes(size_of::<Pool>() as u64);
             format!("cannot get {size} of System V shared memory; check `ulimit -v` and `sysctl kernel.shmmax kernel.shmall`")
         })?;
+        Ok(Self::fill_in(pool, id as u32, options))
+    }
+
+    /// Likewise in an empty memory file, which reaches into any namespace.
+    pub fn in_file(file: &File, options: &Options) -> io::Result<Self> {
+        file.set_len(size_of::<Pool>() as u64)?;
+        let rights = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: sealed, the file cannot shrink under the mapping. It is zeroed, which makes a valid pool.
+        unsafe {
+            libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK);
+            match libc::mmap(std::ptr::null_mut(), size_of::<Pool>(), rights, libc::MAP_SHARED, file.as_raw_fd(), 0) {
+                libc::MAP_FAILED => Err(io::Error::last_os_error()),
+                address => Ok(Self::fill_in(&*address.cast(), u32::MAX, options)),
+            }
+        }
+    }
+
+    /// Frees the pool's memory also for the processes that go on mapping it. The first page still says that it is closed.
+    pub fn release(&self) {
+        const PAGE: usize = 4096;
+        self.pool.control.closed.store(true, Relaxed);
+        let rest = std::ptr::from_ref(self.pool).cast_mut().wrapping_byte_add(PAGE);
+        // SAFETY: zeros are valid throughout a pool.
+        unsafe { libc::madvise(rest.cast(), size_of::<Pool>() - PAGE, libc::MADV_REMOVE) };
+    }
+
+    fn fill_in(pool: &'static Pool, id: u32, options: &Options) -> Self {
         let random = || {
             let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
             high ^ low
@@ -27,10 +58,11 @@ impl Segment {
             pool.control.recorder.hold();
             libc::geteuid()
         };
-        let invitation = Invitation { socket: random(), token: random(), segment: id as u32, uid };
+        let invitation = Invitation { socket: random(), token: random(), segment: id, uid };
         pool.control.token.store(invitation.token, Relaxed);
-        pool.control.checks_stacks.store(checks_stacks, Relaxed);
-        Ok(Self { pool, invitation })
+        pool.control.checks_stacks.store(options.check_stacks, Relaxed);
+        pool.control.sample_bytes.store(options.heap_sample.unwrap_or(0), Relaxed);
+        Self { pool, invitation }
     }
 
     pub fn pool(&self) -> &'static Pool {

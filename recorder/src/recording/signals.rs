@@ -82,7 +82,7 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
 }
 
 /// Takes a pending `signal`, waiting this long for one.
-fn consume(signal: c_int, nanoseconds: i64) -> bool {
+pub fn consume(signal: c_int, nanoseconds: i64) -> bool {
     // SAFETY: both arguments outlive the call.
     unsafe {
         libc::sigtimedwait(&set_of([signal]), null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: nanoseconds }) == signal
@@ -108,8 +108,14 @@ impl Signals {
         Ok(Self { queue: queue.context("cannot receive signals")?, witness, inherited })
     }
 
-    pub fn descriptor(&self) -> RawFd {
-        self.queue.as_raw_fd()
+    /// Sleeps for at most `pause`, or until `other` is readable. Returns whether a signal has come.
+    pub fn wait(&self, pause: Duration, other: RawFd) -> bool {
+        let mut watched =
+            [self.queue.as_raw_fd(), other].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let timeout = libc::timespec { tv_sec: pause.as_secs() as i64, tv_nsec: pause.subsec_nanos().into() };
+        // SAFETY: the arguments outlive the call.
+        unsafe { libc::ppoll(watched.as_mut_ptr(), watched.len() as u64, &timeout, null()) };
+        watched[0].revents != 0
     }
 
     pub fn next(&mut self) -> Option<Signal> {

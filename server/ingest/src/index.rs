@@ -16,7 +16,7 @@ use crate::profile::{
 use crate::{Error, Result};
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 1;
+pub const INDEX_VERSION: i64 = 2;
 
 const FIXED_SERIES: [&str; 5] = ["rss_anonymous", "rss_file", "rss_recorder", "rss_unsplit", "mapped_bytes"];
 

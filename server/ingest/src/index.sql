@@ -53,3 +53,12 @@ CREATE TABLE spans (block INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE blocks (block INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE checkpoints (kind TEXT NOT NULL, position INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE INDEX checkpoints_by_position ON checkpoints (kind, position);
+CREATE TABLE slice_chunks (
+    id INTEGER PRIMARY KEY,
+    thread INTEGER NOT NULL,
+    lane INTEGER NOT NULL,
+    start_ns INTEGER NOT NULL,
+    end_ns INTEGER NOT NULL,
+    covered_ns INTEGER NOT NULL
+);
+CREATE TABLE slices (chunk INTEGER PRIMARY KEY, data BLOB NOT NULL);

@@ -28,6 +28,8 @@ pub enum Change {
     Abandon,
     /// Live bytes change by a signed amount, for formats without single blocks.
     Adjust,
+    /// The further allocations that a sampled one stands for.
+    Count,
     Add(Series),
 }
 
@@ -47,7 +49,7 @@ impl Entry {
         match self.change {
             Change::Alloc | Change::Adjust => self.amount,
             Change::Free | Change::FreeTemporary | Change::Release => self.amount.wrapping_neg(),
-            Change::Abandon | Change::Add(_) => 0,
+            Change::Abandon | Change::Count | Change::Add(_) => 0,
         }
     }
 }
@@ -107,8 +109,10 @@ impl Totals {
             add(&mut counts.leaked, entry.live_change());
         }
         if entry.change == Change::Alloc {
-            counts.allocations += 1;
+            add(&mut counts.allocations, 1);
             add(&mut counts.allocated, entry.amount);
+        } else if entry.change == Change::Count {
+            add(&mut counts.allocations, entry.amount);
         }
         counts.temporary += i64::from(entry.change == Change::FreeTemporary);
     }

@@ -96,6 +96,8 @@ pub struct Contents {
     pub event_metrics: Vec<MetricInfo>,
     /// The event that the file names as its default.
     pub preferred_event: Option<usize>,
+    /// The event that stands for blocked time. Its entries are slices, and not in the ledger's history.
+    pub waits: Option<usize>,
 }
 
 #[derive(Default)]

@@ -73,7 +73,9 @@ impl Trace {
     }
 
     pub(crate) fn title(&self) -> String {
-        self.summary().command.clone().unwrap_or_else(|| format!("{} file", self.summary().format))
+        let summary = self.summary();
+        let name = summary.command.clone().unwrap_or_else(|| format!("{} file", summary.format));
+        if summary.estimated { format!("{name} (heap figures are estimates)") } else { name }
     }
 
     /// The modules whose files would give names to the input's stacks.

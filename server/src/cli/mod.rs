@@ -125,8 +125,9 @@ impl Command {
                 if json { print_json(&source.summary(&query)?) } else { report::print_summary(&source, query) }
             }
             Self::Processes { trace, json } => {
-                let processes = Source::open(&trace, Keep::Totals)?.processes()?;
-                if json { print_json(&processes) } else { report::print_processes(&processes) }
+                let source = Source::open(&trace, Keep::Totals)?;
+                let (processes, is_estimated) = (source.processes()?, source.summary(&Query::default())?.estimated);
+                if json { print_json(&processes) } else { report::print_processes(&processes, is_estimated) }
             }
             Self::Export { question, format, output } => export(&question, Exporter::named(&format)?, output),
             Self::Upload { files, destination } => upload::upload(&files, &destination),
@@ -142,6 +143,7 @@ fn export(question: &Question, exporter: &Exporter, output: Option<PathBuf>) -> 
     let incomplete = (!summary.complete).then_some("the trace is incomplete; `memtrace report` says what is missing");
     incomplete
         .into_iter()
+        .chain(summary.estimated.then_some("the heap was sampled, so its figures are estimates"))
         .chain((exporter.caveat)(&summary))
         .for_each(|warning| eprintln!("memtrace: warning: {warning}"));
     let Some(path) = output else { return source.export(exporter, &query, &mut BufWriter::new(stdout().lock())) };

@@ -5,7 +5,7 @@ use std::io::{Write, stdout};
 use anyhow::Result;
 use memtrace_model::api::{Functions, Query};
 use memtrace_model::names::{file_name, printable, shorten};
-use memtrace_model::summary::{Exit, ProcessInfo, Summary};
+use memtrace_model::summary::{CPU_METRIC, Exit, ProcessInfo, Summary, ThreadInfo, WAIT_METRIC};
 use memtrace_model::units::{bytes, count, counted, duration};
 
 use super::source::Source;
@@ -14,29 +14,25 @@ use super::source::Source;
 const ROWS: usize = 15;
 const NAME_WIDTH: usize = 56;
 
-pub fn print_summary(source: &Source, mut query: Query) -> Result<()> {
+pub fn print_summary(source: &Source, query: Query) -> Result<()> {
     let summary = source.summary(&query)?;
-    // Who called malloc matters more than malloc; time in memcpy is worth seeing as such.
-    query.fold = query.fold.or(Some(summary.heap.is_some()));
     let mut lines = describe(&summary, &query);
 
     let has = |name: &&str| summary.metrics.iter().any(|metric| metric.name == *name);
     let heap_metrics =
         [if query.from.is_some() { "growth_bytes" } else { "peak_bytes" }, "leaked_bytes", "allocations"];
     let knows_leaks = summary.heap.as_ref().is_some_and(|heap| heap.leaked_bytes.is_some());
-    let metrics: Vec<String> = match (&query.metric, &summary.heap) {
-        (Some(metric), _) => vec![metric.clone()],
-        (None, Some(_)) => heap_metrics
-            .into_iter()
-            .filter(has)
-            .filter(|it| knows_leaks || *it != "leaked_bytes")
-            .map(String::from)
-            .collect(),
-        (None, None) => summary.metrics.iter().take(1).map(|metric| metric.name.clone()).collect(),
-    };
-    for metric in &metrics {
+    let heap = heap_metrics.into_iter().filter(|name| knows_leaks || *name != "leaked_bytes");
+    let mut metrics: Vec<&str> = heap.chain([CPU_METRIC, WAIT_METRIC]).filter(has).collect();
+    if let Some(metric) = &query.metric {
+        metrics = vec![metric];
+    } else if summary.heap.is_none() && !has(&WAIT_METRIC) {
+        metrics = summary.metrics.iter().take(1).map(|metric| metric.name.as_str()).collect();
+    }
+    for &metric in &metrics {
+        let fold = query.fold.or(Some(summary.folds_by_default(metric)));
         let functions =
-            source.functions(&Query { metric: Some(metric.clone()), ..query.clone() }, ROWS / metrics.len())?;
+            source.functions(&Query { metric: Some(metric.into()), fold, ..query.clone() }, ROWS / metrics.len())?;
         lines.extend(table(&functions));
     }
     print(&lines)
@@ -52,6 +48,7 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
     let facts = [
         Some(summary.format.clone()),
         Some(if summary.complete { "complete" } else { "INCOMPLETE" }.into()),
+        summary.estimated.then(|| "heap ESTIMATED".into()),
         (summary.duration_ns > 0).then(|| duration(summary.duration_ns)),
         summary.clock.as_ref().map(|clock| format!("{} {}", count(clock.length), clock.name)),
         summary.exit.map(|exit| match exit {
@@ -70,21 +67,22 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
     if let Some(heap) = &summary.heap {
         let or_unknown = |value: Option<String>| value.unwrap_or_else(|| "not in this format".into());
         let when = heap.peak_ns.map(|time| format!(" at {}", duration(time))).unwrap_or_default();
-        row("peak heap", bytes(heap.peak_bytes) + &when);
-        row("leaked", or_unknown(heap.leaked_bytes.map(bytes)));
-        let counts = heap.allocations.zip(heap.allocated_bytes).zip(heap.temporary);
-        row(
-            "allocations",
-            or_unknown(
-                counts.map(|((all, size), brief)| {
-                    format!("{} ({}), {} temporary", count(all), bytes(size), count(brief))
-                }),
-            ),
-        );
+        let about = |figure: String| if summary.estimated { format!("about {figure}") } else { figure };
+        row("peak heap", about(bytes(heap.peak_bytes)) + &when);
+        row("leaked", or_unknown(heap.leaked_bytes.map(bytes).map(about)));
+        let temporary = heap.temporary.map(|brief| format!(", {} temporary", count(brief))).unwrap_or_default();
+        let counts = heap.allocations.zip(heap.allocated_bytes);
+        let counts = counts.map(|(all, size)| about(format!("{} ({}){temporary}", count(all), bytes(size))));
+        row("allocations", or_unknown(counts));
         row("peak RSS", summary.peak_rss_bytes.map_or("not sampled".into(), bytes));
     }
     for event in summary.events.iter().filter(|event| event.samples > 0) {
-        row("event", format!("{}: {}, total {}", event.name, counted(event.samples, "sample"), event.period));
+        let (samples, time) = (counted(event.samples, "sample"), duration(event.period as u64));
+        match event.metric.as_str() {
+            CPU_METRIC => row("CPU time", format!("{time} in {samples} of {}", event.name)),
+            WAIT_METRIC => row("blocked", format!("{time} in {}, summed over threads", counted(event.samples, "wait"))),
+            _ => row("event", format!("{}: {samples}, total {}", event.name, event.period)),
+        }
     }
     lines.extend(summary.diagnostics.iter().map(|diagnostic| format!("! {}", diagnostic.message)));
     lines
@@ -114,33 +112,36 @@ fn clipped(text: &str, width: usize) -> String {
     if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
 }
 
-pub fn print_processes(processes: &[ProcessInfo]) -> Result<()> {
+/// A title, whether a thread has anything to show there, and what.
+type Column = (&'static str, fn(&ThreadInfo) -> bool, fn(&ThreadInfo) -> String);
+
+const COLUMNS: [Column; 5] = [
+    ("ALLOCATIONS", |it| it.allocations > 0, |it| count(it.allocations)),
+    ("BYTES", |it| it.allocations > 0, |it| bytes(it.allocated_bytes)),
+    ("SAMPLES", |it| it.samples > 0, |it| count(it.samples)),
+    ("CPU", |it| it.cpu_ns.is_some(), |it| duration(it.cpu_ns.unwrap_or(0))),
+    ("BLOCKED", |it| it.wait_ns.is_some(), |it| duration(it.wait_ns.unwrap_or(0))),
+];
+
+pub fn print_processes(processes: &[ProcessInfo], is_estimated: bool) -> Result<()> {
     if processes.is_empty() {
         return print(&["this trace does not tell processes and threads apart".into()]);
     }
-    let has_samples = processes.iter().flat_map(|process| &process.threads).any(|thread| thread.samples > 0);
-    let row = |[pid, tid, name, number, size, command]: [&str; 6]| {
-        format!("{pid:>8} {tid:>8}  {name:<18} {number:>13} {size:>9}  {command}")
+    let threads = processes.iter().flat_map(|process| &process.threads);
+    let columns: Vec<_> = COLUMNS.into_iter().filter(|(_, is_used, _)| threads.clone().any(is_used)).collect();
+    let row = |pid: &str, tid: &str, name: &str, figures: Vec<String>, command: &str| {
+        let figures: String = figures.iter().map(|figure| format!(" {figure:>12}")).collect();
+        format!("{pid:>8} {tid:>8}  {name:<18}{figures}  {command}")
     };
-    let mut lines = vec![row([
-        "PID",
-        "TID",
-        "NAME",
-        if has_samples { "SAMPLES" } else { "ALLOCATIONS" },
-        if has_samples { "" } else { "BYTES" },
-        "COMMAND",
-    ])];
+    let mut lines = vec![row("PID", "TID", "NAME", columns.iter().map(|it| it.0.into()).collect(), "COMMAND")];
     for process in processes {
         for (index, thread) in process.threads.iter().enumerate() {
             let (pid, command) =
                 if index == 0 { (process.pid.to_string(), clipped(&process.command, 100)) } else { Default::default() };
-            let (number, size) = if has_samples {
-                (thread.samples, String::new())
-            } else {
-                (thread.allocations, bytes(thread.allocated_bytes))
-            };
-            lines.push(row([&pid, &thread.tid.to_string(), &thread.name, &count(number), &size, &command]));
+            let figures = columns.iter().map(|(_, _, figure)| figure(thread)).collect();
+            lines.push(row(&pid, &thread.tid.to_string(), &thread.name, figures, &command));
         }
     }
+    lines.extend(is_estimated.then(|| "! heap figures are estimates".into()));
     print(&lines)
 }

@@ -10,7 +10,7 @@ use memtrace_ingest::Trace;
 use memtrace_ingest::export::Exporter;
 use memtrace_model::api::{self, Functions};
 use memtrace_model::summary::{ProcessInfo, Summary};
-use memtrace_model::timeline::Timeline;
+use memtrace_model::timeline::{Lanes, Timeline};
 use serde::Deserialize;
 use tokio_util::io::ReaderStream;
 
@@ -61,6 +61,11 @@ pub async fn timeline(
     shape: Query<Shape>,
 ) -> Result<Json<Timeline>> {
     ask(&service, &id, move |trace| Ok(Json(trace.timeline(&query, shape.steps.unwrap_or(500))?))).await
+}
+
+pub async fn lanes(service: App, Path(id): Path<String>, query: Selection, shape: Query<Shape>) -> Result<Json<Lanes>> {
+    let (steps, limit) = (shape.steps.unwrap_or(500), shape.limit.unwrap_or(100));
+    ask(&service, &id, move |trace| Ok(Json(trace.lanes(&query, steps, limit)?))).await
 }
 
 pub async fn stacks(service: App, Path(id): Path<String>, query: Selection) -> Result<Vec<u8>> {

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::Unit;
 
+pub const CPU_METRIC: &str = "cpu_ns";
+pub const WAIT_METRIC: &str = "wait_ns";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub format: String,
@@ -12,6 +15,7 @@ pub struct Summary {
     pub diagnostics: Vec<Diagnostic>,
     pub duration_ns: u64,
     pub exit: Option<Exit>,
+    /// Whether the heap figures come from samples.
     pub estimated: bool,
     pub heap: Option<Heap>,
     pub events: Vec<EventTotal>,
@@ -37,6 +41,12 @@ impl Summary {
     /// The end of the timeline, on the trace's own clock.
     pub fn length(&self) -> u64 {
         self.clock.as_ref().map_or(self.duration_ns, |clock| clock.length)
+    }
+
+    /// Whether to fold the runtime's frames unless told. Who called malloc or took a lock matters more than how that
+    /// works; time in memcpy is worth seeing as such.
+    pub fn folds_by_default(&self, metric: &str) -> bool {
+        metric == WAIT_METRIC || (self.heap.is_some() && !self.events.iter().any(|event| event.metric == metric))
     }
 }
 
@@ -152,4 +162,6 @@ pub struct ThreadInfo {
     pub allocations: u64,
     pub allocated_bytes: u64,
     pub samples: u64,
+    pub cpu_ns: Option<u64>,
+    pub wait_ns: Option<u64>,
 }

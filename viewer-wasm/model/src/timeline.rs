@@ -1,4 +1,4 @@
-//! Memory over time, in equal steps.
+//! Memory and threads over time, in equal steps.
 
 use serde::{Deserialize, Serialize};
 
@@ -40,4 +40,26 @@ impl Rss {
     pub fn program(self) -> u64 {
         self.anonymous.saturating_add(self.file).saturating_add(self.unsplit)
     }
+}
+
+/// What each thread did, in equal steps.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lanes {
+    pub start_ns: u64,
+    pub step_ns: u64,
+    /// The threads that ran most in the whole trace come first.
+    pub threads: Vec<ThreadLane>,
+    /// Threads of the selection that were left out to keep the answer short.
+    pub omitted: u64,
+}
+
+/// Shares are percent of each step, and at least 1 where there is anything.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadLane {
+    pub pid: u32,
+    pub tid: u32,
+    pub name: String,
+    pub running: Vec<u8>,
+    /// `None` if waits were not recorded.
+    pub blocked: Option<Vec<u8>>,
 }

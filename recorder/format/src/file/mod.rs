@@ -10,7 +10,15 @@ pub mod varint;
 pub use chunk::{Chunk, MAGIC, ReadError, Reader, VERSION, Writer};
 pub use decoder::{Decoder, Event};
 pub use encoder::Encoder;
-pub use record::Record;
+pub use record::{Record, ThreadState};
+
+/// The path of the module that holds all kernel functions.
+pub const KERNEL_MODULE: &str = "[kernel]";
+
+/// How many blocks of this size a sampled one stands for. A block counts as one byte more, so empty ones are seen.
+pub fn sample_weight(size: u64, sample_bytes: u64) -> f64 {
+    if sample_bytes == 0 { 1.0 } else { -1.0 / (-(size as f64 + 1.0) / sample_bytes as f64).exp_m1() }
+}
 
 macro_rules! id {
     ($(#[$doc:meta] $name:ident)*) => {$(

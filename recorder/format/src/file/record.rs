@@ -1,5 +1,21 @@
 use super::varint::{put, put_bytes, take, take_bytes, take_u32};
-use super::{Malformed, ProcessId, StackId, ThreadId};
+use super::{Malformed, ModuleId, ProcessId, StackId, ThreadId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum ThreadState {
+    /// Also before its start, and while nothing is known of it.
+    #[default]
+    Ended,
+    Running,
+    /// It left the CPU to wait for something.
+    Blocked,
+    /// It was taken off the CPU although it could go on.
+    Preempted,
+}
+
+impl ThreadState {
+    const ALL: [Self; 4] = [Self::Ended, Self::Running, Self::Blocked, Self::Preempted];
+}
 
 /// The rare events. Each is stored with its length, so a reader skips kinds and trailing fields that it does not know.
 ///
@@ -69,6 +85,33 @@ pub enum Record {
     Killed {
         signal: u32,
     },
+    /// Heap events follow: all of them, or samples that are `sample_bytes` apart on average.
+    Heap {
+        sample_bytes: u64,
+    },
+    /// CPU samples of this perf event follow.
+    Cpu {
+        period_ns: u64,
+        event: Vec<u8>,
+    },
+    /// Thread states follow.
+    Waits,
+    /// The current thread spent this much time on a CPU, up to now.
+    Sample {
+        stack: StackId,
+        weight_ns: u64,
+    },
+    /// What the current thread does from now on. Only a blocked one has a stack.
+    State {
+        state: ThreadState,
+        stack: StackId,
+    },
+    /// The name of a location that is yet to be defined, for code that has no file.
+    Symbol {
+        module: ModuleId,
+        address: u64,
+        name: Vec<u8>,
+    },
 }
 
 impl Record {
@@ -95,6 +138,12 @@ impl Record {
             Self::Diagnostic { code, message, data_missing } => fields(11, &[(*data_missing).into()], &[code, message]),
             Self::Exited { code } => fields(12, &[(*code).into()], &[]),
             Self::Killed { signal } => fields(13, &[(*signal).into()], &[]),
+            Self::Heap { sample_bytes } => fields(14, &[*sample_bytes], &[]),
+            Self::Cpu { period_ns, event } => fields(15, &[*period_ns], &[event]),
+            Self::Waits => fields(16, &[], &[]),
+            Self::Sample { stack, weight_ns } => fields(17, &[stack.0.into(), *weight_ns], &[]),
+            Self::State { state, stack } => fields(18, &[*state as u64, stack.0.into()], &[]),
+            Self::Symbol { module, address, name } => fields(19, &[module.0.into(), *address], &[name]),
         }
         put_bytes(out, &body);
     }
@@ -121,6 +170,15 @@ impl Record {
             11 => Self::Diagnostic { data_missing: take(body)? != 0, code: text(body)?, message: text(body)? },
             12 => Self::Exited { code: take_u32(body)? },
             13 => Self::Killed { signal: take_u32(body)? },
+            14 => Self::Heap { sample_bytes: take(body)? },
+            15 => Self::Cpu { period_ns: take(body)?, event: text(body)? },
+            16 => Self::Waits,
+            17 => Self::Sample { stack: StackId(take_u32(body)?), weight_ns: take(body)? },
+            18 => Self::State {
+                state: *ThreadState::ALL.get(take_u32(body)? as usize).ok_or(Malformed)?,
+                stack: StackId(take_u32(body)?),
+            },
+            19 => Self::Symbol { module: ModuleId(take_u32(body)?), address: take(body)?, name: text(body)? },
             _ => return Ok(None),
         }))
     }

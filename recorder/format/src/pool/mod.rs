@@ -43,6 +43,10 @@ pub struct Control {
     pub uses_tsc: AtomicBool,
     /// Compare every stack with the system unwinder's.
     pub checks_stacks: AtomicBool,
+    /// The mean number of bytes between two recorded blocks; 0 records all.
+    pub sample_bytes: AtomicU64,
+    /// Where a process that was already running has mapped the pool, once it has joined.
+    pub attached_at: AtomicU64,
     pub last_process: AtomicU32,
     pub last_stamp: AtomicU64,
     pub lost_events: AtomicU64,

@@ -163,12 +163,23 @@ fn is_standard_library(library: Library) -> bool {
     [&b"libstdc++.so"[..], b"libc++.so", b"libc++abi.so"].iter().any(|name| file.starts_with(name))
 }
 
-/// Binds the entry points that this process has to our trampolines.
-pub fn redirect(own: Library) {
-    let first_to_define = |name: Name| {
-        let mut others = loader::libraries().filter(|library| library.key() != own.key());
-        others.find_map(|library| Some((library, library.function(name)?)))
-    };
+fn all_redirected() -> impl Iterator<Item = (&'static Next, u64)> + Clone {
+    let all = ENTRY_POINTS.iter().map(|entry| &entry.0).chain(&STANDARD_NEW);
+    all.enumerate().map(|(index, next)| (next, trampoline(index))).filter(|(next, _)| next.address.load(Relaxed) != 0)
+}
+
+pub fn report_unredirected() {
+    heap::report_unseen("an entry point that could not be redirected");
+}
+
+/// Undoes [`redirect`].
+pub fn restore(own: Library) {
+    super::late::restore(own, all_redirected());
+}
+
+/// Binds the entry points that this process has to our trampolines; false if blocks will be missed.
+pub fn redirect(own: Library) -> bool {
+    let first_to_define = |name: Name| own.others().find_map(|library| Some((library, library.function(name)?)));
     let take_over = |index: usize, next: &Next, accepts: &dyn Fn(Library) -> bool| {
         let Some((library, address)) = first_to_define(next.name).filter(|found| accepts(found.0)) else { return true };
         next.address.store(address, Relaxed);
@@ -191,18 +202,15 @@ pub fn redirect(own: Library) {
         }
     }
     if BOUNDS[1].load(Relaxed) == 0 {
-        return;
+        return true;
     }
 
     let replacement = |address: u64| {
         (BOUNDS[0].load(Relaxed)..=BOUNDS[1].load(Relaxed)).contains(&address).then_some(())?;
-        let mut all = ENTRY_POINTS.iter().map(|entry| &entry.0).chain(&STANDARD_NEW);
-        all.position(|next| next.address.load(Relaxed) == address).map(trampoline)
+        all_redirected().find(|(next, _)| next.address.load(Relaxed) == address).map(|(_, trampoline)| trampoline)
     };
-    for library in loader::libraries().filter(|library| library.key() != own.key()) {
+    for library in own.others() {
         is_whole &= library.rebind(replacement);
     }
-    if !is_whole && startup.has_allocators() {
-        heap::report_unseen("an entry point that could not be redirected");
-    }
+    is_whole || !startup.has_allocators()
 }

@@ -2,12 +2,13 @@
 
 use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ffi::{CStr, c_char, c_int};
+use core::mem::offset_of;
 
 use memtrace_format::pool::Kind;
 
 use super::{Arguments, Next, next_definitions, stub};
 use crate::unwind::CallSite;
-use crate::{modules, process, startup, thread};
+use crate::{modules, process, sampling, startup, thread};
 
 next_definitions! {
     MALLOC = "malloc", CALLOC = "calloc", REALLOC = "realloc", FREE = "free", POSIX_MEMALIGN = "posix_memalign",
@@ -107,7 +108,7 @@ pub unsafe fn forward(next: &Next, effect: Effect, arguments: Arguments, site: C
             text
         }
         Effect::Free => {
-            if arguments[0] != 0 {
+            if arguments[0] != 0 && sampling::releases(arguments[0]) {
                 // The stamp's fence keeps the allocator from reading the block's header early, so start that here.
                 // SAFETY: a prefetch never faults.
                 unsafe { _mm_prefetch::<_MM_HINT_T0>(arguments[0].wrapping_sub(8) as *const i8) };
@@ -120,18 +121,20 @@ pub unsafe fn forward(next: &Next, effect: Effect, arguments: Arguments, site: C
         }
         Effect::Resize(size) | Effect::ResizeOrFree(size) => {
             let (old, size) = (size.preceding_argument(&arguments), size.of(&arguments));
-            may_free(old);
-            let new = allocated(call(), size, site);
-            if new == 0 && old != 0 {
-                settle(size == 0 || matches!(effect, Effect::ResizeOrFree(_)));
+            let is_in_doubt = may_free(old);
+            let new = call();
+            if is_in_doubt && (new == 0 || sampling::is_on()) {
+                settle_block(old, new != 0 || size == 0 || matches!(effect, Effect::ResizeOrFree(_)));
             }
-            new
+            allocated(new, size, site)
         }
         Effect::ResizeInPlace => {
             let [block, least, extra, ..] = arguments;
             let usable = call();
             if usable >= least {
-                may_free(block);
+                if may_free(block) {
+                    settle_block(block, true);
+                }
                 allocated(block, usable.min(least.saturating_add(extra)), site);
             }
             usable
@@ -147,18 +150,28 @@ pub unsafe fn forward(next: &Next, effect: Effect, arguments: Arguments, site: C
 #[inline(never)]
 pub fn allocated(address: u64, size: u64, site: CallSite) -> u64 {
     if address != 0 {
-        thread::record(|thread| {
-            thread.last_block = (address, size);
-            thread.write_with_stack(Kind::Alloc, [address, size], site)
-        });
+        thread::local().last_block.set((address, size));
+        if sampling::picks(address, size) {
+            thread::record(|thread| thread.write_with_stack(Kind::Alloc, [address, size], site));
+        }
     }
     address
 }
 
-pub fn may_free(address: u64) {
-    if address != 0 {
+/// Returns whether the block is a recorded one. If so, a new block of this thread or [`settle_block`] must follow.
+pub fn may_free(address: u64) -> bool {
+    let is_recorded = address != 0 && sampling::releases(address);
+    if is_recorded {
         thread::record(|thread| thread.ring.write(Kind::MayFree, &[address]));
     }
+    is_recorded
+}
+
+pub fn settle_block(address: u64, released: bool) {
+    if !released && sampling::is_on() {
+        sampling::watch(address);
+    }
+    settle(released);
 }
 
 /// Says whether the block or pages that a call might have released are gone.
@@ -171,23 +184,47 @@ pub fn report_unseen(function: &str) {
 }
 
 macro_rules! export {
-    ($($name:ident => $next:ident, $effect:expr;)*) => {$(
+    ($($name:ident => $next:ident, $effect:expr $(, $shortcut:tt, {$($operands:tt)*})?;)*) => {$(
         const _: () = {
             unsafe extern "C" fn handler(a: u64, b: u64, c: u64, _: u64, _: u64, _: u64, site: CallSite) -> u64 {
                 // SAFETY: the arguments are the program's, for the function of this name.
                 unsafe { forward(&$next, $effect, [a, b, c, 0, 0, 0], site) }
             }
-            stub!(#[unsafe(no_mangle)] $name => handler);
+            stub!(#[unsafe(no_mangle)] $name => handler $(, $shortcut, $($operands)*)?);
         };
     )*};
 }
 
 // glibc's `reallocarray` and `strdup` call these, and are seen here.
 export! {
-    malloc => MALLOC, Effect::Alloc(Size::At(0));
+    // The shortcuts do what `sampling::picks` and `sampling::releases` would, as far as their answer is no.
+    malloc => MALLOC, Effect::Alloc(Size::At(0)), [
+        "cmp byte ptr [rip + {quick}], 0",
+        "je 2f",
+        "mov rax, qword ptr [rip + memtrace_local@GOTTPOFF]",
+        "mov r10, qword ptr fs:[rax + {budget}]",
+        "stc",
+        "sbb r10, rdi",
+        "jbe 2f",
+        "mov qword ptr fs:[rax + {budget}], r10",
+        "jmp qword ptr [rip + {next}]"
+    ], { quick = sym sampling::QUICK, budget = const offset_of!(thread::Local, budget), next = sym MALLOC };
+    free => FREE, Effect::Free, [
+        "cmp byte ptr [rip + {quick}], 0",
+        "je 2f",
+        "mov rax, qword ptr [rip + {golden}]",
+        "imul rax, rdi",
+        "shr rax, 64 - {bits}",
+        "lea r10, [rip + {image} + {counts}]",
+        "cmp byte ptr [r10 + rax], 0",
+        "jne 2f",
+        "jmp qword ptr [rip + {next}]"
+    ], {
+        quick = sym sampling::QUICK, golden = sym sampling::GOLDEN, bits = const sampling::BUCKET_BITS,
+        image = sym process::IMAGE, counts = const offset_of!(process::Image, watched), next = sym FREE
+    };
     calloc => CALLOC, Effect::Alloc(Size::Product(0));
     realloc => REALLOC, Effect::Resize(Size::At(1));
-    free => FREE, Effect::Free;
     posix_memalign => POSIX_MEMALIGN, Effect::AllocInto;
     aligned_alloc => ALIGNED_ALLOC, Effect::Alloc(Size::At(1));
     memalign => MEMALIGN, Effect::Alloc(Size::At(1));

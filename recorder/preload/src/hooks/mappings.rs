@@ -8,7 +8,7 @@ use crate::sys::PAGE;
 use crate::unwind::CallSite;
 use crate::{process, startup, thread};
 
-next_definitions! { MMAP = "mmap", MREMAP = "mremap", MUNMAP = "munmap" }
+next_definitions! { MMAP = "mmap", MMAP64 = "mmap64", MREMAP = "mremap", MUNMAP = "munmap" }
 
 const FAILED: u64 = u64::MAX;
 

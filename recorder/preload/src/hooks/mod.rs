@@ -7,6 +7,7 @@ mod allocators;
 mod environment;
 mod exec;
 mod heap;
+mod late;
 mod mappings;
 mod names;
 mod reports;
@@ -16,15 +17,17 @@ use core::sync::atomic::{AtomicU64, Ordering};
 use crate::loader::{Library, Name};
 use crate::startup;
 
-pub use allocators::{is_allocator, redirect};
+pub use allocators::{is_allocator, redirect, report_unredirected};
+pub use late::{install, remove};
 
 /// The integer arguments of a C call. Forwarding all six suits any function that is hooked here.
 type Arguments = [u64; 6];
 
 /// The definition that a name would have without this library.
+#[repr(C)]
 pub struct Next {
-    name: Name,
     address: AtomicU64,
+    name: Name,
 }
 
 impl Next {
@@ -64,12 +67,17 @@ use next_definitions;
 /// It is assembly because Rust cannot name its caller's registers.
 macro_rules! stub {
     ($(#[$attribute:meta])* $name:ident => $handler:path) => {
+        stub!($(#[$attribute])* $name => $handler, [], );
+    };
+    // The shortcut runs first, and jumps to the label 2 to go on.
+    ($(#[$attribute:meta])* $name:ident => $handler:path, [$($shortcut:literal),*], $($operands:tt)*) => {
         $(#[$attribute])*
         #[unsafe(naked)]
         unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
-                "push rbp",
+                $($shortcut,)*
+                "2: push rbp",
                 ".cfi_def_cfa_offset 16",
                 ".cfi_offset rbp, -16",
                 "mov rbp, rsp",
@@ -82,14 +90,15 @@ macro_rules! stub {
                 "ret",
                 ".cfi_endproc",
                 handler = sym $handler,
+                $($operands)*
             )
         }
     };
 }
 use stub;
 
-pub fn resolve(own: Library) {
-    for table in own.following().filter_map(Library::symbols) {
+pub fn resolve(others: impl Iterator<Item = Library>) {
+    for table in others.filter_map(Library::symbols) {
         for next in [heap::ALL, mappings::ALL, exec::ALL, names::ALL].into_iter().flatten() {
             if next.address.load(Ordering::Relaxed) == 0 {
                 next.address.store(table.function(next.name).unwrap_or(0), Ordering::Relaxed);

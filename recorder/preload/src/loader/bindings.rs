@@ -62,7 +62,7 @@ impl Library {
         let is_writable =
             segment.p_flags & libc::PF_W != 0 && !self.segments(libc::PT_GNU_RELRO).any(|(range, _)| is_sealed(range));
         let protection = libc::PROT_READ | if segment.p_flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
-        // SAFETY: no right is ever taken away that the page had, and the process has one thread.
+        // SAFETY: no right is ever taken away that the page had, and an aligned word changes at once.
         unsafe {
             if !is_writable && !sys::protect_page(address, protection | libc::PROT_WRITE) {
                 return false;

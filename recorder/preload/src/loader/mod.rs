@@ -55,7 +55,7 @@ pub fn initialize() -> bool {
     found.is_some()
 }
 
-/// The main program and its libraries in lookup order. Only for start-up, when nobody changes the list.
+/// The main program and its libraries in lookup order. Only for start-up, or under the loader's lock.
 pub fn libraries() -> impl Iterator<Item = Library> {
     // SAFETY: the loader fills in `_r_debug` before any library runs.
     let first = unsafe { _r_debug.first.as_ref() }.map(Library);
@@ -138,6 +138,11 @@ impl Library {
         // SAFETY: the list ends in null.
         let next = |library: &Library| unsafe { library.0.next.as_ref() }.map(Library);
         core::iter::successors(next(&self), next)
+    }
+
+    /// All other libraries in lookup order, without those that another thread is still relocating.
+    pub fn others(self) -> impl Iterator<Item = Library> {
+        libraries().filter(move |library| library.key() != self.key() && find(library.0.dynamic as u64).is_some())
     }
 
     fn program_headers(self) -> &'static [Elf64_Phdr] {

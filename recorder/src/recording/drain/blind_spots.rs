@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -16,12 +17,15 @@ use memtrace_format::pool::is_foreign_program;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::recording::files;
+
 const WAY_IN: &str = "report its blocks with memtrace.h or the memtrace-alloc crate";
 const MOST_NAMED: usize = 5;
 
 struct Suspect {
     module: ModuleId,
     path: PathBuf,
+    file: Option<File>,
     is_program: bool,
 }
 
@@ -66,8 +70,10 @@ impl BlindSpots {
         }
     }
 
-    pub fn inspect(&self, module: ModuleId, path: &Path, is_program: bool) {
-        self.to_inspect.iter().for_each(|queue| _ = queue.send(Suspect { module, path: path.into(), is_program }));
+    pub fn inspect(&self, module: ModuleId, path: &Path, file: Option<File>, is_program: bool) {
+        self.to_inspect.iter().zip([file]).for_each(|(queue, file)| {
+            let _ = queue.send(Suspect { module, path: path.into(), file, is_program });
+        });
     }
 
     pub fn excuse(&mut self, module: ModuleId) {
@@ -113,7 +119,7 @@ pub fn is_foreign(program: &Path) -> bool {
     is_foreign_program(&start)
 }
 
-fn with_elf<T>(path: &Path, read: impl FnOnce(&object::File<&ReadCache<std::fs::File>>) -> Option<T>) -> Option<T> {
+fn with_elf<T>(path: &Path, read: impl FnOnce(&object::File<&ReadCache<File>>) -> Option<T>) -> Option<T> {
     read(&object::File::parse(&ReadCache::new(open_regular_file(path).ok()?)).ok()?)
 }
 
@@ -147,7 +153,7 @@ const ALLOCATORS: [(&str, &[&str], &[&str]); 3] = [
 
 fn hidden_allocator(suspect: &Suspect) -> Option<String> {
     let name = suspect.path.display();
-    with_elf(&suspect.path, |elf| {
+    with_elf(&files::path_to(suspect.file.as_ref()?), |elf| {
         if elf.section_by_name(".go.buildinfo").is_some() {
             return Some(format!("only the C allocations of {name} were recorded: {GO}"));
         }

@@ -1,6 +1,7 @@
 //! The datagram socket, for processes that cannot reach the pool: static programs that report their own blocks, and
 //! programs that run as another user. One queue serves all senders, so its order is the true one.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
@@ -10,10 +11,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use memtrace_binaries::open_regular_file;
-use memtrace_format::file::StackId;
+use memtrace_format::file::{StackId, sample_weight};
 use memtrace_format::pool::{Invitation, Message, REPORTED_BLOCK};
 use object::{Object, ObjectSegment, ReadCache};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::processes::{Doubt, Handle, Processes};
 use super::stacks::{FrameKey, Placement};
@@ -39,6 +40,8 @@ struct Reporter {
     process: Handle,
     program: Range<u64>,
     placement: Placement,
+    /// The live blocks that were picked, if the heap is sampled.
+    picked: FxHashSet<u64>,
 }
 
 pub struct Mailbox {
@@ -77,7 +80,7 @@ impl Mailbox {
                     self.greet(pid as u32, hello, processes, transcript);
                 }
                 [_, message, pid, tid, address, size, ref frames @ ..] => {
-                    if let Some(reporter) = self.reporters.get(&(pid as u32)) {
+                    if let Some(reporter) = self.reporters.get_mut(&(pid as u32)) {
                         reporter.take([message, tid, address, size], frames, processes, transcript);
                     }
                 }
@@ -104,12 +107,13 @@ impl Mailbox {
 
         let (mut program, mut placement) = (0..0, Placement::default());
         if let Some((build_id, bias, addresses)) = describe(Path::new(std::ffi::OsStr::from_bytes(path)), entry) {
-            let module = transcript.module(path.into(), build_id, Some(pid), true);
+            let module = transcript.module(path, build_id, Some(pid), true);
             processes[handle].modules.push(module);
             placement = transcript.stacks.place(module, addresses.start, bias);
             program = addresses;
         }
-        self.reporters.insert(pid, Reporter { hello, process: handle, program, placement });
+        self.reporters
+            .insert(pid, Reporter { hello, process: handle, program, placement, picked: FxHashSet::default() });
     }
 
     fn dismiss(&mut self, pid: u32, processes: &mut Processes, transcript: &mut Transcript) {
@@ -132,7 +136,7 @@ fn describe(path: &Path, entry: u64) -> Option<(Option<String>, u64, Range<u64>)
 
 impl Reporter {
     fn take(
-        &self,
+        &mut self,
         [message, tid, address, size]: [u64; 4],
         frames: &[u64],
         processes: &mut Processes,
@@ -143,9 +147,18 @@ impl Reporter {
             process.threads.entry(tid).or_default().name = procfs::thread_name(process.pid, tid).unwrap_or_default();
         }
         let (thread, range) = (process.thread_id(tid, transcript), block..block.saturating_add(1));
+        let sample_bytes = transcript.totals.sample_bytes;
+        // Each `RandomState` has other keys.
+        let is_picked =
+            || (RandomState::new().hash_one(0) as f64) * sample_weight(size, sample_bytes) < u64::MAX as f64;
         match (message, address) {
             (Message::RESIZE_END, 0) => process.settle(thread, false, transcript),
             (_, 0) => {}
+            (Message::FREE, _) if sample_bytes != 0 && !self.picked.remove(&block) => {}
+            (Message::RESIZE_BEGIN, _) if sample_bytes != 0 && !self.picked.contains(&block) => {}
+            (Message::ALLOC | Message::RESIZE_END, _) if sample_bytes != 0 && !is_picked() => {
+                process.settle_before(thread, range, true, transcript);
+            }
             (Message::FREE, _) => transcript.free(thread, block),
             (Message::RESIZE_BEGIN, _) => process.doubts.push(Doubt { thread, range, is_block: true }),
             (Message::ALLOC | Message::RESIZE_END, _) => {
@@ -161,6 +174,7 @@ impl Reporter {
                 let stack = keys.fold(StackId(0), |parent, frame| transcript.child(parent, frame));
                 process.settle_before(thread, range, true, transcript);
                 transcript.alloc(thread, block, size, stack);
+                self.picked.extend((sample_bytes != 0).then_some(block));
             }
             _ => {}
         }

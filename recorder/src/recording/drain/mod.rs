@@ -1,4 +1,4 @@
-//! Merges the rings into one order and writes that to the file.
+//! Merges the rings and perf's records into one order and writes that to the file.
 //!
 //! Each round reads the clock, then the rings' heads, and takes the records stamped before that reading. This never
 //! waits for a thread: a free is published before the allocator runs, so whatever could precede a taken record is
@@ -7,24 +7,28 @@
 mod binaries;
 mod blind_spots;
 mod mailbox;
+mod named_code;
 mod processes;
+mod profiler;
 mod reader;
 mod records;
 mod residency;
+mod roster;
+mod snapshots;
 mod stacks;
 mod title;
 mod transcript;
+mod watch;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use memtrace_format::file::Record;
 use memtrace_format::pool::{PAGE_WORDS, Pool, RING_PAGES};
@@ -37,13 +41,18 @@ use processes::Processes;
 use reader::Reader;
 use records::Lane;
 use transcript::Transcript;
+use watch::Watch;
 
 pub use blind_spots::is_foreign;
 pub use mailbox::Mailbox;
+pub use profiler::Profiler;
 pub use transcript::Totals;
 
 /// A file that is still being written is at most this far behind.
 const FLUSH_INTERVAL_NS: u64 = 500_000_000;
+
+/// The place of perf's records among the rings.
+const PROFILER: usize = usize::MAX;
 
 pub enum Load {
     Idle,
@@ -59,6 +68,8 @@ pub struct Outcome {
     /// Paths and ids.
     pub modules: Vec<(PathBuf, String)>,
     pub file_bytes: io::Result<u64>,
+    /// Processes whose heap was still being recorded.
+    pub running: Vec<u32>,
 }
 
 pub struct Drain<'a> {
@@ -69,32 +80,57 @@ pub struct Drain<'a> {
     processes: Processes,
     transcript: Transcript,
     sampler: residency::Sampler,
+    profiler: Option<Profiler>,
+    watch: Option<Watch>,
     flushed_ns: u64,
 }
 
 impl<'a> Drain<'a> {
+    /// `command` has NUL between its arguments.
     pub fn new(
         segment: &'a Segment,
         clock: Clock,
         mailbox: Mailbox,
         output: Output,
-        command: &[OsString],
-        pid: u32,
+        command: Vec<u8>,
+        profiler: Option<Profiler>,
     ) -> Self {
-        let words: Vec<_> = command.iter().map(|word| word.as_bytes()).collect();
-        let mut transcript = Transcript::begin(output, clock, words.join(&0));
-        transcript.blind_spots.expect(pid, words[0]);
-        let (pool, processes) = (segment.pool(), Processes::new());
+        let (pool, mut transcript) = (segment.pool(), Transcript::begin(output, clock, command));
+        transcript.totals.sample_bytes = pool.control.sample_bytes.load(Relaxed);
+        profiler.iter().for_each(|profiler| profiler.begin(&mut transcript));
+        let (lanes, sampler, watch, flushed_ns) = Default::default();
         Self {
             segment,
             pool,
             mailbox,
-            lanes: Vec::new(),
-            processes,
+            lanes,
+            processes: Processes::new(),
             transcript,
-            sampler: Default::default(),
-            flushed_ns: 0,
+            sampler,
+            profiler,
+            watch,
+            flushed_ns,
         }
+    }
+
+    /// A program that was started with the preload library.
+    pub fn expect(&mut self, pid: u32, program: &[u8]) {
+        self.transcript.blind_spots.expect(pid, program);
+    }
+
+    /// A process that was running already.
+    pub fn attach(&mut self, pid: u32) {
+        self.profiler.iter_mut().for_each(|profiler| profiler.attach(pid, &mut self.transcript));
+        self.watch = Some(Watch::new(pid));
+        if self.pool.control.attached_at.load(Relaxed) != 0 {
+            let message =
+                "the recording began while the process ran: earlier blocks are unknown, and no heap figure counts them";
+            self.transcript.diagnose("attached", message.into(), false);
+        }
+    }
+
+    pub fn longest_pause(&self) -> Duration {
+        self.profiler.as_ref().map_or(Duration::MAX, |profiler| profiler.session.longest_pause())
     }
 
     pub fn mailbox(&self) -> RawFd {
@@ -117,6 +153,8 @@ impl<'a> Drain<'a> {
         self.find_new_rings();
         let fullest = self.lanes.iter_mut().map(|(reader, _)| reader.refresh()).max().unwrap_or(0);
 
+        let perf_share = self.profiler.as_mut().map_or(0.0, |profiler| profiler.session.gather());
+
         self.merge(limit);
         self.lanes.retain(|(reader, _)| !reader.is_closed());
 
@@ -128,7 +166,8 @@ impl<'a> Drain<'a> {
             self.flushed_ns = now_ns;
         }
         match fullest as usize {
-            0 if !has_mail => Load::Idle,
+            _ if perf_share > 0.25 => Load::Behind,
+            0 if !has_mail && perf_share < 0.05 => Load::Idle,
             words if words < RING_PAGES * PAGE_WORDS / 2 => Load::Busy,
             _ => Load::Behind,
         }
@@ -143,9 +182,12 @@ impl<'a> Drain<'a> {
     }
 
     fn find_deaths(&mut self) {
+        if let Some(watch) = &mut self.watch {
+            watch.check(self.pool, &mut self.lanes, &mut self.processes, &mut self.transcript);
+        }
         for (reader, lane) in &mut self.lanes {
             let process = &mut self.processes[lane.process];
-            if !reader.is_abandoned && (reader.has_dead_owner() || process.is_gone) {
+            if !reader.is_abandoned && (reader.has_dead_owner() || lane.is_dead || process.is_gone) {
                 reader.is_abandoned = true;
                 process.living_writers -= 1;
             }
@@ -156,13 +198,15 @@ impl<'a> Drain<'a> {
     fn merge(&mut self, limit: u64) {
         self.processes.end_finished(&mut self.transcript);
         let mut waiting = BinaryHeap::new();
-        for index in 0..self.lanes.len() {
+        for index in (0..self.lanes.len()).chain([PROFILER]) {
             self.requeue(index, limit, &mut waiting);
         }
         while let Some(Reverse((_, index))) = waiting.pop() {
             let until = waiting.peek().map_or(limit, |Reverse((order, _))| order / 2);
-            let (reader, lane) = &mut self.lanes[index];
-            lane.take_run(reader, until, &mut self.processes, &mut self.transcript);
+            match self.lanes.get_mut(index) {
+                Some((reader, lane)) => lane.take_run(reader, until, &mut self.processes, &mut self.transcript),
+                None => self.profiler.iter_mut().for_each(|profiler| profiler.take_next(&mut self.transcript)),
+            }
             self.requeue(index, limit, &mut waiting);
         }
     }
@@ -171,7 +215,10 @@ impl<'a> Drain<'a> {
     /// not overlap with that of the next one that its parent starts.
     #[inline]
     fn requeue(&mut self, index: usize, limit: u64, waiting: &mut BinaryHeap<Reverse<(u64, usize)>>) {
-        let (reader, lane) = &mut self.lanes[index];
+        let Some((reader, lane)) = self.lanes.get_mut(index) else {
+            let stamp = self.profiler.as_ref().and_then(|profiler| profiler.next_stamp(&self.transcript));
+            return waiting.extend(stamp.map(|stamp| Reverse((stamp * 2, PROFILER))));
+        };
         match reader.peek() {
             Some(record) if record.stamp < limit => waiting.push(Reverse((record.order(), index))),
             None if reader.is_abandoned => {
@@ -192,6 +239,7 @@ impl<'a> Drain<'a> {
 
         let (control, transcript) = (&self.pool.control, &mut self.transcript);
         let running = self.processes.finish(transcript);
+        self.profiler.into_iter().for_each(|profiler| profiler.finish(transcript));
         if let Some(flag) = limit {
             let time = duration(transcript.clock.now_ns());
             transcript.diagnose(
@@ -199,8 +247,11 @@ impl<'a> Drain<'a> {
                 format!("{flag} closed the trace after {time}; the program ran on"),
                 false,
             );
-        } else if running > 0 {
-            let message = format!("{} had not ended when the recording was interrupted", counted(running, "process"));
+        } else if !running.is_empty() && self.watch.is_none() {
+            let message = format!(
+                "{} had not ended when the recording was interrupted",
+                counted(running.len() as u64, "process")
+            );
             transcript.diagnose("still_running", message, false);
         }
         if let lost @ 1.. = control.lost_events.load(Relaxed) {
@@ -222,6 +273,6 @@ impl<'a> Drain<'a> {
             Some((_, Some(signal))) => transcript.record(Record::Killed { signal: signal as u32 }),
             _ => {}
         }
-        self.transcript.finish()
+        self.transcript.finish(running.into_iter().flatten().collect())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut, Range};
 
 use memtrace_format::file::{ModuleId, ProcessId, Record, StackId, ThreadId};
 use rangemap::RangeSet;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::residency::Residency;
 use super::stacks::Placement;
@@ -55,7 +55,10 @@ pub struct Process {
 
 impl Process {
     pub fn id(&mut self, transcript: &mut Transcript) -> ProcessId {
-        *self.id.get_or_insert_with(|| transcript.define_process(self.pid, ProcessId(0), Vec::new()))
+        *self.id.get_or_insert_with(|| {
+            transcript.declare_heap();
+            transcript.define_process(self.pid, ProcessId(0), Vec::new())
+        })
     }
 
     pub fn is_announced(&self) -> bool {
@@ -66,7 +69,9 @@ impl Process {
     pub fn thread_id(&mut self, tid: u32, transcript: &mut Transcript) -> ThreadId {
         let process = self.id(transcript);
         let thread = self.threads.entry(tid).or_default();
-        *thread.id.get_or_insert_with(|| transcript.define_thread(process, tid, thread.name.clone()))
+        *thread.id.get_or_insert_with(|| {
+            transcript.claim_thread(process, self.local_pid, self.local_pid != Some(self.pid), tid, thread.name.clone())
+        })
     }
 
     pub fn rename_thread(&mut self, tid: u32, name: Vec<u8>, transcript: &mut Transcript) {
@@ -134,7 +139,6 @@ pub struct Processes {
     by_number: FxHashMap<u32, Handle>,
     /// Kept for good: a child may announce itself after its parent has ended.
     ids_by_number: FxHashMap<u32, ProcessId>,
-    pids: FxHashSet<(u64, u32)>,
     own_namespace: Option<u64>,
 }
 
@@ -156,8 +160,8 @@ impl IndexMut<Handle> for Processes {
 
 impl Processes {
     pub fn new() -> Self {
-        let (places, by_number, ids_by_number, pids) = Default::default();
-        Self { places, by_number, ids_by_number, pids, own_namespace: procfs::pid_namespace("self") }
+        let (places, by_number, ids_by_number) = Default::default();
+        Self { places, by_number, ids_by_number, own_namespace: procfs::pid_namespace("self") }
     }
 
     /// The process with this number from the pool.
@@ -167,7 +171,7 @@ impl Processes {
         }
         let local_pid =
             if Some(namespace) == self.own_namespace { Some(pid) } else { procfs::find_nested(namespace, pid) };
-        let handle = self.add(Process { number, pid, local_pid, ..Process::default() }, namespace);
+        let handle = self.add(Process { number, pid, local_pid, ..Process::default() });
         self.by_number.insert(number, handle);
         handle
     }
@@ -175,11 +179,10 @@ impl Processes {
     /// A process that has no ring, and reports by datagram.
     pub fn without_ring(&mut self, pid: u32) -> Handle {
         let process = Process { pid, local_pid: Some(pid), reports_blocks: true, ..Process::default() };
-        self.add(process, self.own_namespace.unwrap_or(0))
+        self.add(process)
     }
 
-    fn add(&mut self, process: Process, namespace: u64) -> Handle {
-        self.pids.insert((namespace, process.pid));
+    fn add(&mut self, process: Process) -> Handle {
         let index = self.places.iter().position(Option::is_none).unwrap_or_else(|| {
             self.places.push(None);
             self.places.len() - 1
@@ -207,7 +210,10 @@ impl Processes {
             self[handle].anonymous = self[parent].anonymous.clone();
             self[handle].reports_blocks = self[parent].reports_blocks;
         }
-        let id = transcript.define_process(pid, self.ids_by_number.get(&parent).copied().unwrap_or_default(), command);
+        transcript.declare_heap();
+        transcript.totals.pids.insert(local_pid.unwrap_or(pid));
+        let parent = self.ids_by_number.get(&parent).copied().unwrap_or_default();
+        let id = transcript.claim_process(pid, local_pid, parent, command);
         self[handle].id = Some(id);
         if let number @ 1.. = self[handle].number {
             self.ids_by_number.insert(number, id);
@@ -244,9 +250,8 @@ impl Processes {
         process.id.into_iter().for_each(|process| transcript.record(Record::ProcessEnd { process }));
     }
 
-    /// Returns how many are still running.
-    pub fn finish(&mut self, transcript: &mut Transcript) -> u64 {
-        transcript.totals.processes = self.pids.len() as u64;
-        self.iter_mut().map(|process| process.excuse_modules(transcript)).count() as u64
+    /// Returns those that are still running, by their ids here.
+    pub fn finish(&mut self, transcript: &mut Transcript) -> Vec<Option<u32>> {
+        self.iter_mut().inspect(|process| process.excuse_modules(transcript)).map(|process| process.local_pid).collect()
     }
 }

@@ -10,10 +10,13 @@ use super::processes::{Doubt, Handle, Process, Processes};
 use super::reader::{Reader, RingRecord};
 use super::title::Title;
 use super::transcript::Transcript;
+use crate::recording::procfs;
 
 /// What the recorder knows about the thread that writes a ring.
 pub struct Lane {
     pub process: Handle,
+    /// For a thread without a lifeline.
+    pub is_dead: bool,
     tid: u32,
     thread: Option<ThreadId>,
     /// The thread's previous stack: for each depth, the stack that ends there.
@@ -35,7 +38,15 @@ impl Lane {
         process.open_rings += 1;
         process.living_writers += 1;
         process.threads.entry(tid).or_default().rings += 1;
-        Self { process: handle, tid, thread: None, path: Vec::new(), is_named: false, remaps_anonymous: false }
+        Self {
+            process: handle,
+            is_dead: false,
+            tid,
+            thread: None,
+            path: Vec::new(),
+            is_named: false,
+            remaps_anonymous: false,
+        }
     }
 
     #[cold]
@@ -126,10 +137,19 @@ impl Lane {
             Kind::Process => {
                 let mut command = record.text_after(1);
                 command.pop_if(|byte| *byte == 0);
+                // An attached process may have overwritten its own copy.
+                if command.is_empty() && record.number(0) == 0 {
+                    command = process.local_pid.and_then(procfs::command_line).unwrap_or_default();
+                }
                 process.title = Title::starting_as(&command);
                 processes.announce(self.process, record.number(0) as u32, command, transcript);
-                // The first thread gives the process its name.
-                self.thread(&mut processes[self.process], transcript);
+                // The first thread gives the process its name. In an attached process, that may be another one.
+                let process = &mut processes[self.process];
+                if self.tid != process.pid {
+                    let name = process.local_pid.and_then(|pid| procfs::thread_name(pid, pid));
+                    process.threads.entry(process.pid).or_default().name = name.unwrap_or_default();
+                }
+                process.thread_id(process.pid, transcript);
             }
             Kind::ThreadName => {
                 let tid = Some(record.number(0) as u32).filter(|&tid| tid != 0).unwrap_or(self.tid);
@@ -187,7 +207,7 @@ fn take_module(record: &RingRecord, process: &mut Process, transcript: &mut Tran
     let mut id = record.text_after(5);
     let path = id.split_off((id_length as usize).min(id.len()));
     let id = (!id.is_empty()).then(|| hex::encode(id));
-    let module = transcript.module(path, id, process.local_pid, role == ModuleRole::Program as u64);
+    let module = transcript.module(&path, id, process.local_pid, role == ModuleRole::Program as u64);
     if role == ModuleRole::HookedAllocator as u64 {
         transcript.blind_spots.excuse(module);
     }

@@ -3,10 +3,12 @@
 use std::time::SystemTime;
 
 use memtrace_format::file::{ProcessId, Record, StackId, ThreadId};
+use rustc_hash::FxHashSet;
 
 use super::Outcome;
 use super::binaries::Binaries;
 use super::blind_spots::BlindSpots;
+use super::roster::Roster;
 use super::stacks::{FrameKey, Stacks};
 use crate::recording::clock::Clock;
 use crate::recording::output::Output;
@@ -18,9 +20,15 @@ const TIME_STEP_NS: u64 = 50_000;
 
 #[derive(Default)]
 pub struct Totals {
+    pub has_heap: bool,
+    /// As recorded, so of samples if the heap is sampled.
     pub allocations: u64,
     pub allocated_bytes: u64,
-    pub processes: u64,
+    /// 0 if every block is recorded.
+    pub sample_bytes: u64,
+    pub cpu_samples: Option<u64>,
+    pub waits: Option<u64>,
+    pub pids: FxHashSet<u32>,
     pub duration_ns: u64,
     pub peak_rss: Option<u64>,
 }
@@ -31,6 +39,7 @@ pub struct Transcript {
     pub stacks: Stacks,
     pub binaries: Binaries,
     pub blind_spots: BlindSpots,
+    pub roster: Roster,
     pub totals: Totals,
     diagnostics: Vec<(String, bool)>,
     next_time_stamp: u64,
@@ -53,6 +62,7 @@ impl Transcript {
             stacks: Stacks::new(),
             binaries: Binaries::default(),
             blind_spots: BlindSpots::new(),
+            roster: Roster::default(),
             totals: Totals::default(),
             diagnostics: Vec::new(),
             next_time_stamp: 0,
@@ -69,6 +79,11 @@ impl Transcript {
             self.next_time_stamp = stamp.saturating_add(self.clock.ticks_in(TIME_STEP_NS));
             self.flush_if_full();
         }
+    }
+
+    pub fn advance_to_monotonic(&mut self, ns: u64) {
+        self.output.encoder.advance_to(self.clock.ns_of_monotonic(ns) / 1000);
+        self.flush_if_full();
     }
 
     /// Dates the events that follow with the clock's last tick, and returns that.
@@ -113,6 +128,13 @@ impl Transcript {
         self.record(record);
     }
 
+    /// Until a process has joined, nothing is known of the heap, not even that it is empty.
+    pub fn declare_heap(&mut self) {
+        if !std::mem::replace(&mut self.totals.has_heap, true) {
+            self.record(Record::Heap { sample_bytes: self.totals.sample_bytes });
+        }
+    }
+
     pub fn define_process(&mut self, pid: u32, parent: ProcessId, command: Vec<u8>) -> ProcessId {
         self.record(Record::Process { pid, parent, command });
         self.last_process.0 += 1;
@@ -125,6 +147,11 @@ impl Transcript {
         self.last_thread
     }
 
+    /// For the file alone: the user was told before the start.
+    pub fn note_said(&mut self, code: &str, message: String) {
+        self.record(Record::Diagnostic { code: code.into(), message: message.into(), data_missing: false });
+    }
+
     pub fn diagnose(&mut self, code: &str, message: String, data_missing: bool) {
         if !self.diagnostics.iter().any(|(said, _)| *said == message) {
             self.record(Record::Diagnostic { code: code.into(), message: message.clone().into(), data_missing });
@@ -132,12 +159,15 @@ impl Transcript {
         }
     }
 
-    pub fn finish(mut self) -> Outcome {
+    pub fn finish(mut self, running: Vec<u32>) -> Outcome {
+        for message in self.binaries.finish_copies() {
+            self.diagnose("binary_not_kept", message, false);
+        }
         for (code, message) in self.blind_spots.finish() {
             self.diagnose(code, message, true);
         }
         self.totals.duration_ns = self.clock.now_ns();
         let (totals, diagnostics) = (self.totals, self.diagnostics);
-        Outcome { totals, diagnostics, modules: self.binaries.into_list(), file_bytes: self.output.finish() }
+        Outcome { totals, diagnostics, modules: self.binaries.into_list(), file_bytes: self.output.finish(), running }
     }
 }

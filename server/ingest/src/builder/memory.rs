@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use memtrace_format::file::sample_weight;
 use memtrace_format::pool::REPORTED_BLOCK;
 use memtrace_model::timeline::Rss;
-use memtrace_model::units::counted;
+use memtrace_model::units::{bytes, counted};
 use rangemap::RangeMap;
 use rustc_hash::FxHashSet;
 
@@ -51,6 +52,10 @@ pub struct Memory {
     missed_frees: u64,
     rss: i64,
     peak_rss: Option<u64>,
+    /// 0 if every block is recorded.
+    sample_bytes: u64,
+    /// By site: what rounding has left over of its estimated count.
+    count_remainders: Vec<f64>,
 }
 
 impl Memory {
@@ -83,9 +88,31 @@ impl Memory {
 }
 
 impl Builder {
+    /// Says that the blocks to come are samples, this many bytes apart on average.
+    pub fn expect_heap_samples(&mut self, sample_bytes: u64) {
+        (self.memory.sample_bytes, self.profile.summary.estimated) = (sample_bytes, true);
+        let message = format!("heap figures are estimates, from one sample per {} allocated", bytes(sample_bytes));
+        self.remark("estimated", message);
+    }
+
+    /// Books the other blocks that a sampled one stands for, and returns the bytes of them all.
+    #[inline(never)]
+    fn scale_up(&mut self, site: SiteId, size: u64) -> u64 {
+        let weight = sample_weight(size, self.memory.sample_bytes);
+        let remainder = grown(&mut self.memory.count_remainders, site.0 as usize);
+        let others = (weight - 1.0 + *remainder).round();
+        *remainder += weight - 1.0 - others;
+        if others > 0.0 {
+            self.book(Entry { change: Change::Count, site, amount: others as i64, age: 0 });
+        }
+        (size as f64 * weight).round() as u64
+    }
+
     #[inline(always)]
     pub fn alloc(&mut self, thread: ThreadId, stack: StackId, address: u64, size: u64, reuse: Reuse) {
-        let block = LiveBlock { site: self.site(thread, stack), size: size.min(LARGEST_BLOCK), birth: self.tick };
+        let site = self.site(thread, stack);
+        let size = if self.memory.sample_bytes == 0 { size } else { self.scale_up(site, size) };
+        let block = LiveBlock { site, size: size.min(LARGEST_BLOCK), birth: self.tick };
         self.memory.threads[thread.0 as usize].last_block = Some(address);
         self.memory.block_count += 1;
         if let Some(old) = self.memory.space_of(thread).blocks.insert(address, block) {
@@ -111,7 +138,8 @@ impl Builder {
         let is_temporary = self.memory.threads[thread.0 as usize].last_block.take() == Some(address);
         if let Some(block) = block {
             // The address may since have gone to another thread's block.
-            let is_temporary = is_temporary && self.profile.sites[block.site.0 as usize].thread == thread;
+            let is_own = || self.profile.sites[block.site.0 as usize].thread == thread;
+            let is_temporary = is_temporary && is_own() && self.memory.sample_bytes == 0;
             self.end_block(block, if is_temporary { Change::FreeTemporary } else { Change::Free });
         }
     }

@@ -1,11 +1,14 @@
 //! What importers call. Memory follows live blocks and distinct stacks, never the number of events.
 
+mod activity;
 mod blocks;
 mod memory;
 mod tables;
 
 use memtrace_model::names::{file_name, shell_word};
-use memtrace_model::summary::{Clock, Diagnostic, EventTotal, Exit, Fact, MetricInfo, ProcessInfo};
+use memtrace_model::summary::{
+    CPU_METRIC, Clock, Diagnostic, EventTotal, Exit, Fact, MetricInfo, ProcessInfo, WAIT_METRIC,
+};
 use memtrace_model::units::{Unit, counted};
 use rustc_hash::FxHashMap;
 
@@ -13,6 +16,7 @@ use crate::history::HistoryWriter;
 use crate::ledger::{Change, Entry, Peak, Series, grown};
 use crate::profile::{Contents, ProcessId, Profile, Site, SiteId, StackId, Thread, ThreadId};
 use crate::{Error, Result};
+use activity::Activity;
 use memory::Memory;
 
 pub use memory::Reuse;
@@ -36,6 +40,8 @@ pub struct Builder {
     recent_sites: Vec<(ThreadId, SiteId)>,
     other_sites: FxHashMap<Site, SiteId>,
     memory: Memory,
+    /// By thread.
+    activities: Vec<Activity>,
 }
 
 impl Builder {
@@ -44,8 +50,19 @@ impl Builder {
         profile.processes.push(ProcessInfo::default());
         profile.threads.push(Thread::default());
         profile.summary.complete = true;
-        let (peak, recent_sites, other_sites, memory) = Default::default();
-        Self { tables: Tables::new(), profile, peak, history, time_ns: 0, tick: 0, recent_sites, other_sites, memory }
+        let (peak, recent_sites, other_sites, memory, activities) = Default::default();
+        Self {
+            tables: Tables::new(),
+            profile,
+            peak,
+            history,
+            time_ns: 0,
+            tick: 0,
+            recent_sites,
+            other_sites,
+            memory,
+            activities,
+        }
     }
 
     pub fn contents(&mut self) -> &mut Contents {
@@ -181,7 +198,11 @@ impl Builder {
         let is_free = |name: &String| !metrics.iter().any(|metric| metric.name == *name);
         let numbered = (2..).map(|number| format!("{metric}#{number}"));
         let unique = [metric.to_owned(), name.to_owned()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
-        let label = if unique == "cpu_ns" { "CPU time".into() } else { unique.clone() };
+        let label = match unique.as_str() {
+            CPU_METRIC => "CPU time".into(),
+            WAIT_METRIC => "Time blocked".into(),
+            other => other.into(),
+        };
         metrics.push(MetricInfo { name: unique.clone(), label, unit });
         self.profile.summary.events.push(EventTotal { name: name.into(), metric: unique, samples: 0, period: 0 });
         EventId(metrics.len() - 1)
@@ -191,6 +212,9 @@ impl Builder {
         let total = &mut self.profile.summary.events[event.0];
         (total.samples, total.period) = (total.samples + 1, total.period.saturating_add(weight));
         let amount = weight.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        if total.metric == CPU_METRIC {
+            self.infer_running(site, amount.max(0) as u64);
+        }
         self.book(Entry { change: Change::Add(Series::of_event(event.0)), site, amount, age: 0 });
     }
 
@@ -208,6 +232,7 @@ impl Builder {
     /// Returns the profile without symbols, and what is needed to add them.
     pub fn finish(mut self) -> Result<(Profile, Tables, Option<HistoryWriter>)> {
         self.check_limits()?;
+        self.end_activities();
         self.note_missed_frees();
         self.name_processes();
         let summary = &mut self.profile.summary;

@@ -107,6 +107,11 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
             "this trace has no single allocations, which heaptrack's format is made of; try pprof".into(),
         ));
     }
+    if profile.summary.estimated {
+        return Err(Error::Query(
+            "heaptrack's format cannot weigh the samples that this trace holds; try pprof".into(),
+        ));
+    }
     writeln!(out, "v 10400 3\nX {}\nI {PAGE:x} 0", printable(&trace.title()))?;
     if selection.has_start() {
         writeln!(out, "A")?;

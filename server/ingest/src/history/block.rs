@@ -18,6 +18,7 @@ const RELEASE: u8 = 5;
 const ABANDON: u8 = 6;
 const ADJUST: u8 = 7;
 const ADD: u8 = 8;
+const COUNT: u8 = 9;
 
 #[derive(Default)]
 pub struct BlockEncoder {
@@ -47,6 +48,7 @@ impl BlockEncoder {
             Change::Release => RELEASE,
             Change::Abandon => ABANDON,
             Change::Adjust => ADJUST,
+            Change::Count => COUNT,
             Change::Add(series) => {
                 put(&mut self.others, series.0.into());
                 ADD
@@ -92,6 +94,7 @@ pub fn decode(mut bytes: &[u8], mut now: Moment, mut visit: impl FnMut(Moment, E
             RELEASE => Change::Release,
             ABANDON => Change::Abandon,
             ADJUST => Change::Adjust,
+            COUNT => Change::Count,
             ADD => Change::Add(Series(take_u32(others)?)),
             _ => return Err(Malformed.into()),
         };

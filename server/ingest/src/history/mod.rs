@@ -8,12 +8,14 @@ mod block;
 mod checkpoint;
 mod reader;
 mod span;
+mod tracks;
 mod writer;
 
 use crate::profile::SiteId;
 
 pub use reader::History;
 pub use span::{Gauges, Span};
+pub use tracks::{Chunk, Lane, Slice};
 pub use writer::HistoryWriter;
 
 /// Small enough that a timeline can decode one block for each of its steps.

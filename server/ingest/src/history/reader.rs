@@ -3,8 +3,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rusqlite::Connection;
 
-use super::{BLOCK_ENTRIES, Gauges, Moment, Span, block, checkpoint};
+use super::{BLOCK_ENTRIES, Chunk, Gauges, Lane, Moment, Slice, Span, block, checkpoint, tracks};
 use crate::ledger::{Change, Entry, Totals, add, grown};
+use crate::profile::ThreadId;
 use crate::{Error, Result};
 
 /// The position after every entry.
@@ -13,6 +14,7 @@ const END: u64 = u64::MAX;
 pub struct History {
     index: Mutex<Connection>,
     spans: Vec<Span>,
+    chunks: Vec<Chunk>,
 }
 
 fn decompress(bytes: &[u8]) -> Result<Vec<u8>> {
@@ -25,7 +27,25 @@ impl History {
         let read = |row: &rusqlite::Row| Ok(Span::decode(&row.get::<_, Vec<u8>>(0)?)?);
         let spans =
             index.prepare("SELECT data FROM spans ORDER BY block")?.query_and_then([], read)?.collect::<Result<_>>()?;
-        Ok(Self { index: Mutex::new(index), spans })
+        let read = |row: &rusqlite::Row| {
+            let time = |column| row.get::<_, i64>(column).map(|time| time as u64);
+            let (id, thread, lane) = (row.get(0)?, ThreadId(row.get(1)?), Lane(row.get(2)?));
+            Ok(Chunk { id, thread, lane, start_ns: time(3)?, end_ns: time(4)?, covered_ns: time(5)? })
+        };
+        let sql = "SELECT * FROM slice_chunks ORDER BY id";
+        let chunks = index.prepare(sql)?.query_map([], read)?.collect::<Result<_, _>>()?;
+        Ok(Self { index: Mutex::new(index), spans, chunks })
+    }
+
+    /// The chunks of slices that touch `range`; those of one thread and lane are in order.
+    pub fn chunks_in(&self, range: Range<u64>) -> impl Iterator<Item = &Chunk> {
+        self.chunks.iter().filter(move |chunk| chunk.start_ns <= range.end && range.start <= chunk.end_ns)
+    }
+
+    pub fn slices(&self, chunk: &Chunk, visit: impl FnMut(Slice)) -> Result<()> {
+        let sql = "SELECT data FROM slices WHERE chunk = ?1";
+        let stored: Vec<u8> = self.index().prepare_cached(sql)?.query_row([chunk.id], |row| row.get(0))?;
+        tracks::decode(chunk, &stored, visit)
     }
 
     pub fn index(&self) -> MutexGuard<'_, Connection> {

@@ -67,7 +67,8 @@ impl Span {
                 (self.end.live, before.position + 1, before.time_ns);
         }
         match entry.change {
-            Change::Alloc => self.end.allocations += 1,
+            Change::Alloc => add(&mut self.end.allocations, 1),
+            Change::Count => add(&mut self.end.allocations, entry.amount),
             Change::Release | Change::Abandon => self.losses += 1,
             Change::Add(Series::MAPPED) => {
                 add(&mut self.end.mapped, entry.amount);

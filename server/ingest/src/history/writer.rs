@@ -2,11 +2,14 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use rusqlite::Connection;
+use rustc_hash::FxHashMap;
 
 use super::block::BlockEncoder;
-use super::{BLOCK_ENTRIES, LiveBlock, Moment, Span, checkpoint};
+use super::tracks::ChunkEncoder;
+use super::{BLOCK_ENTRIES, Lane, LiveBlock, Moment, Slice, Span, checkpoint};
 use crate::Result;
 use crate::ledger::{Entry, Totals};
+use crate::profile::ThreadId;
 
 /// Entries between two checkpoints, for each item that one holds.
 const ENTRIES_PER_ITEM: u64 = if cfg!(test) { 1 } else { 8 };
@@ -17,6 +20,7 @@ const PART_BYTES: usize = if cfg!(test) { 32 } else { 1 << 20 };
 enum Row {
     Block(Box<Span>, Vec<u8>),
     Checkpoint(&'static str, u64, Vec<u8>),
+    Slices(ChunkEncoder),
 }
 
 /// Compresses and stores on a second thread.
@@ -30,14 +34,15 @@ pub struct HistoryWriter {
     encoded: (u64, u64),
     last_totals: u64,
     last_live_blocks: u64,
+    tracks: FxHashMap<(ThreadId, Lane), ChunkEncoder>,
 }
 
 impl HistoryWriter {
     pub fn new(index: Connection) -> Self {
         let (rows, queue) = sync_channel(16);
         let store = std::thread::spawn(move || store(index, queue));
-        let (encoder, span, now, encoded) = Default::default();
-        Self { rows, store, encoder, span, now, encoded, last_totals: 0, last_live_blocks: 0 }
+        let (encoder, span, now, encoded, tracks) = Default::default();
+        Self { rows, store, encoder, span, now, encoded, last_totals: 0, last_live_blocks: 0, tracks }
     }
 
     pub fn advance_to(&mut self, time_ns: u64) {
@@ -66,6 +71,15 @@ impl HistoryWriter {
         }
         self.span = Span::starting(self.now, self.span.end);
         self.encoded = (self.now.time_ns, self.now.tick);
+    }
+
+    pub fn push_slice(&mut self, thread: ThreadId, lane: Lane, slice: Slice) {
+        let track = self.tracks.entry((thread, lane));
+        if track.or_insert_with(|| ChunkEncoder::new(thread, lane, slice.start_ns)).push(slice)
+            && let Some(full) = self.tracks.remove(&(thread, lane))
+        {
+            self.send(Row::Slices(full));
+        }
     }
 
     /// If storing has failed, `finish` tells why.
@@ -102,6 +116,7 @@ impl HistoryWriter {
 
     pub fn finish(mut self) -> Result<Connection> {
         self.start_block();
+        std::mem::take(&mut self.tracks).into_values().for_each(|rest| self.send(Row::Slices(rest)));
         drop(self.rows);
         self.store.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
@@ -117,6 +132,12 @@ fn store(index: Connection, rows: Receiver<Row>) -> Result<Connection> {
                 index
                     .prepare_cached("INSERT INTO blocks VALUES (?1, ?2)")?
                     .execute((number, compressor.compress(&bytes)?))?
+            }
+            Row::Slices(ChunkEncoder { chunk, bytes, .. }) => {
+                let [start, end, covered] = [chunk.start_ns, chunk.end_ns, chunk.covered_ns].map(|time| time as i64);
+                let row = (chunk.thread.0, chunk.lane.0, start, end, covered);
+                index.prepare_cached("INSERT INTO slice_chunks VALUES (NULL, ?1, ?2, ?3, ?4, ?5)")?.execute(row)?;
+                index.prepare_cached("INSERT INTO slices VALUES (last_insert_rowid(), ?1)")?.execute([bytes])?
             }
             Row::Checkpoint(kind, position, bytes) => {
                 let row = (kind, position as i64, compressor.compress(&bytes)?);

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use memtrace_format::file::{Chunk, Decoder, Event, MAGIC, Malformed, ReadError, Reader, Record};
-use memtrace_model::summary::Exit;
+use memtrace_format::file::{Chunk, Decoder, Event, KERNEL_MODULE, MAGIC, Malformed, ReadError, Reader, Record};
+use memtrace_model::summary::{CPU_METRIC, Exit};
 use memtrace_model::timeline::Rss;
+use memtrace_model::units::{Unit, duration};
+use rustc_hash::FxHashMap;
 
 use super::{Importer, Source};
-use crate::builder::{Builder, Reuse, TRUNCATED, command_line};
+use crate::builder::{Builder, EventId, NamedFrame, Reuse, TRUNCATED, command_line};
 use crate::profile::{HeapDetail, LocationId, Module, ModuleId, ProcessId, StackId, ThreadId};
 use crate::{Error, Result, SymbolSource};
 
@@ -18,7 +20,8 @@ pub const IMPORTER: Importer = Importer {
 };
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
-    let mut state = State { builder, thread: ThreadId(0), modules: vec![ModuleId(0)], locations: vec![TRUNCATED] };
+    let (modules, locations) = (vec![ModuleId(0)], vec![TRUNCATED]);
+    let mut state = State { builder, thread: ThreadId(0), modules, locations, names: FxHashMap::default(), cpu: None };
     match state.read_chunks(source)? {
         Ok(()) => {}
         Err(ReadError::Io(error)) => return Err(error.into()),
@@ -43,6 +46,9 @@ struct State<'a> {
     thread: ThreadId,
     modules: Vec<ModuleId>,
     locations: Vec<LocationId>,
+    /// Of locations that are yet to be defined.
+    names: FxHashMap<(ModuleId, u64), String>,
+    cpu: Option<EventId>,
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -78,8 +84,10 @@ impl State<'_> {
             Event::Time(microseconds) => self.builder.advance_to(microseconds.saturating_mul(1000)),
             Event::Thread(thread) => self.thread = self.builder.thread_info(thread).map(|_| thread).ok_or(Malformed)?,
             Event::Location { module, address } => {
+                let name = self.names.remove(&(module, address));
                 let module = *self.modules.get(module.0 as usize).ok_or(Malformed)?;
-                self.locations.push(self.builder.tables.location(module, address));
+                let frames = name.as_deref().map(NamedFrame::bare);
+                self.locations.push(self.builder.tables.named_location(module, address, frames));
             }
             Event::Stack { parent, location } => {
                 self.builder.tables.new_stack(parent, *self.locations.get(location.0 as usize).ok_or(Malformed)?);
@@ -114,13 +122,11 @@ impl State<'_> {
                 self.builder.add_fact("started", humantime::format_rfc3339_seconds(started).to_string());
             }
             Record::Module { path, id } => {
-                let module = Module { id: Some(text(&id)), ..Module::at(&path) };
+                let module =
+                    Module { id: Some(text(&id)), is_kernel: path == KERNEL_MODULE.as_bytes(), ..Module::at(&path) };
                 self.modules.push(self.builder.tables.module(module));
             }
             Record::Process { pid, parent, command } => {
-                // Until a process has joined, nothing is known of the heap, not even that it is empty.
-                let contents = self.builder.contents();
-                (contents.heap, contents.has_mappings) = (HeapDetail::Blocks, true);
                 let inherited =
                     self.builder.process_info(parent).filter(|_| command.is_empty()).map(|it| it.command.clone());
                 self.builder.process(pid, inherited.unwrap_or_else(|| command_line(&command)));
@@ -149,6 +155,25 @@ impl State<'_> {
             Record::Diagnostic { code, message, .. } => self.builder.remark(&text(&code), text(&message)),
             Record::Exited { code } => self.builder.set_exit(Exit::Code(code)),
             Record::Killed { signal } => self.builder.set_exit(Exit::Signal(signal)),
+            Record::Heap { sample_bytes } => {
+                let contents = self.builder.contents();
+                (contents.heap, contents.has_mappings) = (HeapDetail::Blocks, true);
+                if sample_bytes > 0 {
+                    self.builder.expect_heap_samples(sample_bytes);
+                }
+            }
+            Record::Cpu { .. } if self.cpu.is_some() => return Err(Malformed),
+            Record::Cpu { period_ns, event } => {
+                self.builder.add_fact("CPU samples", format!("{}, every {}", text(&event), duration(period_ns)));
+                self.cpu = Some(self.builder.event(&text(&event), CPU_METRIC, Unit::Nanoseconds));
+            }
+            Record::Waits => self.builder.expect_states(),
+            Record::Sample { stack, weight_ns } => {
+                let site = self.builder.site(self.current_thread()?, self.stack(stack)?);
+                self.builder.sample(self.cpu.ok_or(Malformed)?, site, weight_ns.into());
+            }
+            Record::State { state, stack } => self.builder.set_state(self.current_thread()?, state, self.stack(stack)?),
+            Record::Symbol { module, address, name } => _ = self.names.insert((module, address), text(&name)),
         }
         Ok(())
     }

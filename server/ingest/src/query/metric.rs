@@ -1,5 +1,5 @@
 use memtrace_model::api::{Query, given};
-use memtrace_model::summary::MetricInfo;
+use memtrace_model::summary::{CPU_METRIC, MetricInfo};
 use memtrace_model::units::Unit;
 
 use crate::profile::{HeapDetail, Profile};
@@ -35,6 +35,11 @@ pub fn available(profile: &Profile) -> Vec<(Metric, MetricInfo)> {
     let info = |name: &str, label: &str, unit| MetricInfo { name: name.into(), label: label.into(), unit };
     let heap = HEAP.into_iter().filter(|(.., needs)| profile.contents.heap >= *needs);
     let mut all: Vec<_> = heap.map(|(metric, name, label, unit, _)| (metric, info(name, label, unit))).collect();
+    if profile.summary.estimated {
+        // Samples do not show what their thread did in between.
+        all.retain(|(metric, _)| *metric != Metric::Temporary);
+        all.iter_mut().for_each(|(_, info)| info.label.push_str(", estimated"));
+    }
     if profile.contents.has_mappings {
         all.push((Metric::Mapped, info("mapped_bytes", "Mapped directly", Unit::Bytes)));
     }
@@ -43,7 +48,7 @@ pub fn available(profile: &Profile) -> Vec<(Metric, MetricInfo)> {
         (
             profile.summary.events[*index].samples == 0,
             profile.contents.preferred_event != Some(*index),
-            info.name != "cpu_ns",
+            info.name != CPU_METRIC,
         )
     });
     all.extend(events.into_iter().map(|(index, info)| (Metric::Event(index), info)));

@@ -1,5 +1,6 @@
 //! Questions about a trace.
 
+mod lanes;
 mod metric;
 mod selection;
 mod stacks;
@@ -8,7 +9,7 @@ mod values;
 
 use memtrace_model::api::{Functions, Query};
 use memtrace_model::stacks::{Stacks, ViewerStacks};
-use memtrace_model::summary::{Heap, MetricInfo, ProcessInfo, Summary, ThreadInfo};
+use memtrace_model::summary::{CPU_METRIC, Heap, MetricInfo, ProcessInfo, Summary, ThreadInfo};
 use memtrace_model::timeline::Timeline;
 use rustc_hash::FxHashSet;
 
@@ -99,10 +100,20 @@ impl Trace {
         let mut threads: Vec<_> = profile.threads.iter().map(info).collect();
         for (index, site) in profile.sites.iter().enumerate() {
             let (thread, counts) = (&mut threads[site.thread.0 as usize], profile.totals.heap_of(index));
-            thread.allocations += counts.allocations as u64;
+            thread.allocations = thread.allocations.saturating_add(counts.allocations as u64);
             thread.allocated_bytes = thread.allocated_bytes.saturating_add(counts.allocated as u64);
-            let samples = |event| profile.totals.sum_of(Series::of_event(event), index).entries as u64;
-            thread.samples += (0..profile.summary.events.len()).map(samples).sum::<u64>();
+            for (event, total) in profile.summary.events.iter().enumerate() {
+                let sum = profile.totals.sum_of(Series::of_event(event), index);
+                let grow = |time: &mut Option<u64>| *time = Some(time.unwrap_or(0).saturating_add(sum.amount as u64));
+                if profile.contents.waits == Some(event) {
+                    grow(&mut thread.wait_ns);
+                    continue;
+                }
+                thread.samples += sum.entries as u64;
+                if total.metric == CPU_METRIC {
+                    grow(&mut thread.cpu_ns);
+                }
+            }
         }
         let mut processes = profile.processes.clone();
         profile.threads.iter().zip(threads).for_each(|(it, info)| processes[it.process.0 as usize].threads.push(info));
@@ -127,7 +138,7 @@ pub fn complete_summary(profile: &mut Profile, peak_ns: u64) {
     profile.summary.heap = (profile.contents.heap != HeapDetail::None).then(|| Heap {
         allocations: sum(|it| it.allocations).filter(|_| has_counts),
         allocated_bytes: sum(|it| it.allocated).filter(|_| has_counts),
-        temporary: sum(|it| it.temporary).filter(|_| has_counts),
+        temporary: sum(|it| it.temporary).filter(|_| has_counts && !profile.summary.estimated),
         peak_bytes: profile.at_peak.iter().fold(0, |sum: u64, share| sum.saturating_add(*share as u64)),
         leaked_bytes: sum(|it| it.leaked),
         peak_ns: (profile.summary.timed && profile.summary.clock.is_none()).then_some(peak_ns),

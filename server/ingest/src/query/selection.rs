@@ -5,6 +5,8 @@ use crate::history::Moment;
 use crate::profile::Profile;
 use crate::{Error, Result, Trace};
 
+const MOST_STEPS: usize = 4096;
+
 /// A query's range and filters, resolved against one trace. Both ends of the range are inclusive.
 pub struct Selection {
     pub from_ns: u64,
@@ -50,8 +52,19 @@ impl Selection {
         self.start.position > 0
     }
 
+    pub fn has_range(&self) -> bool {
+        self.from_ns > 0 || self.end.is_some()
+    }
+
     pub fn is_everything(&self) -> bool {
-        !self.has_start() && self.end.is_none() && self.sites.is_none()
+        !self.has_range() && self.sites.is_none()
+    }
+
+    /// The length and number of at most `wanted` equal steps that cover the range.
+    pub fn steps(&self, wanted: usize) -> (u64, usize) {
+        let length = (self.to_ns - self.from_ns).max(1);
+        let step_ns = length.div_ceil(wanted.clamp(1, MOST_STEPS) as u64);
+        (step_ns, length.div_ceil(step_ns) as usize)
     }
 
     pub fn positions(&self) -> std::ops::Range<u64> {

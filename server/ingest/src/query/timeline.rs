@@ -5,18 +5,15 @@ use crate::history::{Gauges, Span};
 use crate::profile::HeapDetail;
 use crate::{Result, Trace};
 
-const MOST_STEPS: usize = 4096;
-
 pub fn build(trace: &Trace, selection: &Selection, steps: usize) -> Result<Timeline> {
     let (contents, summary) = (&trace.profile.contents, &trace.profile.summary);
-    let length = (selection.to_ns - selection.from_ns).max(1);
-    let step_ns = length.div_ceil(steps.clamp(1, MOST_STEPS) as u64);
-    let spans = trace.spans_of(selection, step_ns, length.div_ceil(step_ns) as usize)?;
+    let (step_ns, count) = selection.steps(steps);
+    let spans = trace.spans_of(selection, step_ns, count)?;
 
     let first = trace.gauges_at_start(selection)?;
     let per_step = |count: fn(&Gauges) -> i64| {
         let before = std::iter::once(&first).chain(spans.iter().map(|span| &span.end));
-        before.zip(&spans).map(|(before, span)| (count(&span.end) - count(before)) as u64).collect()
+        before.zip(&spans).map(|(before, span)| count(&span.end).wrapping_sub(count(before)) as u64).collect()
     };
     let level =
         |span: &Span| Level { min: span.lowest_live as u64, max: span.highest_live as u64, last: span.end.live as u64 };
@@ -31,6 +28,7 @@ pub fn build(trace: &Trace, selection: &Selection, steps: usize) -> Result<Timel
         allocations: (contents.heap >= HeapDetail::Events).then(|| per_step(|gauges| gauges.allocations)),
         mapped: contents.has_mappings.then(|| spans.iter().map(|span| span.highest_mapped as u64).collect()),
         rss: (summary.peak_rss_bytes.is_some() && !selection.splits_processes).then(|| spans.iter().map(rss).collect()),
-        samples: (!summary.events.is_empty()).then(|| per_step(|gauges| gauges.samples)),
+        samples: (summary.events.len() > usize::from(contents.waits.is_some()))
+            .then(|| per_step(|gauges| gauges.samples)),
     })
 }

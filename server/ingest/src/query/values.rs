@@ -10,7 +10,12 @@ use crate::{Error, Result, Trace};
 
 impl Trace {
     pub(crate) fn values(&self, metric: Metric, selection: &Selection) -> Result<Vec<i64>> {
+        let is_wait = |event| self.profile.contents.waits == Some(event) && selection.has_range();
         let mut values = match metric {
+            Metric::Event(event) if is_wait(event) => self.waits_in(selection)?.iter().map(|sum| sum.amount).collect(),
+            Metric::SampleCount(event) if is_wait(event) => {
+                self.waits_in(selection)?.iter().map(|sum| sum.entries).collect()
+            }
             Metric::Peak if selection.is_everything() => self.profile.at_peak.clone(),
             Metric::Peak => self.column(Metric::Live, Some(self.span_of(selection)?.peak_position))?,
             Metric::Leaked if selection.has_start() => self.leaked_in(selection)?,

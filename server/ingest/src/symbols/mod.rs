@@ -13,7 +13,7 @@ use crate::builder::{NamedFrame, Tables};
 use crate::profile::{Module, ModuleId};
 
 pub use local_files::LocalFiles;
-pub use resolver::{FileLayout, MappedFile};
+pub use resolver::MappedFile;
 
 /// Where binaries and debug files come from.
 pub trait SymbolSource {

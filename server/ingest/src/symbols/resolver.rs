@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use addr2line::Context;
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
-use memtrace_binaries::{Detail, ElfFile, ModuleFiles, open_regular_file};
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use memtrace_binaries::{Detail, ElfFile, FileLayout, ModuleFiles, open_regular_file};
+use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
 use super::demangle::{demangle, is_mangled};
@@ -65,21 +65,6 @@ fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u
         _ => Ok(Cow::default()),
     };
     DwarfSections::load(load).ok()
-}
-
-/// Turns offsets in a file into the addresses that its symbols and unwind tables use.
-pub struct FileLayout(Vec<((u64, u64), u64)>);
-
-impl FileLayout {
-    pub fn of(elf: &object::File) -> Self {
-        Self(elf.segments().map(|segment| (segment.file_range(), segment.address())).collect())
-    }
-
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.0.iter().find_map(|&((start, length), address)| {
-            offset.checked_sub(start).filter(|&inside| inside < length).map(|inside| address.wrapping_add(inside))
-        })
-    }
 }
 
 /// A raw name, file and line.

@@ -39,6 +39,7 @@ fn mtrace() -> Vec<u8> {
     let (mut file, mut encoder) = (Vec::new(), Encoder::default());
     let mut writer = Writer::new(&mut file).unwrap();
     encoder.record(&Record::Start { command: b"./app".into(), host: Vec::new(), unix_ns: 0 });
+    encoder.record(&Record::Heap { sample_bytes: 0 });
     encoder.record(&Record::Module { path: b"/bin/app".into(), id: b"ab".into() });
     encoder.record(&Record::Process { pid: 7, parent: ProcessId(0), command: Vec::new() });
     encoder.record(&Record::Thread { process: ProcessId(1), tid: 7, name: b"app".into() });

@@ -1,0 +1,256 @@
+//! CPU samples and context switches from the kernel's perf events.
+//!
+//! Each CPU has a buffer for each stream, so that a flood of samples cannot push out the mappings and switches that
+//! give them meaning.
+
+mod buffer;
+mod event;
+mod hardware;
+mod record;
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use memtrace_model::units::bytes;
+use perf_event_open_sys::bindings as sys;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::procfs;
+use buffer::Buffer;
+use event::{Attribute, Event, attribute};
+
+pub use hardware::{Abilities, KERNEL_REMEDY};
+pub use record::{Record, Snapshot, What};
+
+const LARGEST_BUFFER: usize = 4 << 20;
+const SMALLEST_BUFFER: usize = 32 << 10;
+const ALL_BUFFERS: usize = 256 << 20;
+const STACK_BYTES: usize = 32 << 10;
+pub const MEMORY_REMEDY: &str = "raise `ulimit -l`, or run `sudo sysctl kernel.perf_event_mlock_kb=10240`";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stream {
+    /// Mappings, forks, names and switches.
+    Changes,
+    Samples,
+    WaitStacks,
+}
+
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub cpu_hz: Option<u32>,
+    pub waits: bool,
+    pub abilities: Abilities,
+}
+
+impl Plan {
+    pub fn period_ns(&self) -> Option<u64> {
+        self.cpu_hz.map(|hz| 1_000_000_000 / u64::from(hz))
+    }
+
+    fn streams(&self) -> impl Iterator<Item = Stream> {
+        let stacks = (self.waits && self.abilities.sees_kernel).then_some(Stream::WaitStacks);
+        [Some(Stream::Changes), self.cpu_hz.map(|_| Stream::Samples), stacks].into_iter().flatten()
+    }
+}
+
+struct Channel {
+    stream: Stream,
+    cpu: u32,
+    buffer: Buffer,
+    events: Vec<Event>,
+    lost: u64,
+}
+
+pub struct Session {
+    pub plan: Plan,
+    buffer_bytes: usize,
+    channels: Vec<Channel>,
+    /// In order of time.
+    pub queue: VecDeque<Record>,
+    /// By thread and channel, when attached: the event that speaks for it. A thread that started meanwhile has two.
+    speakers: Option<FxHashMap<(u32, usize), u64>>,
+    pub was_throttled: bool,
+}
+
+impl Session {
+    /// Takes the largest buffers that the limit on locked memory allows.
+    pub fn new(cpu_hz: Option<u32>, waits: bool) -> Result<Self> {
+        let (plan, cpus) = (Plan { cpu_hz, waits, abilities: Abilities::probe()? }, hardware::online_cpus());
+        if let Some((hz, most)) = cpu_hz.zip(procfs::setting("kernel/perf_event_max_sample_rate")) {
+            let remedy = format!("ask for less, or run `sudo sysctl kernel.perf_event_max_sample_rate={hz}`");
+            ensure!(i64::from(hz) <= most, "the kernel allows {most} samples a second; {remedy}");
+        }
+        let mut size = LARGEST_BUFFER.min(1 << (ALL_BUFFERS / (2 * cpus.len())).ilog2());
+        loop {
+            let places = cpus.iter().flat_map(|&cpu| plan.streams().map(move |stream| (stream, cpu)));
+            match places.map(|(stream, cpu)| Channel::open(stream, cpu, size)).collect() {
+                Ok(channels) => {
+                    let (queue, speakers, was_throttled) = Default::default();
+                    return Ok(Self { plan, buffer_bytes: size, channels, queue, speakers, was_throttled });
+                }
+                Err(error) if !matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
+                    return Err(error).context("cannot set up perf's buffers");
+                }
+                Err(_) if size > SMALLEST_BUFFER => size /= 2,
+                Err(_) => bail!("there is no locked memory left for perf's buffers; {MEMORY_REMEDY}"),
+            }
+        }
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.buffer_bytes
+    }
+
+    fn stack_bytes(&self) -> usize {
+        STACK_BYTES.min(self.buffer_bytes / 8)
+    }
+
+    /// What the recording will lack, each with a code and its remedy.
+    pub fn shortfalls(&self) -> Vec<(&'static str, String)> {
+        let (plan, mut all) = (self.plan, Vec::new());
+        if !plan.abilities.sees_kernel {
+            let user_only = format!("CPU time leaves out the time in the kernel; for that, {KERNEL_REMEDY}");
+            all.extend(plan.cpu_hz.map(|_| ("user_time_only", user_only)));
+            let no_stacks = format!("waits have durations but no stacks; for those, {KERNEL_REMEDY}");
+            all.extend(plan.waits.then_some(("no_wait_stacks", no_stacks)));
+        }
+        if self.stack_bytes() < STACK_BYTES && plan.streams().count() > 1 {
+            let size = bytes(self.stack_bytes() as u64);
+            all.push((
+                "small_buffers",
+                format!("locked memory is short, so stacks are cut at {size}; {MEMORY_REMEDY}"),
+            ));
+        }
+        all
+    }
+
+    /// The buffers last four times as long as this.
+    pub fn longest_pause(&self) -> Duration {
+        let period_ns = if self.plan.waits { 50_000 } else { self.plan.period_ns().unwrap_or(u64::MAX) };
+        Duration::from_nanos(period_ns.saturating_mul((self.buffer_bytes / self.stack_bytes() / 4) as u64))
+    }
+
+    fn attribute(&self, stream: Stream, cpu: u32) -> Attribute {
+        let Plan { cpu_hz, waits, abilities } = self.plan;
+        let mut it;
+        match stream {
+            Stream::Changes => {
+                it = attribute(sys::PERF_COUNT_SW_DUMMY);
+                let kinds = [Attribute::set_mmap, Attribute::set_mmap2, Attribute::set_comm, Attribute::set_comm_exec];
+                kinds.into_iter().for_each(|set| set(&mut it, 1));
+                it.set_task(1);
+                it.set_context_switch(waits.into());
+                return it;
+            }
+            Stream::Samples if abilities.has_cycles => {
+                it = hardware::cycles_on(cpu, hardware::DEVICES.as_ref());
+                it.sample_freq = cpu_hz.unwrap_or(1).into();
+                it.set_freq(1);
+            }
+            Stream::Samples => {
+                it = attribute(sys::PERF_COUNT_SW_CPU_CLOCK);
+                it.sample_period = self.plan.period_ns().unwrap_or(0);
+            }
+            Stream::WaitStacks => {
+                it = attribute(sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
+                it.sample_period = 1;
+            }
+        }
+        it.sample_type |=
+            u64::from(sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
+        it.sample_regs_user = record::REGISTERS;
+        // Switches can be a hundred times as frequent as samples.
+        it.sample_stack_user =
+            if stream == Stream::Samples { self.stack_bytes() } else { self.stack_bytes() / 2 } as u32;
+        it.set_exclude_callchain_user(1);
+        it.set_exclude_callchain_kernel((stream == Stream::WaitStacks || !abilities.sees_kernel).into());
+        it.set_exclude_kernel((!abilities.sees_kernel).into());
+        it
+    }
+
+    /// Follows a thread and all that it starts; or with `tid` 0, the programs that the calling thread will start.
+    fn follow(&mut self, tid: u32) -> io::Result<()> {
+        for index in 0..self.channels.len() {
+            let mut attribute = self.attribute(self.channels[index].stream, self.channels[index].cpu);
+            attribute.set_inherit(1);
+            attribute.set_disabled((tid == 0).into());
+            attribute.set_enable_on_exec((tid == 0).into());
+            let channel = &mut self.channels[index];
+            let event = Event::open(attribute, tid, Some(channel.cpu))?;
+            event.redirect(&channel.buffer.holder)?;
+            channel.events.push(event);
+        }
+        Ok(())
+    }
+
+    pub fn follow_children(&mut self) -> Result<()> {
+        self.follow(0).context("cannot open perf events")
+    }
+
+    pub fn follow_process(&mut self, pid: u32) -> Result<()> {
+        self.speakers = Some(FxHashMap::default());
+        let mut followed = FxHashSet::default();
+        // A thread that starts meanwhile may have a parent that is not followed yet. Later ones inherit.
+        for _ in 0..4 {
+            for tid in procfs::threads(pid).into_iter().filter(|&tid| followed.insert(tid)) {
+                match self.follow(tid).map_err(|error| (error.raw_os_error(), error)) {
+                    Ok(()) | Err((Some(libc::ESRCH), _)) => {}
+                    Err((Some(libc::EMFILE), _)) => {
+                        bail!("each thread takes {} descriptors; raise `ulimit -n`", self.channels.len());
+                    }
+                    Err((_, error)) => bail!("cannot sample process {pid} ({error}); run as its user, or with sudo"),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves new records to the queue. Returns how full the fullest buffer was, from 0 to 1.
+    pub fn gather(&mut self) -> f64 {
+        let mut fullest = 0f64;
+        for (index, channel) in self.channels.iter_mut().enumerate() {
+            let sample = if channel.stream == Stream::Samples { What::Sample } else { What::Leaving };
+            fullest = fullest.max(channel.buffer.read(|kind, flags, body| {
+                let Some(record) = record::parse(kind, flags, body, sample) else { return };
+                match (&record.what, &mut self.speakers) {
+                    (What::Lost(count), _) => channel.lost += count,
+                    (What::Throttled, _) => self.was_throttled = true,
+                    (What::Fork { .. } | What::Exit | What::Name(_), _) | (_, None) => self.queue.push_back(record),
+                    (_, Some(speakers)) => {
+                        let speaker = *speakers.entry((record.tid, index)).or_insert(record.event);
+                        self.queue.extend((speaker == record.event).then_some(record));
+                    }
+                }
+            }));
+        }
+        self.queue.make_contiguous().sort_by_key(|record| record.time_ns);
+        fullest
+    }
+
+    /// The id may go to another thread.
+    pub fn forget_thread(&mut self, tid: u32) {
+        if let Some(speakers) = &mut self.speakers {
+            (0..self.channels.len()).for_each(|index| _ = speakers.remove(&(tid, index)));
+        }
+    }
+
+    /// The kernel announces a loss only with the next record, and older ones do not count it otherwise.
+    pub fn lost(&self, stream: Stream) -> u64 {
+        let channels = self.channels.iter().filter(|channel| channel.stream == stream);
+        channels.map(|channel| channel.lost.max(channel.events.iter().map(Event::lost).sum())).sum()
+    }
+}
+
+impl Channel {
+    /// The buffer belongs to an idle event of the recorder's, so that it outlives any thread of the program.
+    fn open(stream: Stream, cpu: u32, size: usize) -> io::Result<Self> {
+        let mut idle = attribute(sys::PERF_COUNT_SW_DUMMY);
+        idle.set_disabled(1);
+        let size = if stream == Stream::Changes { (size / 4).max(SMALLEST_BUFFER) } else { size };
+        let buffer = Buffer::map(Event::open(idle, 0, Some(cpu))?, size)?;
+        Ok(Self { stream, cpu, buffer, events: Vec::new(), lost: 0 })
+    }
+}
