@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { colorCount, openPage } from "./support/browser.js";
-import { build, memtrace, output, record, scratch, start, until } from "./support/programs.js";
+import { build, memtrace, needsAbility, output, record, scratch, start, until } from "./support/programs.js";
 import { serve } from "./support/server.js";
 
 const planted = build("workloads/planted.cpp");
@@ -119,4 +119,27 @@ test("memtrace view shows a local file with no server", async (context) => {
   viewer.child.kill("SIGINT");
   assert.equal(await viewer.ended, 0);
   trace.assertComplete();
+});
+
+test("lanes show each thread, and select ranges and threads", needsAbility("wait stacks"), async (context) => {
+  const flags = ["--cpu", "--waits", "--heap-sample", "64"];
+  const trace = (await serve(context)).record([build("workloads/timed.c")], flags);
+  const page = await openPage(context, trace.link);
+  await shows(page.locator(".figure", { hasText: "Peak heap" }), "≈");
+  await page.locator(".figure", { hasText: "CPU time" }).click();
+  await shows(topFunction(page), "spin");
+  await until("the lanes", async () => (await colorCount(page, "#lanes")) > 10);
+
+  const box = await page.locator("#lanes").boundingBox();
+  await page.mouse.move(box.x + box.width - 40, box.y + 8);
+  await shows(page.locator("#tooltip"), /Running0%Blocked100%/);
+  await page.mouse.down();
+  await page.mouse.move(box.x + box.width - 80, box.y + 8, { steps: 4 });
+  await page.mouse.up();
+  await page.locator(".figure", { hasText: "Time blocked" }).click();
+  await shows(page.locator("#top"), "hold_lock");
+  await page.mouse.click(box.x + 30, box.y + 8);
+  await page.locator("#top", { hasNotText: "hold_lock" }).waitFor();
+  await shows(topFunction(page), "wait_for_lock");
+  assert.ok(["from", "to", "thread"].every((name) => new URL(page.url()).searchParams.has(name)));
 });

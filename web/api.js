@@ -5,7 +5,8 @@
  * @typedef {{ allocations: number | null, allocated_bytes: number | null, temporary: number | null,
  *   peak_bytes: number, leaked_bytes: number | null, peak_ns: number | null }} Heap
  * @typedef {{ path: string, symbols: string, frames: number, named_frames: number }} Module
- * @typedef {{ format: string, complete: boolean, diagnostics: { code: string, message: string }[],
+ * @typedef {{ format: string, complete: boolean, estimated: boolean,
+ *   diagnostics: { code: string, message: string }[],
  *   duration_ns: number, exit: { code?: number, signal?: number } | null, heap: Heap | null,
  *   events: { name: string, metric: string, samples: number, period: number }[], command: string | null,
  *   header: { name: string, value: string }[], metrics: Metric[], timed: boolean, peak_rss_bytes: number | null,

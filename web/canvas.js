@@ -1,7 +1,7 @@
 import { Painter } from "./viewer.js";
 
 const COLORS = `surface grid text muted accent heap rss mapped rate own library runtime kernel marker shrunk match
-  frame-text frame-value`.split(/\s+/);
+  frame-text frame-value running blocked`.split(/\s+/);
 
 /**
  * Sizes a canvas to `box` at the screen's density, and returns a surface for one drawing.

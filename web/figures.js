@@ -4,7 +4,7 @@ import { byId, element } from "./dom.js";
 import { exact, rounded } from "./format.js";
 import { update } from "./state.js";
 
-/** @typedef {[label: string, unit: string, value: number | null, metric?: string]} Figure */
+/** @typedef {[label: string, unit: string, value: number | null, metric?: string, isEstimate?: boolean]} Figure */
 
 const MOST_EVENTS = 5;
 
@@ -12,20 +12,23 @@ const MOST_EVENTS = 5;
  * @param {import("./api.js").Summary} summary
  * @returns {Figure[]}
  */
-function figuresOf({ heap, events, metrics, peak_rss_bytes }) {
-  if (heap) {
-    return [
-      ["Peak heap", "bytes", heap.peak_bytes, "peak_bytes"],
-      ["Not freed", "bytes", heap.leaked_bytes, "leaked_bytes"],
-      ["Allocations", "count", heap.allocations, "allocations"],
-      ["Bytes allocated", "bytes", heap.allocated_bytes, "allocated_bytes"],
-      ["Temporary", "count", heap.temporary, "temporary"],
-      ["Peak RSS", "bytes", peak_rss_bytes],
-    ];
-  }
-  return metrics
-    .slice(0, MOST_EVENTS)
-    .map(({ name, label, unit }) => [label, unit, events.find(({ metric }) => metric === name)?.period ?? null, name]);
+function figuresOf({ heap, estimated, events, metrics, peak_rss_bytes }) {
+  /** @type {Figure[]} */
+  const sums = metrics.flatMap(({ name, label, unit }) =>
+    events
+      .filter(({ metric }) => metric === name)
+      .map(({ period }) => /** @type {Figure} */ ([label, unit, period, name])),
+  );
+  if (!heap) return sums.slice(0, MOST_EVENTS);
+  return [
+    ["Peak heap", "bytes", heap.peak_bytes, "peak_bytes", estimated],
+    ["Not freed", "bytes", heap.leaked_bytes, "leaked_bytes", estimated],
+    ["Allocations", "count", heap.allocations, "allocations", estimated],
+    ["Bytes allocated", "bytes", heap.allocated_bytes, "allocated_bytes", estimated],
+    ["Temporary", "count", heap.temporary, "temporary"],
+    ["Peak RSS", "bytes", peak_rss_bytes],
+    ...sums,
+  ];
 }
 
 /**
@@ -33,15 +36,16 @@ function figuresOf({ heap, events, metrics, peak_rss_bytes }) {
  * @param {string | undefined} current the metric being shown
  */
 export function showFigures(summary, current) {
-  const buttons = (summary ? figuresOf(summary) : []).map(([label, unit, value, metric]) => {
+  const buttons = (summary ? figuresOf(summary) : []).map(([label, unit, value, metric, isEstimate]) => {
+    const about = isEstimate ? "≈ " : "";
     const properties = {
       className: "figure",
-      title: exact(unit, value),
+      title: (isEstimate ? "Estimated from samples: " : "") + exact(unit, value),
       disabled: !metric || value === null,
       ariaPressed: String(metric !== undefined && metric === current),
       onclick: () => update({ metric }),
     };
-    return element("button", properties, element("span", {}, label), element("b", {}, rounded(unit, value)));
+    return element("button", properties, element("span", {}, label), element("b", {}, about + rounded(unit, value)));
   });
   byId("figures").replaceChildren(...buttons);
 }

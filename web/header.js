@@ -16,7 +16,14 @@ const SYMBOLS = {
   missing: "no file",
 };
 
-const URGENT_CODES = ["binary_changed", "peak_without_stacks", "unverified_symbols"];
+const URGENT_CODES = [
+  "binary_changed",
+  "peak_without_stacks",
+  "unverified_symbols",
+  "attached",
+  "no_wait_stacks",
+  "user_time_only",
+];
 
 /** Format, name, and what it is for. */
 const EXPORTS = [
@@ -55,6 +62,7 @@ function factChips(summary) {
   const { duration_ns, exit, processes, threads } = summary;
   const chips = [];
   if (duration_ns) chips.push(span("chip", rounded("nanoseconds", duration_ns)));
+  if (summary.estimated) chips.push(span("chip", "heap estimated from samples"));
   if (exit?.signal) chips.push(span("chip bad", `killed by signal ${exit.signal}`));
   if (exit?.code) chips.push(span("chip bad", `exit status ${exit.code}`));
   if (threads > 1) chips.push(span("chip", processes > 1 ? counted(processes, "process") : counted(threads, "thread")));
@@ -118,7 +126,7 @@ export function showHeader(trace, summary) {
  */
 export function showExports(route, query, summary) {
   const possible = EXPORTS.filter(
-    ([format]) => format !== "heaptrack" || typeof summary.heap?.allocations === "number",
+    ([format]) => format !== "heaptrack" || (typeof summary.heap?.allocations === "number" && !summary.estimated),
   );
   /** @type {(href: string, name?: string, purpose?: string) => HTMLElement} */
   const link = (href, name = "", purpose = "") => element("a", { href }, name, span("muted", purpose));

@@ -28,9 +28,9 @@ function row(trace) {
   const { summary, project } = trace;
   const title = summary?.command ?? `${summary?.format ?? "trace"} ${trace.id.slice(0, 8)}`;
   const labels = Object.entries(trace.labels).map(([key, value]) => labelChip(key, value));
-  /** @type {(unit: string, value: number | null | undefined) => HTMLElement} */
-  const figure = (unit, value) =>
-    element("td", { className: "number", title: exact(unit, value) }, rounded(unit, value));
+  /** @type {(unit: string, value: number | null | undefined, isEstimate?: boolean) => HTMLElement} */
+  const figure = (unit, value, isEstimate = summary?.estimated) =>
+    element("td", { className: "number", title: exact(unit, value) }, (isEstimate ? "≈ " : "") + rounded(unit, value));
   const uploaded = new Date(trace.uploaded_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   return element(
     "tr",
@@ -39,7 +39,7 @@ function row(trace) {
     element("td", {}, element("a", { className: "muted", href: `/${queryString({ project })}` }, project)),
     element("td", { className: "labels" }, span("chips", ...labels)),
     element("td", {}, statusChip(trace)),
-    figure("nanoseconds", summary?.duration_ns || null),
+    figure("nanoseconds", summary?.duration_ns || null, false),
     figure("bytes", summary?.heap?.peak_bytes),
     figure("bytes", summary?.heap?.leaked_bytes),
     figure("count", summary?.heap?.allocations),

@@ -2,14 +2,24 @@ import { Latest, request } from "./api.js";
 import { keepDrawn, painterFor } from "./canvas.js";
 import { byId, element, messageOf, span, typed } from "./dom.js";
 import { rounded, seconds } from "./format.js";
+import { LanesView } from "./lanes-view.js";
 import { update } from "./state.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
-import { TimelineChart, parseTime } from "./viewer.js";
+import { Axis, TimelineChart, parseTime } from "./viewer.js";
 
 /** @typedef {[number, number]} Range in nanoseconds */
 
 /** @type {Record<string, string>} */
-const LABELS = { heap: "Heap", rss: "RSS", mapped: "Mapped", allocations: "Allocation rate", samples: "Sample rate" };
+const LABELS = {
+  heap: "Heap",
+  rss: "RSS",
+  mapped: "Mapped",
+  allocations: "Allocation rate",
+  samples: "Sample rate",
+  running: "Running",
+  blocked: "Blocked",
+};
+const LABELS_PX = { plain: 62, withLanes: 150 };
 const LEAST_DRAG_PX = 4;
 const NARROWEST_VIEW_NS = 100_000;
 const NO_RANGE = { from: undefined, to: undefined };
@@ -35,27 +45,39 @@ export class TimelineView {
   /** @type {import("./api.js").Parameters | undefined} */
   #filters;
   #reload = 0;
+  /** @type {Axis} */
+  #axis;
+  /** @type {LanesView | undefined} */
+  #lanes;
+  /** @type {string[]} */
+  #laneSeries;
 
   /**
    * @param {string} route
    * @param {import("./api.js").Summary} summary
    */
-  constructor(route, { clock, duration_ns }) {
+  constructor(route, { clock, duration_ns, metrics, threads }) {
     [this.#route, this.#clock, this.#durationNs] = [route, clock, clock?.length ?? duration_ns];
     this.#view = [0, this.#durationNs];
+    const has = (/** @type {string} */ metric) => threads > 0 && metrics.some(({ name }) => name === metric);
+    this.#laneSeries = has("wait_ns") ? ["running", "blocked"] : has("cpu_ns") ? ["running"] : [];
+    this.#lanes = this.#laneSeries.length ? new LanesView() : undefined;
+    this.#axis = new Axis(this.#lanes ? LABELS_PX.withLanes : LABELS_PX.plain, !clock);
     keepDrawn(this.#box, () => this.#draw());
-    this.#canvas.onpointerdown = (event) => {
-      if (!this.#chart || event.button !== 0) return;
-      this.#canvas.setPointerCapture(event.pointerId);
-      this.#dragStart = { x: event.offsetX, timeNs: this.#chart.timeAt(event.offsetX) };
-    };
-    this.#canvas.onpointermove = (event) => this.#move(event);
-    this.#canvas.onpointerup = (event) => this.#release(event);
-    this.#canvas.onpointerleave = () => {
-      this.#cursorNs = undefined;
-      hideTooltip();
-      this.#draw();
-    };
+    for (const canvas of this.#lanes ? [this.#canvas, this.#lanes.canvas] : [this.#canvas]) {
+      canvas.onpointerdown = (event) => {
+        if (event.button !== 0) return;
+        canvas.setPointerCapture(event.pointerId);
+        this.#dragStart = { x: event.offsetX, timeNs: this.#axis.timeAt(event.offsetX) };
+      };
+      canvas.onpointermove = (event) => this.#move(event);
+      canvas.onpointerup = (event) => this.#release(event);
+      canvas.onpointerleave = () => {
+        this.#cursorNs = undefined;
+        hideTooltip();
+        this.#draw();
+      };
+    }
     this.#canvas.addEventListener("wheel", (event) => this.#zoom(event), { passive: false });
   }
 
@@ -74,9 +96,10 @@ export class TimelineView {
   #load() {
     const [from, to] = this.#view.map((time) => `${Math.round(time)}${this.#clock?.suffix ?? "ns"}`);
     const parameters = { ...this.#filters, from, to, steps: String(Math.max(100, this.#box.clientWidth >> 1)) };
+    this.#lanes?.load(this.#route, parameters, () => this.#draw());
     void this.#loading.run(
       async (options) => (await request(`${this.#route}/timeline`, parameters, options)).text(),
-      (json) => this.#replaceChart(new TimelineChart(json, !this.#clock)),
+      (json) => this.#replaceChart(new TimelineChart(json)),
       (error) => {
         this.#replaceChart(undefined);
         byId("legend").textContent = messageOf(error);
@@ -91,13 +114,20 @@ export class TimelineView {
     this.#canvas.hidden = !chart;
     /** @type {string[]} */
     const series = JSON.parse(chart?.series() ?? "[]");
-    byId("legend").replaceChildren(...series.map((name) => span(`key ${name}`, LABELS[name] ?? name)));
+    // Without memory to show, the lanes are what matters.
+    this.#box.classList.toggle("short", Boolean(this.#lanes) && !series.includes("heap"));
+    this.#box.classList.toggle("bare", Boolean(this.#lanes) && !series.length);
+    byId("legend").replaceChildren(
+      ...[...series, ...this.#laneSeries].map((name) => span(`key ${name}`, LABELS[name] ?? name)),
+    );
     this.#draw();
   }
 
   #draw() {
     const [view, selection] = [Float64Array.from(this.#view), Float64Array.from(this.#selection ?? [])];
-    this.#chart?.draw(painterFor(this.#canvas, this.#box), view, selection, this.#cursorNs);
+    this.#axis.set(this.#box.clientWidth, view, selection, this.#cursorNs);
+    this.#chart?.draw(painterFor(this.#canvas, this.#box), this.#axis);
+    this.#lanes?.draw(this.#axis);
   }
 
   /**
@@ -129,11 +159,13 @@ export class TimelineView {
   /** @param {PointerEvent} event */
   #move(event) {
     if (!this.#chart) return;
-    const timeNs = (this.#cursorNs = this.#chart.timeAt(event.offsetX));
-    if (this.#dragStart) {
+    const timeNs = (this.#cursorNs = this.#axis.timeAt(event.offsetX));
+    if (this.#dragStart && Math.abs(event.offsetX - this.#dragStart.x) >= LEAST_DRAG_PX) {
       this.#selection = [Math.min(this.#dragStart.timeNs, timeNs), Math.max(this.#dragStart.timeNs, timeNs)];
       this.#describeRange();
     }
+    this.#draw();
+    if (event.target !== this.#canvas) return this.#lanes?.describe(event, timeNs, this.#text(timeNs));
     const { heap, mapped, rss, rate } = JSON.parse(this.#chart.readingAt(timeNs));
     /** @type {[string, number | null | undefined][]} */
     const sizes = [
@@ -148,7 +180,6 @@ export class TimelineView {
     const lines = sizes.filter(([, value]) => value !== null).map(([label, value]) => [label, rounded("bytes", value)]);
     if (rate !== null) lines.push([heap === null ? "Samples" : "Allocations", `${rounded("count", rate)} /s`]);
     showTooltip(event, this.#text(timeNs), "", lines);
-    this.#draw();
   }
 
   /** @param {PointerEvent} event */
@@ -156,6 +187,7 @@ export class TimelineView {
     if (!this.#dragStart) return;
     const isDrag = Math.abs(event.offsetX - this.#dragStart.x) >= LEAST_DRAG_PX;
     this.#dragStart = undefined;
+    if (!isDrag && event.target !== this.#canvas) return this.#lanes?.choose(event);
     const [from, to] = isDrag && this.#selection ? this.#selection : [0, 0];
     // Rounding the very end could cut off the last events.
     update(from < to ? { from: this.#text(from), to: to < this.#durationNs ? this.#text(to) : undefined } : NO_RANGE);
@@ -166,7 +198,7 @@ export class TimelineView {
     if (!this.#chart) return;
     event.preventDefault();
     const [start, end] = this.#view;
-    const anchor = this.#chart.timeAt(event.offsetX);
+    const anchor = this.#axis.timeAt(event.offsetX);
     const wanted = (end - start) * Math.exp(event.deltaY * (event.deltaMode ? 0.05 : 0.002));
     const length = Math.min(this.#durationNs, Math.max(this.#clock ? 100 : NARROWEST_VIEW_NS, wanted));
     const from = anchor - (length * (anchor - start)) / (end - start) + (event.deltaX * length) / this.#box.clientWidth;

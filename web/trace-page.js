@@ -47,9 +47,11 @@ async function settled() {
  */
 function withDefaults(state, summary) {
   // Within a range, "allocated and still live" would make a bounded cache look like a leak.
-  const metric = summary.heap && (state.from || state.to) ? "growth_bytes" : summary.metrics[0]?.name;
+  const metric = state.metric ?? (summary.heap && (state.from || state.to) ? "growth_bytes" : summary.metrics[0]?.name);
+  // Who called malloc or took a lock matters more than how that works; time in memcpy is worth seeing as such.
+  const folds = metric === "wait_ns" || (Boolean(summary.heap) && !summary.events.some((it) => it.metric === metric));
   const view = VIEWS.find((name) => name === state.view) ?? "flame";
-  return { ...state, view, metric: state.metric ?? metric, fold: state.fold ?? String(Boolean(summary.heap)) };
+  return { ...state, view, metric, fold: state.fold ?? String(folds) };
 }
 
 /**

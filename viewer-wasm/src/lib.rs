@@ -2,8 +2,10 @@
 //!
 //! Positions are CSS pixels from the canvas's top left. Structured values cross to JavaScript as JSON.
 
+mod axis;
 mod explorer;
 mod flame;
+mod lanes;
 mod outline;
 mod painter;
 mod timeline;
