@@ -24,3 +24,4 @@ lint: build
 bench: build
 	scripts/setup bench
 	node bench/overhead.js
+	node bench/sampling.js
