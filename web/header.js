@@ -84,9 +84,10 @@ export function showHeader(trace, summary) {
   byId("facts").replaceChildren(statusChip(trace), ...factChips(summary), ...labels);
 
   // Notes on a complete trace wait under Details, unless they explain what the first screen shows.
-  const explains = summary.diagnostics.some(({ code }) => URGENT_CODES.includes(code));
-  const isUrgent = !summary.complete || explains || (summary.diagnostics.length > 0 && namedShare(summary) < 0.5);
-  const messages = summary.diagnostics.map(({ message }) => element("div", {}, message));
+  const showsAll = !summary.complete || namedShare(summary) < 0.5;
+  const urgent = summary.diagnostics.filter(({ code }) => showsAll || URGENT_CODES.includes(code));
+  const messages = urgent.map(({ message }) => element("div", {}, message));
+  const isUrgent = !summary.complete || urgent.length > 0;
   const heading = summary.complete ? [] : [element("b", {}, "Data is missing, so figures may be wrong.")];
   Object.assign(byId("diagnostics"), { hidden: !isUrgent, className: summary.complete ? "notice" : "notice bad" });
   byId("diagnostics").replaceChildren(...heading, ...messages);
