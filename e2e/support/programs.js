@@ -10,12 +10,13 @@ export const root = resolve(import.meta.dirname, "../..");
 export const target = resolve(root, process.env.CARGO_TARGET_DIR ?? "target");
 export const recorder = join(target, "release/memtrace-record");
 export const memtrace = join(target, "release/memtrace");
+export const inspect = join(target, "release/pt-inspect");
 export const source = (name) => join(root, "e2e/programs", name);
 
 const scratchRoot = mkdtempSync(join(tmpdir(), "memtrace-e2e-"));
 chmodSync(scratchRoot, 0o755);
 process.on("exit", () => rmSync(scratchRoot, { recursive: true, force: true }));
-for (const name of Object.keys(process.env)) if (/^MEMTRACE_(?!WASM)/.test(name)) delete process.env[name];
+for (const name of Object.keys(process.env)) if (/^MEMTRACE_(?!WASM|LIBIPT|LLDB)/.test(name)) delete process.env[name];
 
 let count = 0;
 /** A path in a folder of its own. */
@@ -143,4 +144,10 @@ export function assertNear(found, wanted, share, what = "") {
 export function needsAbility(name, program = recorder, options = {}) {
   const line = output([program, "--doctor"], options).match(new RegExp(`^${name} +(\\w+) +(.*)`, "m"));
   return { skip: line[1] !== "yes" && `needs ${name}: ${line[2]}` };
+}
+
+/** Other projects' test files are not part of ours. A test that needs them is skipped unless their folder is named. */
+export function outsideFolder(name) {
+  const folder = process.env[`MEMTRACE_${name}`];
+  return { folder, options: { skip: !folder && `needs MEMTRACE_${name}; see docs/flow.md` } };
 }
