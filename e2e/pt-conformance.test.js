@@ -6,11 +6,13 @@ import { existsSync, readFileSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { inspect, outsideFolder, output } from "./support/programs.js";
+import { inspect, outsidePath, output } from "./support/programs.js";
 
-const { folder, options } = outsideFolder("LIBIPT_CASES");
-/** Triggers, event tracing, FRED and APX. Their packets are tested, but not the flow that they imply. */
-const NEEDS_NEW_FEATURES = /trig|^ptet|eret|jmpabs/;
+const { path: folder, options } = outsidePath("LIBIPT_CASES");
+/** These need the flow that TRIG, event tracing or APX implies. Their packets are tested all the same. */
+const NEEDS_NEW_FEATURES = /^mode-trig-trig$|^ptet($|-evd|-int-iret-cpl_0|-mode_exec-if|-uint|-vmexit-vmentry$)|jmpabs/;
+/** Offset or bytes, packet, and the name and value of a column that follows from it. */
+const LISTED_PACKET = /^(?:([\da-f]{4,}) +)?(\S.*?)(?: +(tsc|fcr|ip|em|cr3|vmcs|type) +([^\s,]{2,}))?$/;
 const lines = (text) => text.split("\n").filter(Boolean);
 const bare = (digits) => digits.replace(/^[?0]+(?=.)/, "");
 
@@ -47,8 +49,7 @@ function checkPackets(base, source) {
     let [time, rate] = [0, 0];
     for (const [index, [offset, text, foundTime, foundRate]] of shown.entries()) {
       const line = wanted[index].replace(/^\[(\w+): error.*/, (_, at) => `${at.padStart(16, "0")} error`);
-      const parts = /^(?:([\da-f]{16,32}) +)?(.*?)(?: +(tsc|fcr|ip|em|cr3|vmcs|type) (\S{2,}))?$/;
-      const [, place, packet, column, value] = line.trim().match(/^(\w+ +)?(tsc|vmcs) +\w+$/) ? line.trim().match(/^(?:(\w{16}) +)?(.*)/) : line.trim().match(parts);
+      const [, place, packet, column, value] = line.trim().match(LISTED_PACKET);
       const [own, whole] = text.split(" = ");
       assert.equal(comparable(own), comparable(packet), line);
       if (place && !given.includes("--raw")) assert.equal(offset, bare(place), line);
@@ -76,7 +77,10 @@ const MARKS = [
 
 /** Addresses, with `?` in a transaction, and the events that bear on flow. One gap may be several errors. */
 function steps(listing) {
-  const all = listing.map((line) => line.match(/^(\? )?[\da-f]+$/)?.[0].replace(/\b0+(?=.)/, "") ?? MARKS.find(([, it]) => it.test(line))?.[0]);
+  const all = listing.map(
+    (line) =>
+      line.match(/^(\? )?[\da-f]+$/)?.[0].replace(/\b0+(?=.)/, "") ?? MARKS.find(([, it]) => it.test(line))?.[0],
+  );
   return all.filter(Boolean).filter((step, index, kept) => step !== "error" || kept[index - 1] !== step);
 }
 
@@ -84,7 +88,9 @@ function checkFlow(base, source) {
   const { given, runs } = settings(source, "ptxed");
   const expected = readFileSync(`${base}-ptxed.exp`, "utf8");
   const origin = Number(source.match(/^org +(\w+)/im)[1]).toString(16);
-  const extra = [...given.matchAll(/--raw \S+?:0x(\w+):0x(\w+)/g)].map(([, offset, address]) => `${offset}:ffffff:${address}`);
+  const extra = [...given.matchAll(/--raw \S+?:0x(\w+):0x(\w+)/g)].map(
+    ([, offset, address]) => `${offset}:ffffff:${address}`,
+  );
   const code = [`0:ffffff:${origin}`, ...extra].flatMap((place) => ["--code", `${base}.bin:${place}`]);
   for (const flags of runs) {
     let isSpeculative = false;

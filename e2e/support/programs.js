@@ -16,7 +16,8 @@ export const source = (name) => join(root, "e2e/programs", name);
 const scratchRoot = mkdtempSync(join(tmpdir(), "memtrace-e2e-"));
 chmodSync(scratchRoot, 0o755);
 process.on("exit", () => rmSync(scratchRoot, { recursive: true, force: true }));
-for (const name of Object.keys(process.env)) if (/^MEMTRACE_(?!WASM|LIBIPT|LLDB)/.test(name)) delete process.env[name];
+for (const name of Object.keys(process.env))
+  if (/^MEMTRACE_(?!WASM|LIBIPT|LLDB|QUIPPER)/.test(name)) delete process.env[name];
 
 let count = 0;
 /** A path in a folder of its own. */
@@ -146,8 +147,8 @@ export function needsAbility(name, program = recorder, options = {}) {
   return { skip: line[1] !== "yes" && `needs ${name}: ${line[2]}` };
 }
 
-/** Other projects' test files are not part of ours. A test that needs them is skipped unless their folder is named. */
-export function outsideFolder(name) {
-  const folder = process.env[`MEMTRACE_${name}`];
-  return { folder, options: { skip: !folder && `needs MEMTRACE_${name}; see docs/flow.md` } };
+/** Other projects' test files are not part of ours. A test that needs them is skipped unless it is told where they are. */
+export function outsidePath(name) {
+  const path = process.env[`MEMTRACE_${name}`];
+  return { path, options: { skip: !path && `needs MEMTRACE_${name}; see docs/flow.md` } };
 }

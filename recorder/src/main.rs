@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use memtrace_client::Destination;
 use memtrace_model::units::{parse_size, parse_time};
 
@@ -15,7 +15,7 @@ use memtrace_model::units::{parse_size, parse_time};
 const FAILURE: u8 = 125;
 
 /// Records every heap allocation, direct mapping and the RSS of a program and all that it starts, and on request its
-/// CPU time and waits.
+/// CPU time, waits and calls.
 ///
 /// The program keeps its input, output, signals and exit status. The recorder exits with 125 if it fails itself, 126
 /// if the program cannot be run and 127 if it is not found.
@@ -47,6 +47,21 @@ struct Options {
     /// Leave out the heap, mappings and RSS
     #[arg(long, conflicts_with_all = ["heap_sample", "check_stacks"])]
     no_heap: bool,
+    /// Record every call and return
+    #[arg(long, value_name = "HOW")]
+    flow: Option<Flow>,
+    /// With step, only the calls of this function; with pt, the moments up to the end of its first call
+    #[arg(long, value_name = "NAME", requires = "flow")]
+    flow_function: Option<String>,
+    /// With step: let the program run freely after this many instructions [default: 5000000]
+    #[arg(long, value_name = "COUNT", requires = "flow", value_parser = clap::value_parser!(u64).range(1..))]
+    flow_limit: Option<u64>,
+    /// With pt: the size of each CPU's buffer, which is how much a snapshot holds [default: 4MiB]
+    #[arg(long, value_name = "SIZE", requires = "flow", value_parser = parse_size)]
+    flow_buffer: Option<u64>,
+    /// With pt: keep everything and not a snapshot; that is hundreds of MB a second for each busy core
+    #[arg(long, requires = "flow", conflicts_with = "flow_function")]
+    flow_stream: bool,
     /// Attach to a running process until Ctrl-C or a limit, and then leave it as it was
     #[arg(long, conflicts_with = "command", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
     pid: Option<u32>,
@@ -65,6 +80,14 @@ struct Options {
     /// The program and its arguments
     #[arg(required_unless_present_any = ["pid", "doctor"], trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Flow {
+    /// With Intel Processor Trace: the last moments before the exit, a crash or Ctrl-C
+    Pt,
+    /// By single-stepping: on any CPU, at some 30,000 instructions a second, and without heap, CPU and waits
+    Step,
 }
 
 fn parse_sample_bytes(text: &str) -> Result<u64, String> {

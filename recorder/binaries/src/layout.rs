@@ -14,6 +14,12 @@ impl FileLayout {
         })
     }
 
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.0.iter().find_map(|&((offset, length), start)| {
+            address.checked_sub(start).filter(|&inside| inside < length).map(|inside| offset.wrapping_add(inside))
+        })
+    }
+
     pub fn first_address(&self) -> u64 {
         self.0.first().map_or(0, |&(_, address)| address)
     }

@@ -1,10 +1,13 @@
 //! Identifies ELF files and finds their debug files. A file is only ever used for the id that it really has.
 
+pub mod demangle;
 mod elf_file;
 mod layout;
 mod search;
 pub mod unwind;
+mod vdso;
 
 pub use elf_file::{Detail, ElfError, ElfFile, is_valid_id, open_regular_file};
 pub use layout::FileLayout;
 pub use search::{Found, ModuleFiles, cached_path, find};
+pub use vdso::{VDSO, own_vdso};

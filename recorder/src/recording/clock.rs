@@ -61,6 +61,12 @@ impl Clock {
         Some(self.latest.stamp.saturating_sub(self.ticks_in(self.latest.ns.checked_sub(ns)?) + 1))
     }
 
+    /// The TSC, whether or not the rings use it, and the time since the start.
+    pub fn read_tsc(&self) -> (u64, u64) {
+        let reading = read(self.pool, true);
+        (reading.stamp, reading.ns - self.first.ns)
+    }
+
     pub fn ticks_in(&self, nanoseconds: u64) -> u64 {
         (nanoseconds as f64 / self.ns_per_tick) as u64
     }

@@ -7,14 +7,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use memtrace_binaries::unwind::{Outcome, Place, Registers, Tables, Walker};
+use memtrace_binaries::{VDSO, own_vdso};
 use object::ReadCache;
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::procfs::{self, Mapping};
+use super::procfs::Mapping;
 use super::{files, library};
-
-pub const VDSO: &str = "[vdso]";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -33,13 +32,6 @@ pub struct Code {
     tables: OnceCell<Option<Rc<Tables>>>,
 }
 
-/// The kernel gives every 64-bit process the same one.
-pub fn vdso() -> Vec<u8> {
-    let own = std::process::id();
-    let mapping = procfs::mappings(own).unwrap_or_default().into_iter().find(|it| it.path == VDSO.as_bytes());
-    mapping.map_or_else(Vec::new, |it| procfs::memory(own, it.range.start, (it.range.end - it.range.start) as usize))
-}
-
 impl Code {
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -53,7 +45,7 @@ impl Code {
 
     pub fn tables(&self, pid: u32) -> Option<&Rc<Tables>> {
         let load = || match self.role {
-            Role::Vdso => Some(Tables::load(&object::File::parse(&*vdso()).ok()?, None, VDSO)),
+            Role::Vdso => Some(Tables::load(&object::File::parse(own_vdso()).ok()?, None, VDSO)),
             Role::Preload => Some(Tables::load(&object::File::parse(library::CONTENT).ok()?, None, "")),
             _ => Some(Tables::load(&object::File::parse(&ReadCache::new(self.open(pid)?)).ok()?, None, &self.name())),
         };

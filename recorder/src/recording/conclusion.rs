@@ -29,7 +29,9 @@ fn describe(totals: &Totals) -> String {
     };
     let (samples, waits) =
         (totals.cpu_samples.map(|it| counted(it, "CPU sample")), totals.waits.map(|it| counted(it, "wait")));
-    let parts: Vec<_> = [totals.has_heap.then_some(heap), samples, waits].into_iter().flatten().collect();
+    let packets = totals.packet_bytes.map(|bytes| format!("{} of control flow", units::bytes(bytes)));
+    let flow = totals.steps.map(|steps| counted(steps, "instruction")).or(packets);
+    let parts: Vec<_> = [totals.has_heap.then_some(heap), samples, waits, flow].into_iter().flatten().collect();
     format!(
         "{} by {} in {}{}",
         if parts.is_empty() { "nothing".into() } else { parts.join(", ") },
@@ -73,7 +75,8 @@ fn upload(options: &mut Options, outcome: &Outcome, path: &Path) -> bool {
             id: id.clone(),
             is_known_by_path: false,
         };
-        let modules: Vec<_> = outcome.modules.iter().filter(|(_, id)| !id.is_empty()).map(named).collect();
+        let modules: Vec<_> =
+            outcome.modules.iter().filter(|(path, id)| !id.is_empty() && path.is_absolute()).map(named).collect();
         options.destination.upload(path, &modules)
     };
     let result = send();

@@ -8,7 +8,8 @@ use memtrace_model::units::bytes;
 
 use super::attach::permission;
 use super::library::{self, Library};
-use super::perf::{KERNEL_REMEDY, Session};
+use super::perf::{KERNEL_REMEDY, Session, self_test};
+use super::procfs;
 use super::segment::Segment;
 use super::tracee::Tracee;
 use crate::Options;
@@ -23,18 +24,26 @@ fn heap(options: &Options) -> Verdict {
     Ok(format!("glibc {version}"))
 }
 
-fn attach() -> Verdict {
-    permission::yama_obstacle().map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
+fn ptrace() -> Result<()> {
     // A seccomp filter refuses the call as such. Otherwise the kernel looks for the thread, and finds none.
-    match Tracee::seize(i32::MAX as u32) {
-        Err(error) if error.raw_os_error() != Some(libc::ESRCH) => Err(permission::explain(std::process::id(), &error)),
-        _ if permission::may_trace_anything() => Ok("any process".into()),
-        _ => Ok("your own processes; those of others need sudo".into()),
-    }
+    let refusal = Tracee::seize(i32::MAX as u32).err().filter(|error| error.raw_os_error() != Some(libc::ESRCH));
+    refusal.map_or(Ok(()), |error| Err(permission::explain(std::process::id(), &error)))?;
+    // At 1, Yama still permits a process to trace its children.
+    let is_strict = procfs::setting("kernel/yama/ptrace_scope") > Some(1);
+    permission::yama_obstacle().filter(|_| is_strict).map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))
+}
+
+fn attach() -> Verdict {
+    ptrace()?;
+    permission::yama_obstacle().map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
+    Ok(if permission::may_trace_anything() { "any process" } else { "your own processes; those of others need sudo" }
+        .into())
 }
 
 pub fn print(options: &Options) -> Result<ExitCode> {
-    let session = Session::new(Some(1), true);
+    // First, while all locked memory is still free.
+    let intel_pt = self_test::run();
+    let session = Session::new(Some(1), true, None);
     let perf = |verdict: &dyn Fn(&Session) -> Verdict| {
         session.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(verdict)
     };
@@ -54,6 +63,8 @@ pub fn print(options: &Options) -> Result<ExitCode> {
         ("wait stacks", kernel("at each context switch")),
         ("full buffers", perf(&buffers)),
         ("attach", attach()),
+        ("stepping", ptrace().map(|()| "with ptrace".into())),
+        ("Intel PT", intel_pt),
     ];
     for (name, verdict) in verdicts {
         let (mark, text) = verdict.map_or_else(|error| ("NO", format!("{error:#}")), |text| ("yes", text));

@@ -24,6 +24,27 @@ pub fn status_field(pid: u32, name: &str) -> Option<String> {
     field(&status(pid)?, name).map(String::from)
 }
 
+fn has_signal(tid: u32, mask: &str, signal: i32) -> bool {
+    let bits = status_field(tid, mask).and_then(|digits| u64::from_str_radix(&digits, 16).ok());
+    bits.is_some_and(|bits| bits >> (signal - 1) & 1 != 0)
+}
+
+/// False for one that has ended: a process's first thread is not reported then while others live.
+pub fn is_traced(tid: u32) -> bool {
+    let is_so = |status: String| {
+        field(&status, "TracerPid") != Some("0") && !field(&status, "State").is_some_and(|it| it.starts_with('Z'))
+    };
+    status(tid).is_some_and(is_so)
+}
+
+pub fn handles(tid: u32, signal: i32) -> bool {
+    has_signal(tid, "SigCgt", signal)
+}
+
+pub fn is_pending(tid: u32, signal: i32) -> bool {
+    has_signal(tid, "SigPnd", signal)
+}
+
 /// The id of a process or thread in its own PID namespace.
 pub fn inner_id(outer: u32) -> Option<u32> {
     status_field(outer, "NSpid")?.split_whitespace().last()?.parse().ok()

@@ -1,10 +1,13 @@
 //! The launched program and its descendants.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::RawFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
+use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
 use memtrace_format::pool::{Invitation, VARIABLE};
@@ -25,10 +28,43 @@ pub struct Program {
     has_descendants: bool,
     interrupted: Option<i32>,
     has_explained: bool,
+    reports: Vec<(u32, i32)>,
+}
+
+fn spawn_held(
+    mut launcher: Command,
+    prepare: impl FnOnce(u32) -> anyhow::Result<()>,
+) -> anyhow::Result<io::Result<u32>> {
+    let ((mut gate, mut waiting), (send, result)) = (UnixStream::pair()?, channel());
+    // SAFETY: it only makes system calls.
+    unsafe {
+        launcher.pre_exec(move || {
+            waiting.write_all(&std::process::id().to_ne_bytes()).and_then(|()| waiting.read_exact(&mut [0]))
+        })
+    };
+    // `spawn` waits for the exec. Its thread has to live on, as a program may ask to be killed when its parent ends.
+    std::thread::spawn(move || {
+        let _ = send.send(launcher.spawn().map(|child| child.id()));
+        drop(launcher);
+        loop {
+            std::thread::park();
+        }
+    });
+    let mut pid = [0; 4];
+    let prepared = gate.read_exact(&mut pid).map_or(Ok(()), |()| prepare(u32::from_ne_bytes(pid)));
+    let _ = if prepared.is_ok() { gate.write_all(&[1]) } else { gate.shutdown(Shutdown::Both) };
+    let spawned = result.recv()?;
+    prepared.map(|()| spawned)
 }
 
 impl Program {
-    pub fn launch(command: &[OsString], preload: Option<(&Library, Invitation)>, signals: Signals) -> io::Result<Self> {
+    /// `prepare` gets the process before its exec, and its failure is the outer error.
+    pub fn launch(
+        command: &[OsString],
+        preload: Option<(&Library, Invitation)>,
+        signals: Signals,
+        prepare: impl FnOnce(u32) -> anyhow::Result<()>,
+    ) -> anyhow::Result<io::Result<Self>> {
         let mut launcher = Command::new(&command[0]);
         launcher.args(&command[1..]).envs(preload.map(|(_, invitation)| (VARIABLE, invitation.to_string())));
         if let Some((library, _)) = preload.filter(|_| !super::drain::is_foreign(command[0].as_ref())) {
@@ -47,8 +83,9 @@ impl Program {
                 Ok(())
             });
         }
-        let pid = launcher.spawn()?.id();
-        Ok(Self { pid, signals, ended: None, has_descendants: true, interrupted: None, has_explained: false })
+        let (ended, interrupted, has_explained, reports) = Default::default();
+        let program = |pid| Self { pid, signals, ended, has_descendants: true, interrupted, has_explained, reports };
+        Ok(spawn_held(launcher, prepare)?.map(program))
     }
 
     pub fn pid(&self) -> u32 {
@@ -60,16 +97,11 @@ impl Program {
     }
 
     fn reap(&mut self) {
-        let mut status = 0;
-        loop {
-            // SAFETY: it writes within `status`.
-            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
-                0 => return,
-                -1 => return self.has_descendants = false,
-                pid if pid as u32 == self.pid => self.ended = Some((ExitStatus::from_raw(status), Instant::now())),
-                _ => {}
-            }
-        }
+        let (reports, has_children) = signals::reap();
+        let end = reports.iter().find(|&&(pid, status)| pid == self.pid && !libc::WIFSTOPPED(status));
+        self.ended = self.ended.or(end.map(|&(_, status)| (ExitStatus::from_raw(status), Instant::now())));
+        self.has_descendants = has_children;
+        self.reports.extend(reports);
     }
 
     /// Runs `work` while signals still reach the program. Once that has ended, an interrupt ends the recorder.
@@ -103,6 +135,14 @@ impl Subject for Program {
             crate::say("the program has ended; still recording the processes that it left behind (Ctrl-C stops)");
         }
         !self.has_descendants || (self.interrupted.is_some() && since.elapsed() > GRACE)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.is_some()
+    }
+
+    fn reports(&mut self) -> Vec<(u32, i32)> {
+        std::mem::take(&mut self.reports)
     }
 
     fn attend(&mut self, pause: Duration, other: RawFd) {

@@ -176,3 +176,15 @@ pub fn die_of(signal: c_int) {
         libc::raise(signal);
     }
 }
+
+/// The id and status of each child or tracee that has ended or stopped, and whether there are any left.
+pub fn reap() -> (Vec<(u32, i32)>, bool) {
+    let (mut reports, mut status) = (Vec::new(), 0);
+    loop {
+        // SAFETY: it writes within `status`.
+        match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+            pid @ 1.. => reports.push((pid as u32, status)),
+            result => return (reports, result == 0),
+        }
+    }
+}

@@ -16,9 +16,10 @@ use crate::profile::{
 use crate::{Error, Result};
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 2;
+pub const INDEX_VERSION: i64 = 3;
 
-const FIXED_SERIES: [&str; 5] = ["rss_anonymous", "rss_file", "rss_recorder", "rss_unsplit", "mapped_bytes"];
+const FIXED_SERIES: [&str; 8] =
+    ["rss_anonymous", "rss_file", "rss_recorder", "rss_unsplit", "mapped_bytes", "calls", "instructions", "flow_ns"];
 
 /// An empty index inside a transaction that [`write`] commits. An empty path makes a temporary one.
 pub fn create(path: &Path) -> Result<Connection> {
@@ -114,7 +115,7 @@ fn read_code(index: &Connection, profile: &mut Profile) -> Result<()> {
     })?;
     profile.files = select(index, "SELECT path FROM files ORDER BY id", |row| row.get(0))?;
     profile.locations = select(index, "SELECT module, address FROM locations ORDER BY id", |row| {
-        Ok(Location { module: ModuleId(row.get(0)?), address: row.get::<_, i64>(1)? as u64, frames: Vec::new() })
+        Ok(Location { module: ModuleId(row.get(0)?), address: row.get::<_, i64>(1)? as u64, ..Location::default() })
     })?;
     select(index, "SELECT location, function, file, line FROM frames ORDER BY location, inline_depth", |row| {
         let frame = SourceFrame { function: row.get(1)?, file: row.get(2)?, line: row.get(3)? };

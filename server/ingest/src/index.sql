@@ -59,6 +59,8 @@ CREATE TABLE slice_chunks (
     lane INTEGER NOT NULL,
     start_ns INTEGER NOT NULL,
     end_ns INTEGER NOT NULL,
-    covered_ns INTEGER NOT NULL
+    covered_ns INTEGER NOT NULL,
+    calls INTEGER NOT NULL
 );
 CREATE TABLE slices (chunk INTEGER PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE packets (part INTEGER PRIMARY KEY, data BLOB NOT NULL);

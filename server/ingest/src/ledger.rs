@@ -2,7 +2,7 @@
 
 use crate::profile::SiteId;
 
-/// A running sum besides the heap's: the parts of RSS, mapped bytes, then one for each kind of sample.
+/// A running sum besides the heap's: the parts of RSS, mapped bytes, control flow, then one for each kind of sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Series(pub u32);
 
@@ -10,9 +10,13 @@ impl Series {
     /// Anonymous, file-backed, the recorder's, and not split.
     pub const RSS: [Self; 4] = [Self(0), Self(1), Self(2), Self(3)];
     pub const MAPPED: Self = Self(4);
+    /// The history has these three as slices instead.
+    pub const CALLS: Self = Self(5);
+    pub const INSTRUCTIONS: Self = Self(6);
+    pub const FLOW_TIME: Self = Self(7);
 
     pub fn of_event(index: usize) -> Self {
-        Self(index as u32 + Self::MAPPED.0 + 1)
+        Self(index as u32 + Self::FLOW_TIME.0 + 1)
     }
 }
 

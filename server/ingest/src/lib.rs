@@ -6,6 +6,7 @@
 mod builder;
 mod error;
 pub mod export;
+mod flow;
 mod history;
 mod import;
 mod index;
@@ -17,7 +18,7 @@ mod symbols;
 mod trace;
 
 pub use error::{Error, Result};
-pub use import::{Input, recognise};
+pub use import::{Input, bundle_ptdump, recognise};
 pub use index::INDEX_VERSION;
 pub use profile::Module;
 pub use symbols::{LocalFiles, NoFiles, SymbolSource};

@@ -51,6 +51,8 @@ pub struct Location {
     pub address: u64,
     /// The real function first, then those inlined into it. Empty until symbols are looked up.
     pub frames: Vec<SourceFrame>,
+    /// It stands for a whole function, and so for none that is inlined at its start.
+    pub is_function: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

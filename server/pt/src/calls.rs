@@ -62,7 +62,8 @@ pub struct CallStack {
     interruptions: Vec<Pause>,
     /// Between a handler's return and the system call that ends it.
     is_leaving_handler: bool,
-    follows_gap: bool,
+    /// Nothing has been found since flow was lost.
+    pub follows_gap: bool,
     /// By restart: the callers that returns have shown, innermost first.
     callers: Vec<Vec<Tag>>,
     restarts: usize,
@@ -108,6 +109,7 @@ impl CallStack {
         let address = match event {
             Event::Disabled(Some(address)) | Event::Interrupted(address) => address,
             Event::Disabled(None) => self.exit.end,
+            Event::Stopped => return self.clear(),
             Event::Gap(_) => {
                 self.follows_gap = true;
                 return self.clear();
@@ -262,7 +264,7 @@ impl CallStack {
             self.callers[self.restarts - 1].push(tag);
             self.pop_to(0);
             self.push(tag, UNKNOWN, false);
-        } else if tag.role == Role::Entry && below > 0 {
+        } else if tag.role == Role::Entry && below > 0 && self.frames[below - 1].function == top.function {
             // A retpoline: it has called into itself, and returns to the function that it stands for.
             self.pop_to(below);
             self.replace_top(tag, true);

@@ -66,6 +66,11 @@ impl Encoder {
         }
     }
 
+    /// Says that what comes next has nothing to do with what was before. Tracing is off.
+    pub fn stop(&mut self) {
+        self.bytes.extend([0x02, 0x83]);
+    }
+
     fn disable(&mut self, time: u64) {
         self.is_on = false;
         self.time(time);

@@ -16,7 +16,7 @@ pub use calls::{CallStack, Change};
 pub use clock::Clock;
 pub use config::{Config, Errata};
 pub use encoder::Encoder;
-pub use flow::{Decoder, Event, Gap, Sink};
+pub use flow::{Decoder, Event, Gap, Pause, Sink};
 
 #[cfg(test)]
 mod tests;

@@ -60,7 +60,7 @@ impl Sink for Seen {
 fn decode(bytes: &[u8], stack: CallStack) -> Seen {
     let (config, mut blocks, mut seen) = (Config::default(), Blocks::default(), Seen { stack, ..Seen::default() });
     let mut decoder = Decoder::new(bytes, &config);
-    while decoder.run(&mut blocks, &mut Program::new(), &mut seen).is_some() {}
+    while decoder.run(&mut blocks, &mut Program::new(), &mut seen) != Pause::End {}
     seen.stack.clear();
     seen
 }

@@ -24,9 +24,10 @@ pub fn print_summary(source: &Source, query: Query) -> Result<()> {
     let knows_leaks = summary.heap.as_ref().is_some_and(|heap| heap.leaked_bytes.is_some());
     let heap = heap_metrics.into_iter().filter(|name| knows_leaks || *name != "leaked_bytes");
     let mut metrics: Vec<&str> = heap.chain([CPU_METRIC, WAIT_METRIC]).filter(has).collect();
+    metrics.extend(summary.flow.iter().flat_map(|flow| [flow.time_ns.map_or("instructions", |_| "flow_ns"), "calls"]));
     if let Some(metric) = &query.metric {
         metrics = vec![metric];
-    } else if summary.heap.is_none() && !has(&WAIT_METRIC) {
+    } else if summary.heap.is_none() && summary.flow.is_none() && !has(&WAIT_METRIC) {
         metrics = summary.metrics.iter().take(1).map(|metric| metric.name.as_str()).collect();
     }
     for &metric in &metrics {
@@ -75,6 +76,10 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
         let counts = counts.map(|(all, size)| about(format!("{} ({}){temporary}", count(all), bytes(size))));
         row("allocations", or_unknown(counts));
         row("peak RSS", summary.peak_rss_bytes.map_or("not sampled".into(), bytes));
+    }
+    if let Some(flow) = &summary.flow {
+        let time = flow.time_ns.map(|time| format!(" in {}", duration(time))).unwrap_or_default();
+        row("traced", format!("{}, {}{time}", counted(flow.instructions, "instruction"), counted(flow.calls, "call")));
     }
     for event in summary.events.iter().filter(|event| event.samples > 0) {
         let (samples, time) = (counted(event.samples, "sample"), duration(event.period as u64));

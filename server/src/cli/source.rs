@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use memtrace_client::Server;
 use memtrace_ingest::export::Exporter;
-use memtrace_ingest::{Input, Keep, LocalFiles, Trace};
+use memtrace_ingest::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
 use memtrace_model::api::{self, Functions, Query, Status};
 use memtrace_model::summary::{ProcessInfo, Summary};
 
@@ -35,6 +35,8 @@ pub fn read_file<T>(
     files.recorded = path.metadata().ok().filter(|status| status.is_file()).and_then(|status| status.modified().ok());
     let input = if path == Path::new("-") {
         Ok(Input::from_stream(stdin()))
+    } else if let Some(bundle) = bundle_ptdump(path) {
+        bundle.map(|bytes| Input::from_stream(std::io::Cursor::new(bytes)))
     } else {
         File::open(path).and_then(Input::from_file)
     };

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use memtrace_client::{Destination, NamedModule};
-use memtrace_ingest::{Module, SymbolSource, Trace};
+use memtrace_ingest::{Module, SymbolSource, Trace, bundle_ptdump};
 use tempfile::NamedTempFile;
 
 use super::source::read_file;
@@ -25,12 +25,19 @@ pub fn upload(files: &[PathBuf], destination: &Destination) -> Result<()> {
     Ok(())
 }
 
-/// A file with the content of standard input or a FIFO, for commands that read twice; `None` for a regular file.
+/// One file with the content of standard input, a FIFO or a dump's four files; `None` for a trace that is one already.
 pub fn copy_of_stream(path: &Path, folder: &Path) -> Result<Option<NamedTempFile>> {
-    if path != Path::new("-") && path.is_file() {
+    let bundle = bundle_ptdump(path).transpose()?;
+    if bundle.is_none() && path != Path::new("-") && path.is_file() {
         return Ok(None);
     }
     let mut copy = NamedTempFile::new_in(folder)?;
+    if let Some(bundle) = bundle {
+        copy.write_all(&bundle)?;
+        // Binaries that are newer than the dump are not trusted.
+        copy.as_file().set_modified(path.metadata()?.modified()?)?;
+        return Ok(Some(copy));
+    }
     let copied = match path == Path::new("-") {
         true => std::io::copy(&mut std::io::stdin(), &mut copy),
         false => std::fs::File::open(path).and_then(|mut stream| std::io::copy(&mut stream, &mut copy)),

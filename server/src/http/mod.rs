@@ -31,6 +31,7 @@ pub fn router(service: Arc<Service>) -> Router {
         .route("/traces/{id}/processes", get(queries::processes))
         .route("/traces/{id}/timeline", get(queries::timeline))
         .route("/traces/{id}/lanes", get(queries::lanes))
+        .route("/traces/{id}/calls", get(queries::calls))
         .route("/traces/{id}/stacks", get(queries::stacks))
         .route("/traces/{id}/export", get(queries::export))
         .route("/symbols/wanted", post(uploads::wanted_symbols))

@@ -9,6 +9,7 @@ use axum::response::IntoResponse;
 use memtrace_ingest::Trace;
 use memtrace_ingest::export::Exporter;
 use memtrace_model::api::{self, Functions};
+use memtrace_model::call_chart::CallChart;
 use memtrace_model::summary::{ProcessInfo, Summary};
 use memtrace_model::timeline::{Lanes, Timeline};
 use serde::Deserialize;
@@ -66,6 +67,15 @@ pub async fn timeline(
 pub async fn lanes(service: App, Path(id): Path<String>, query: Selection, shape: Query<Shape>) -> Result<Json<Lanes>> {
     let (steps, limit) = (shape.steps.unwrap_or(500), shape.limit.unwrap_or(100));
     ask(&service, &id, move |trace| Ok(Json(trace.lanes(&query, steps, limit)?))).await
+}
+
+pub async fn calls(
+    service: App,
+    Path(id): Path<String>,
+    query: Selection,
+    shape: Query<Shape>,
+) -> Result<Json<CallChart>> {
+    ask(&service, &id, move |trace| Ok(Json(trace.call_chart(&query, shape.steps.unwrap_or(1000))?))).await
 }
 
 pub async fn stacks(service: App, Path(id): Path<String>, query: Selection) -> Result<Vec<u8>> {

@@ -2,6 +2,7 @@
 //! share. No I/O; it builds for native targets and for WebAssembly.
 
 pub mod api;
+pub mod call_chart;
 pub mod call_tree;
 pub mod names;
 pub mod stacks;

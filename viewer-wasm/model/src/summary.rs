@@ -6,6 +6,7 @@ use crate::units::Unit;
 
 pub const CPU_METRIC: &str = "cpu_ns";
 pub const WAIT_METRIC: &str = "wait_ns";
+pub const FLOW_METRICS: [&str; 3] = ["flow_ns", "instructions", "calls"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -46,7 +47,8 @@ impl Summary {
     /// Whether to fold the runtime's frames unless told. Who called malloc or took a lock matters more than how that
     /// works; time in memcpy is worth seeing as such.
     pub fn folds_by_default(&self, metric: &str) -> bool {
-        metric == WAIT_METRIC || (self.heap.is_some() && !self.events.iter().any(|event| event.metric == metric))
+        let is_about_code = FLOW_METRICS.contains(&metric) || self.events.iter().any(|event| event.metric == metric);
+        metric == WAIT_METRIC || (self.heap.is_some() && !is_about_code)
     }
 }
 
@@ -97,6 +99,12 @@ pub struct EventTotal {
 pub struct Flow {
     pub instructions: u64,
     pub calls: u64,
+    /// Summed over threads; `None` where the clock counts instructions.
+    pub time_ns: Option<u64>,
+    /// Places at which flow is missing, in the whole trace.
+    pub gaps: u64,
+    /// Its start and end on the trace's clock, unless it has no times on that.
+    pub span: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ pub struct Timeline {
     /// The sample with the highest total within each step, or the last one before it.
     pub rss: Option<Vec<Option<Rss>>>,
     pub samples: Option<Vec<u64>>,
+    pub calls: Option<Vec<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ pub mod varint;
 pub use chunk::{Chunk, MAGIC, ReadError, Reader, VERSION, Writer};
 pub use decoder::{Decoder, Event};
 pub use encoder::Encoder;
-pub use record::{Record, ThreadState};
+pub use record::{FlowSetup, Record, ThreadState};
 
 /// The path of the module that holds all kernel functions.
 pub const KERNEL_MODULE: &str = "[kernel]";

@@ -112,6 +112,48 @@ pub enum Record {
         address: u64,
         name: Vec<u8>,
     },
+    /// Intel PT packets follow.
+    Flow(FlowSetup),
+    /// The TSC had this value at this time.
+    FlowTime {
+        tsc: u64,
+        time: u64,
+    },
+    /// Code in the current thread's process: from a module's file at `offset`, or for the vdso, `content`.
+    FlowMapping {
+        time: u64,
+        start: u64,
+        length: u64,
+        offset: u64,
+        module: ModuleId,
+        content: Vec<u8>,
+    },
+    /// From this time a stream is about the current thread, or about none.
+    FlowContext {
+        time: u64,
+        stream: u32,
+        is_running: bool,
+    },
+    FlowData {
+        stream: u32,
+        follows_loss: bool,
+        packets: Vec<u8>,
+    },
+}
+
+/// What a decoder must know of the CPU and of how it traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FlowSetup {
+    /// The packets come from single-stepping: each thread has a stream, and all times count instructions.
+    pub is_stepped: bool,
+    /// Family, model and stepping.
+    pub cpu: [u32; 3],
+    pub mtc_period: u32,
+    /// TSC ticks, and crystal ticks in the same time.
+    pub tsc_ratio: [u32; 2],
+    pub nominal_ratio: u32,
+    /// The event's `config`, whose bits are those of the CPU's control register.
+    pub control: u64,
 }
 
 impl Record {
@@ -144,6 +186,28 @@ impl Record {
             Self::Sample { stack, weight_ns } => fields(17, &[stack.0.into(), *weight_ns], &[]),
             Self::State { state, stack } => fields(18, &[*state as u64, stack.0.into()], &[]),
             Self::Symbol { module, address, name } => fields(19, &[module.0.into(), *address], &[name]),
+            &Self::Flow(FlowSetup {
+                is_stepped,
+                cpu: [family, model, stepping],
+                mtc_period,
+                tsc_ratio,
+                nominal_ratio,
+                control,
+            }) => {
+                let small =
+                    [is_stepped.into(), family, model, stepping, mtc_period, tsc_ratio[0], tsc_ratio[1], nominal_ratio];
+                fields(20, &[&small.map(u64::from)[..], &[control]].concat(), &[]);
+            }
+            Self::FlowTime { tsc, time } => fields(21, &[*tsc, *time], &[]),
+            Self::FlowMapping { time, start, length, offset, module, content } => {
+                fields(22, &[*time, *start, *length, *offset, module.0.into()], &[content]);
+            }
+            Self::FlowContext { time, stream, is_running } => {
+                fields(23, &[*time, (*stream).into(), (*is_running).into()], &[])
+            }
+            Self::FlowData { stream, follows_loss, packets } => {
+                fields(24, &[(*stream).into(), (*follows_loss).into()], &[packets])
+            }
         }
         put_bytes(out, &body);
     }
@@ -179,6 +243,25 @@ impl Record {
                 stack: StackId(take_u32(body)?),
             },
             19 => Self::Symbol { module: ModuleId(take_u32(body)?), address: take(body)?, name: text(body)? },
+            20 => Self::Flow(FlowSetup {
+                is_stepped: take(body)? != 0,
+                cpu: [take_u32(body)?, take_u32(body)?, take_u32(body)?],
+                mtc_period: take_u32(body)?,
+                tsc_ratio: [take_u32(body)?, take_u32(body)?],
+                nominal_ratio: take_u32(body)?,
+                control: take(body)?,
+            }),
+            21 => Self::FlowTime { tsc: take(body)?, time: take(body)? },
+            22 => Self::FlowMapping {
+                time: take(body)?,
+                start: take(body)?,
+                length: take(body)?,
+                offset: take(body)?,
+                module: ModuleId(take_u32(body)?),
+                content: text(body)?,
+            },
+            23 => Self::FlowContext { time: take(body)?, stream: take_u32(body)?, is_running: take(body)? != 0 },
+            24 => Self::FlowData { stream: take_u32(body)?, follows_loss: take(body)? != 0, packets: text(body)? },
             _ => return Ok(None),
         }))
     }

@@ -11,8 +11,7 @@ use anyhow::{Result, bail};
 use libc::user_regs_struct;
 
 use super::c_library::CLibrary;
-use super::safe_point::is_restarting;
-use crate::recording::tracee::{Stop, Tracee};
+use crate::recording::tracee::{Resume, Stop, Tracee, is_restarting};
 
 const RED_ZONE: u64 = 128;
 const TEXT_BYTES: u64 = 512;
@@ -127,7 +126,7 @@ impl Injection {
         self.tracee.set_registers(&start)?;
         let (deadline, mut result, mut signal) = (Instant::now() + PATIENCE, 0, 0);
         loop {
-            self.tracee.run_to_system_call(std::mem::take(&mut signal))?;
+            self.tracee.resume(Resume::ToSystemCall, std::mem::take(&mut signal))?;
             match self.tracee.wait(Some(deadline))? {
                 Some(Stop::SystemCall) => match self.tracee.registers()? {
                     it if it.orig_rax == libc::SYS_rt_sigreturn as u64 && it.rsp == self.frame + 8 => {
@@ -137,7 +136,7 @@ impl Injection {
                 },
                 Some(Stop::Signal(fault)) if FAULTS.contains(&fault) => bail!("a call in it raised signal {fault}"),
                 Some(Stop::Signal(other)) => signal = other,
-                Some(Stop::Interrupted | Stop::Suspended) => {}
+                Some(_) => {}
                 None => {
                     self.is_abandoned = true;
                     self.tracee.interrupt(false)?;

@@ -19,9 +19,10 @@ use memtrace_model::names::printable;
 
 use super::clock::Clock;
 use super::drain::{Drain, Mailbox, Profiler};
+use super::flow::Tracer;
 use super::output::Destination;
 use super::segment::Segment;
-use super::signals::Signals;
+use super::signals::{self, Signals};
 use super::{Subject, conclusion, follow, procfs};
 use crate::{FAILURE, Options, say};
 
@@ -37,6 +38,14 @@ struct Target {
 impl Subject for Target {
     fn is_over(&mut self) -> bool {
         self.is_over
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.is_over
+    }
+
+    fn reports(&mut self) -> Vec<(u32, i32)> {
+        signals::reap().0
     }
 
     fn attend(&mut self, pause: Duration, other: RawFd) {
@@ -84,7 +93,7 @@ pub fn run(pid: u32, mut options: Options, signals: Signals, mut profiler: Optio
     allow_many_descriptors();
 
     let destination = Destination::open(options.output.as_deref())?;
-    let mut reservation = None;
+    let (mut reservation, mut tracer) = (None, Tracer::new(&options));
     let mut begin = || {
         let segment = if options.no_heap {
             Segment::create(&options)?
@@ -99,7 +108,11 @@ pub fn run(pid: u32, mut options: Options, signals: Signals, mut profiler: Optio
         };
         let clock = Clock::start(segment.pool());
         let followed = profiler.iter_mut().try_for_each(|profiler| profiler.session.follow_process(pid));
-        match followed.and_then(|()| Mailbox::open(segment.invitation())) {
+        let mut seize = || {
+            tracer.iter_mut().try_for_each(|it| it.seize_process(pid).map_err(|error| permission::explain(pid, &error)))
+        };
+        match followed.and_then(|()| Mailbox::open(segment.invitation())).and_then(|mailbox| seize().map(|()| mailbox))
+        {
             Ok(mailbox) => Ok((segment, clock, mailbox)),
             Err(error) => {
                 segment.release();
@@ -121,7 +134,7 @@ pub fn run(pid: u32, mut options: Options, signals: Signals, mut profiler: Optio
     say(&format!("recording {} ({pid}); Ctrl-C stops", printable(&String::from_utf8_lossy(&name))));
 
     let mut target = Target { pid, signals, is_over: false, checked: Instant::now() };
-    let limit = follow(&mut target, &mut drain, &options);
+    let limit = follow(&mut target, &mut drain, tracer, &options);
     let outcome = drain.finish(None, limit);
     outcome.running.iter().for_each(|&pid| detach(pid));
     segment.release();

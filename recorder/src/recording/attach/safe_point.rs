@@ -12,25 +12,18 @@ use super::injection::Injection;
 use super::permission;
 use crate::recording::code::{Atlas, Role, Space};
 use crate::recording::procfs::{self, Mapping};
-use crate::recording::tracee::{Stop, Tracee};
+use crate::recording::tracee::{Stop, Tracee, is_restarting};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const STACK_NEEDED: u64 = 48 << 10;
 const STACK_COPY_BYTES: usize = 64 << 10;
 const ALLOCATORS: [&str; 5] = ["libjemalloc", "libmimalloc", "libtcmalloc", "libasan", "libtsan"];
-/// The kernel's codes for a system call that it will run again.
-const RESTART_CODES: [i64; 4] = [-512, -513, RESTART_UNLESS_HANDLED, -516];
-const RESTART_UNLESS_HANDLED: i64 = -514;
 /// An interrupt would make these return after part of their work.
 #[rustfmt::skip]
 const FRAGILE: [i64; 9] = [
     libc::SYS_write, libc::SYS_writev, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg, libc::SYS_sendfile,
     libc::SYS_splice, libc::SYS_connect, libc::SYS_close,
 ];
-
-pub fn is_restarting(registers: &user_regs_struct) -> bool {
-    registers.orig_rax as i64 >= 0 && RESTART_CODES.contains(&(registers.rax as i64))
-}
 
 struct Search {
     atlas: Atlas,
@@ -90,12 +83,7 @@ impl Search {
             return Err(io::ErrorKind::Interrupted.into());
         }
         let mut registers = tracee.registers()?;
-        // epoll_wait and a few others fail at any stop, where the program expects that only of its own signals.
-        let call = registers.orig_rax as i64;
-        if call >= 0 && registers.rax as i64 == -i64::from(libc::EINTR) && !FRAGILE.contains(&call) {
-            registers.rax = RESTART_UNLESS_HANDLED as u64;
-            tracee.set_registers(&registers)?;
-        }
+        tracee.hide_interruption(&mut registers)?;
         Ok((self.has_room(&registers) && self.holds_no_lock(pid, tid, &registers)).then_some(tracee))
     }
 

@@ -6,6 +6,7 @@
 
 mod binaries;
 mod blind_spots;
+mod flow;
 mod mailbox;
 mod named_code;
 mod processes;
@@ -40,13 +41,12 @@ use super::segment::Segment;
 use processes::Processes;
 use reader::Reader;
 use records::Lane;
-use transcript::Transcript;
 use watch::Watch;
 
 pub use blind_spots::is_foreign;
 pub use mailbox::Mailbox;
 pub use profiler::Profiler;
-pub use transcript::Totals;
+pub use transcript::{Totals, Transcript};
 
 /// A file that is still being written is at most this far behind.
 const FLUSH_INTERVAL_NS: u64 = 500_000_000;
@@ -78,7 +78,7 @@ pub struct Drain<'a> {
     mailbox: Mailbox,
     lanes: Vec<(Reader, Lane)>,
     processes: Processes,
-    transcript: Transcript,
+    pub transcript: Transcript,
     sampler: residency::Sampler,
     profiler: Option<Profiler>,
     watch: Option<Watch>,
@@ -129,6 +129,10 @@ impl<'a> Drain<'a> {
         }
     }
 
+    pub fn end_flow(&mut self) {
+        self.profiler.iter_mut().for_each(|profiler| profiler.end_flow(&mut self.transcript));
+    }
+
     pub fn longest_pause(&self) -> Duration {
         self.profiler.as_ref().map_or(Duration::MAX, |profiler| profiler.session.longest_pause())
     }
@@ -153,7 +157,7 @@ impl<'a> Drain<'a> {
         self.find_new_rings();
         let fullest = self.lanes.iter_mut().map(|(reader, _)| reader.refresh()).max().unwrap_or(0);
 
-        let perf_share = self.profiler.as_mut().map_or(0.0, |profiler| profiler.session.gather());
+        let perf_share = self.profiler.as_mut().map_or(0.0, |profiler| profiler.gather(&mut self.transcript));
 
         self.merge(limit);
         self.lanes.retain(|(reader, _)| !reader.is_closed());
@@ -231,6 +235,7 @@ impl<'a> Drain<'a> {
 
     /// `limit` is the flag that ended the recording early, if one did.
     pub fn finish(mut self, status: Option<ExitStatus>, limit: Option<&str>) -> Outcome {
+        self.end_flow();
         // The second round takes what threads that still run wrote before they saw the pool closed.
         self.processes.check_all();
         self.round();

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use memtrace_binaries::{VDSO, own_vdso};
 use memtrace_format::file::Record;
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
 use super::stacks::FrameKey;
 use super::transcript::Transcript;
-use crate::recording::code;
 
 pub struct NamedCode {
     path: &'static str,
@@ -31,12 +31,11 @@ impl NamedCode {
     }
 
     pub fn vdso() -> Self {
-        let content = code::vdso();
-        let elf = object::File::parse(&*content).ok();
+        let elf = object::File::parse(own_vdso()).ok();
         let symbols = elf.iter().flat_map(|elf| elf.dynamic_symbols()).filter(|it| it.size() > 0 && !it.is_weak());
         let bounds =
             symbols.flat_map(|it| [(it.address(), it.name().ok().map(String::from)), (it.address() + it.size(), None)]);
-        Self::new(code::VDSO, bounds.collect())
+        Self::new(VDSO, bounds.collect())
     }
 
     fn new(path: &'static str, mut symbols: Vec<(u64, Option<String>)>) -> Self {

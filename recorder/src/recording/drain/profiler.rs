@@ -1,4 +1,4 @@
-//! Turns perf's records into the file's samples and thread states.
+//! Turns perf's records into the file's samples, thread states and control flow.
 
 use memtrace_binaries::unwind::Registers;
 use memtrace_format::file::{self, StackId, ThreadState};
@@ -11,17 +11,27 @@ use crate::recording::perf::{MEMORY_REMEDY, Record, Session, Snapshot, Stream, W
 use crate::recording::procfs;
 
 const SLEEPER_STACK_BYTES: usize = 64 << 10;
+/// The clock is steered against the TSC, so the two are compared now and then.
+const ANCHOR_INTERVAL_NS: u64 = 250_000_000;
 
 pub struct Profiler {
     pub session: Session,
     snapshots: Snapshots,
+    /// It stays so after the snapshot, since the records from before that may still be waiting.
+    has_flow: bool,
+    next_anchor_ns: u64,
+}
+
+fn anchor(transcript: &mut Transcript) {
+    let (tsc, time) = transcript.clock.read_tsc();
+    transcript.record(file::Record::FlowTime { tsc, time });
 }
 
 impl Profiler {
     /// Comes before the program starts, since reading the kernel's symbols takes a while.
     pub fn new(session: Session) -> Self {
         let snapshots = Snapshots::new(session.plan.abilities.sees_kernel && session.plan.cpu_hz.is_some());
-        Self { session, snapshots }
+        Self { has_flow: session.plan.flow.is_some(), session, snapshots, next_anchor_ns: 0 }
     }
 
     pub fn begin(&self, transcript: &mut Transcript) {
@@ -34,6 +44,7 @@ impl Profiler {
             transcript.record(file::Record::Waits);
             transcript.totals.waits = Some(0);
         }
+        plan.flow.into_iter().for_each(|flow| transcript.record(file::Record::Flow(flow.setup)));
         self.session.shortfalls().into_iter().for_each(|(code, message)| transcript.note_said(code, message));
     }
 
@@ -65,18 +76,49 @@ impl Profiler {
         }
     }
 
+    /// Reads perf's buffers, and returns how full the fullest was, from 0 to 1.
+    pub fn gather(&mut self, transcript: &mut Transcript) -> f64 {
+        let share = self.session.gather();
+        if self.session.plan.flow.is_some() && transcript.clock.now_ns() >= self.next_anchor_ns {
+            self.next_anchor_ns = transcript.clock.now_ns() + ANCHOR_INTERVAL_NS;
+            anchor(transcript);
+        }
+        self.session
+            .drain_flow()
+            .into_iter()
+            .for_each(|(cpu, (loss, bytes))| transcript.add_packets(cpu, loss, &bytes));
+        share
+    }
+
+    /// Takes the snapshot, unless that is done.
+    pub fn end_flow(&mut self, transcript: &mut Transcript) {
+        if self.session.plan.flow.is_some() {
+            self.session
+                .end_flow()
+                .into_iter()
+                .for_each(|(cpu, (loss, bytes))| transcript.add_packets(cpu, loss, &bytes));
+            anchor(transcript);
+        }
+    }
+
     /// Of the next record, unless that is after the clock's last tick.
     pub fn next_stamp(&self, transcript: &Transcript) -> Option<u64> {
         transcript.clock.stamp_of_monotonic(self.session.queue.front()?.time_ns)
     }
 
     pub fn take_next(&mut self, transcript: &mut Transcript) {
-        let Some(Record { time_ns, pid, tid, what, .. }) = self.session.queue.pop_front() else { return };
+        let Some(Record { time_ns, pid, tid, cpu, what, .. }) = self.session.queue.pop_front() else { return };
         transcript.advance_to_monotonic(time_ns);
         if !transcript.roster.contains_key(&pid) && !matches!(what, What::Fork { .. } | What::Exec(_) | What::Exit) {
             self.adopt(pid, transcript);
         }
+        let (has_flow, time) = (self.has_flow, transcript.clock.ns_of_monotonic(time_ns));
+        let arrives = matches!(what, What::Switch(ThreadState::Running) | What::Exec(_) | What::TraceStart);
+        if has_flow && !arrives && matches!(what, What::Switch(_)) {
+            transcript.record(file::Record::FlowContext { time, stream: cpu, is_running: false });
+        }
         match what {
+            What::Switch(_) if !self.session.plan.waits => {}
             What::Sample(snapshot) => {
                 let weight_ns = self.weigh(transcript.task(pid, tid), time_ns);
                 let (stack, thread) =
@@ -98,7 +140,11 @@ impl Profiler {
                 transcript.set_state(pid, tid, state, if is_wait { stack } else { StackId(0) });
             }
             What::Map(mapping) => {
-                self.snapshots.atlas.map(&mut transcript.roster.entry(pid).or_default().space, &mapping)
+                let (image, atlas) = (transcript.roster.entry(pid).or_default(), &mut self.snapshots.atlas);
+                atlas.map(&mut image.space, &mapping);
+                if let Some(region) = image.space.get(&mapping.range.start).copied().filter(|_| image.is_told) {
+                    transcript.tell_mapping((pid, tid), time, &mapping.range, region, atlas);
+                }
             }
             What::Name(name) => transcript.rename_task(pid, tid, name),
             What::Exec(name) => self.exec(pid, name, time_ns, transcript),
@@ -112,7 +158,10 @@ impl Profiler {
                     transcript.end_image(pid);
                 }
             }
-            What::Lost(_) | What::Throttled => {}
+            What::Lost(_) | What::Throttled | What::TraceStart | What::TraceLoss(_) => {}
+        }
+        if has_flow && arrives {
+            transcript.switch_stream((pid, tid), cpu, time, &self.snapshots.atlas);
         }
     }
 

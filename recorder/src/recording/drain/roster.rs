@@ -25,6 +25,8 @@ pub struct Image {
     id: Option<ProcessId>,
     /// A ring has announced it, and will tell its end.
     is_claimed: bool,
+    /// Its mappings are in the file, for control flow.
+    pub is_told: bool,
     pub parent: ProcessId,
     pub command: Vec<u8>,
     pub space: Space,

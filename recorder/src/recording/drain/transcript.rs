@@ -28,6 +28,8 @@ pub struct Totals {
     pub sample_bytes: u64,
     pub cpu_samples: Option<u64>,
     pub waits: Option<u64>,
+    pub steps: Option<u64>,
+    pub packet_bytes: Option<u64>,
     pub pids: FxHashSet<u32>,
     pub duration_ns: u64,
     pub peak_rss: Option<u64>,
@@ -94,7 +96,7 @@ impl Transcript {
     }
 
     #[inline]
-    fn flush_if_full(&mut self) {
+    pub fn flush_if_full(&mut self) {
         if self.output.encoder.is_full() {
             self.output.flush();
         }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
 use super::event::Event;
+use super::packets::PacketRing;
 
 const PAGE: usize = 4096;
 const HEADER_BYTES: usize = 8;
@@ -16,6 +17,7 @@ pub struct Buffer {
     size: usize,
     /// For a record that wraps around.
     joined: Vec<u8>,
+    packets: Option<memmap2::MmapRaw>,
 }
 
 impl Buffer {
@@ -26,8 +28,31 @@ impl Buffer {
         match unsafe { libc::mmap(std::ptr::null_mut(), PAGE + size, rights, libc::MAP_SHARED, holder.descriptor(), 0) }
         {
             libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            address => Ok(Self { holder, control: address.cast(), size, joined: Vec::new() }),
+            address => Ok(Self { holder, control: address.cast(), size, joined: Vec::new(), packets: None }),
         }
+    }
+
+    /// Adds the area for a hardware trace. The CPU overwrites one that we cannot write, and else waits for us.
+    pub fn map_packets(&mut self, size: usize, is_streaming: bool) -> io::Result<()> {
+        let offset = (PAGE + self.size) as u64;
+        // SAFETY: the kernel reads both fields only in the call that follows.
+        unsafe { ((*self.control).aux_offset, (*self.control).aux_size) = (offset, size as u64) };
+        let (mut options, descriptor) = (memmap2::MmapOptions::new(), self.holder.descriptor());
+        options.offset(offset).len(size);
+        self.packets =
+            Some(if is_streaming { options.map_raw(descriptor) } else { options.map_raw_read_only(descriptor) }?);
+        Ok(())
+    }
+
+    pub fn packets(&self) -> Option<PacketRing<'_>> {
+        // SAFETY: as in `read`. The ring reads only the bytes that the CPU has left.
+        self.packets.as_ref().map(|area| unsafe {
+            PacketRing {
+                bytes: std::slice::from_raw_parts(area.as_ptr(), area.len()),
+                head: AtomicU64::from_ptr(&raw mut (*self.control).aux_head),
+                tail: AtomicU64::from_ptr(&raw mut (*self.control).aux_tail),
+            }
+        })
     }
 
     /// Visits the type, flags and body of each new record. Returns the share of the buffer that they took.
@@ -67,6 +92,7 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        self.packets = None;
         // SAFETY: nothing refers to the mapping any more.
         unsafe { libc::munmap(self.control.cast(), PAGE + self.size) };
     }

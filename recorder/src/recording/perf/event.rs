@@ -56,6 +56,14 @@ impl Event {
         checked(unsafe { ioctls::SET_OUTPUT(self.descriptor(), holder.descriptor()) }).map(drop)
     }
 
+    /// Also its children.
+    pub fn set_enabled(&self, is_enabled: bool) {
+        // SAFETY: they take a descriptor and flags.
+        unsafe {
+            if is_enabled { ioctls::ENABLE(self.descriptor(), 0) } else { ioctls::DISABLE(self.descriptor(), 0) }
+        };
+    }
+
     /// The records that found no room, also those of its children.
     pub fn lost(&self) -> u64 {
         let mut values = [0; 16];

@@ -1,4 +1,4 @@
-//! CPU samples and context switches from the kernel's perf events.
+//! CPU samples, context switches and Intel PT from the kernel's perf events.
 //!
 //! Each CPU has a buffer for each stream, so that a flood of samples cannot push out the mappings and switches that
 //! give them meaning.
@@ -6,7 +6,10 @@
 mod buffer;
 mod event;
 mod hardware;
+mod intel_pt;
+mod packets;
 mod record;
+pub mod self_test;
 
 use std::collections::VecDeque;
 use std::io;
@@ -21,7 +24,8 @@ use super::procfs;
 use buffer::Buffer;
 use event::{Attribute, Event, attribute};
 
-pub use hardware::{Abilities, KERNEL_REMEDY};
+pub use hardware::{Abilities, DEVICES, KERNEL_REMEDY};
+pub use intel_pt::IntelPt;
 pub use record::{Record, Snapshot, What};
 
 const LARGEST_BUFFER: usize = 4 << 20;
@@ -36,12 +40,14 @@ pub enum Stream {
     Changes,
     Samples,
     WaitStacks,
+    Flow,
 }
 
 #[derive(Clone, Copy)]
 pub struct Plan {
     pub cpu_hz: Option<u32>,
     pub waits: bool,
+    pub flow: Option<IntelPt>,
     pub abilities: Abilities,
 }
 
@@ -52,7 +58,9 @@ impl Plan {
 
     fn streams(&self) -> impl Iterator<Item = Stream> {
         let stacks = (self.waits && self.abilities.sees_kernel).then_some(Stream::WaitStacks);
-        [Some(Stream::Changes), self.cpu_hz.map(|_| Stream::Samples), stacks].into_iter().flatten()
+        [Some(Stream::Changes), self.cpu_hz.map(|_| Stream::Samples), stacks, self.flow.map(|_| Stream::Flow)]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -62,11 +70,13 @@ struct Channel {
     buffer: Buffer,
     events: Vec<Event>,
     lost: u64,
+    trace_losses: Vec<u64>,
 }
 
 pub struct Session {
     pub plan: Plan,
     buffer_bytes: usize,
+    is_flow_cut: bool,
     channels: Vec<Channel>,
     /// In order of time.
     pub queue: VecDeque<Record>,
@@ -77,8 +87,8 @@ pub struct Session {
 
 impl Session {
     /// Takes the largest buffers that the limit on locked memory allows.
-    pub fn new(cpu_hz: Option<u32>, waits: bool) -> Result<Self> {
-        let (plan, cpus) = (Plan { cpu_hz, waits, abilities: Abilities::probe()? }, hardware::online_cpus());
+    pub fn new(cpu_hz: Option<u32>, waits: bool, flow: Option<IntelPt>) -> Result<Self> {
+        let (mut plan, cpus) = (Plan { cpu_hz, waits, flow, abilities: Abilities::probe()? }, hardware::online_cpus());
         if let Some((hz, most)) = cpu_hz.zip(procfs::setting("kernel/perf_event_max_sample_rate")) {
             let remedy = format!("ask for less, or run `sudo sysctl kernel.perf_event_max_sample_rate={hz}`");
             ensure!(i64::from(hz) <= most, "the kernel allows {most} samples a second; {remedy}");
@@ -86,13 +96,26 @@ impl Session {
         let mut size = LARGEST_BUFFER.min(1 << (ALL_BUFFERS / (2 * cpus.len())).ilog2());
         loop {
             let places = cpus.iter().flat_map(|&cpu| plan.streams().map(move |stream| (stream, cpu)));
-            match places.map(|(stream, cpu)| Channel::open(stream, cpu, size)).collect() {
+            match places.map(|(stream, cpu)| Channel::open(stream, cpu, size, plan.flow)).collect() {
                 Ok(channels) => {
                     let (queue, speakers, was_throttled) = Default::default();
-                    return Ok(Self { plan, buffer_bytes: size, channels, queue, speakers, was_throttled });
+                    let is_flow_cut =
+                        flow.zip(plan.flow).is_some_and(|(wanted, got)| got.buffer_bytes < wanted.buffer_bytes);
+                    return Ok(Self {
+                        plan,
+                        is_flow_cut,
+                        buffer_bytes: size,
+                        channels,
+                        queue,
+                        speakers,
+                        was_throttled,
+                    });
                 }
                 Err(error) if !matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {
                     return Err(error).context("cannot set up perf's buffers");
+                }
+                Err(_) if plan.flow.is_some_and(|flow| flow.buffer_bytes > size) => {
+                    plan.flow.iter_mut().for_each(|it| it.buffer_bytes /= 2)
                 }
                 Err(_) if size > SMALLEST_BUFFER => size /= 2,
                 Err(_) => bail!("there is no locked memory left for perf's buffers; {MEMORY_REMEDY}"),
@@ -117,11 +140,19 @@ impl Session {
             let no_stacks = format!("waits have durations but no stacks; for those, {KERNEL_REMEDY}");
             all.extend(plan.waits.then_some(("no_wait_stacks", no_stacks)));
         }
-        if self.stack_bytes() < STACK_BYTES && plan.streams().count() > 1 {
+        if self.stack_bytes() < STACK_BYTES
+            && plan.streams().any(|it| matches!(it, Stream::Samples | Stream::WaitStacks))
+        {
             let size = bytes(self.stack_bytes() as u64);
             all.push((
                 "small_buffers",
                 format!("locked memory is short, so stacks are cut at {size}; {MEMORY_REMEDY}"),
+            ));
+        }
+        if let Some(size) = plan.flow.filter(|_| self.is_flow_cut).map(|flow| bytes(flow.buffer_bytes as u64)) {
+            all.push((
+                "small_flow_buffer",
+                format!("locked memory is short, so each CPU keeps {size} of flow; {MEMORY_REMEDY}"),
             ));
         }
         all
@@ -129,12 +160,15 @@ impl Session {
 
     /// The buffers last four times as long as this.
     pub fn longest_pause(&self) -> Duration {
+        if self.plan.flow.is_some_and(|flow| flow.is_streaming) {
+            return Duration::from_micros(500);
+        }
         let period_ns = if self.plan.waits { 50_000 } else { self.plan.period_ns().unwrap_or(u64::MAX) };
         Duration::from_nanos(period_ns.saturating_mul((self.buffer_bytes / self.stack_bytes() / 4) as u64))
     }
 
     fn attribute(&self, stream: Stream, cpu: u32) -> Attribute {
-        let Plan { cpu_hz, waits, abilities } = self.plan;
+        let Plan { cpu_hz, waits, flow, abilities } = self.plan;
         let mut it;
         match stream {
             Stream::Changes => {
@@ -142,9 +176,10 @@ impl Session {
                 let kinds = [Attribute::set_mmap, Attribute::set_mmap2, Attribute::set_comm, Attribute::set_comm_exec];
                 kinds.into_iter().for_each(|set| set(&mut it, 1));
                 it.set_task(1);
-                it.set_context_switch(waits.into());
+                it.set_context_switch((waits || flow.is_some()).into());
                 return it;
             }
+            Stream::Flow => return flow.map(|flow| flow.attribute()).unwrap_or_default(),
             Stream::Samples if abilities.has_cycles => {
                 it = hardware::cycles_on(cpu, hardware::DEVICES.as_ref());
                 it.sample_freq = cpu_hz.unwrap_or(1).into();
@@ -171,13 +206,13 @@ impl Session {
         it
     }
 
-    /// Follows a thread and all that it starts; or with `tid` 0, the programs that the calling thread will start.
-    fn follow(&mut self, tid: u32) -> io::Result<()> {
+    /// Follows a thread and all that it starts.
+    fn follow(&mut self, tid: u32, from_exec: bool) -> io::Result<()> {
         for index in 0..self.channels.len() {
             let mut attribute = self.attribute(self.channels[index].stream, self.channels[index].cpu);
             attribute.set_inherit(1);
-            attribute.set_disabled((tid == 0).into());
-            attribute.set_enable_on_exec((tid == 0).into());
+            attribute.set_disabled(from_exec.into());
+            attribute.set_enable_on_exec(from_exec.into());
             let channel = &mut self.channels[index];
             let event = Event::open(attribute, tid, Some(channel.cpu))?;
             event.redirect(&channel.buffer.holder)?;
@@ -186,8 +221,9 @@ impl Session {
         Ok(())
     }
 
-    pub fn follow_children(&mut self) -> Result<()> {
-        self.follow(0).context("cannot open perf events")
+    /// A child that is about to exec.
+    pub fn follow_child(&mut self, pid: u32) -> Result<()> {
+        self.follow(pid, true).context("cannot open perf events")
     }
 
     pub fn follow_process(&mut self, pid: u32) -> Result<()> {
@@ -196,7 +232,7 @@ impl Session {
         // A thread that starts meanwhile may have a parent that is not followed yet. Later ones inherit.
         for _ in 0..4 {
             for tid in procfs::threads(pid).into_iter().filter(|&tid| followed.insert(tid)) {
-                match self.follow(tid).map_err(|error| (error.raw_os_error(), error)) {
+                match self.follow(tid, false).map_err(|error| (error.raw_os_error(), error)) {
                     Ok(()) | Err((Some(libc::ESRCH), _)) => {}
                     Err((Some(libc::EMFILE), _)) => {
                         bail!("each thread takes {} descriptors; raise `ulimit -n`", self.channels.len());
@@ -215,8 +251,10 @@ impl Session {
             let sample = if channel.stream == Stream::Samples { What::Sample } else { What::Leaving };
             fullest = fullest.max(channel.buffer.read(|kind, flags, body| {
                 let Some(record) = record::parse(kind, flags, body, sample) else { return };
+                let record = Record { cpu: channel.cpu, ..record };
                 match (&record.what, &mut self.speakers) {
                     (What::Lost(count), _) => channel.lost += count,
+                    (What::TraceLoss(position), _) => channel.trace_losses.push(*position),
                     (What::Throttled, _) => self.was_throttled = true,
                     (What::Fork { .. } | What::Exit | What::Name(_), _) | (_, None) => self.queue.push_back(record),
                     (_, Some(speakers)) => {
@@ -228,6 +266,36 @@ impl Session {
         }
         self.queue.make_contiguous().sort_by_key(|record| record.time_ns);
         fullest
+    }
+
+    /// New packets by CPU, if they are streamed.
+    pub fn drain_flow(&mut self) -> Vec<(u32, packets::Run)> {
+        let (mut runs, is_streaming) = (Vec::new(), self.plan.flow.is_some_and(|flow| flow.is_streaming));
+        for channel in self.channels.iter_mut().filter(|_| is_streaming) {
+            let Some(ring) = channel.buffer.packets() else { continue };
+            let losses = std::mem::take(&mut channel.trace_losses);
+            runs.extend(ring.drain(&losses).into_iter().map(|run| (channel.cpu, run)));
+            channel.events.iter().filter(|_| !losses.is_empty()).for_each(|event| event.set_enabled(true));
+        }
+        runs
+    }
+
+    /// Ends Intel PT, and returns the rest of its packets by CPU.
+    pub fn end_flow(&mut self) -> Vec<(u32, packets::Run)> {
+        let is_flow = |channel: &Channel| channel.stream == Stream::Flow;
+        self.channels
+            .iter()
+            .filter(|it| is_flow(it))
+            .flat_map(|it| &it.events)
+            .for_each(|event| event.set_enabled(false));
+        self.gather();
+        let mut runs = self.drain_flow();
+        if self.plan.flow.take().is_some_and(|flow| !flow.is_streaming) {
+            runs.extend(self.channels.iter().filter_map(|it| Some((it.cpu, (false, it.buffer.packets()?.snapshot())))));
+        }
+        self.channels.retain(|channel| !is_flow(channel));
+        self.speakers.iter_mut().for_each(FxHashMap::clear);
+        runs
     }
 
     /// The id may go to another thread.
@@ -246,11 +314,17 @@ impl Session {
 
 impl Channel {
     /// The buffer belongs to an idle event of the recorder's, so that it outlives any thread of the program.
-    fn open(stream: Stream, cpu: u32, size: usize) -> io::Result<Self> {
-        let mut idle = attribute(sys::PERF_COUNT_SW_DUMMY);
+    fn open(stream: Stream, cpu: u32, size: usize, flow: Option<IntelPt>) -> io::Result<Self> {
+        let flow = flow.filter(|_| stream == Stream::Flow);
+        let mut idle = flow.map_or_else(|| attribute(sys::PERF_COUNT_SW_DUMMY), |flow| flow.attribute());
         idle.set_disabled(1);
-        let size = if stream == Stream::Changes { (size / 4).max(SMALLEST_BUFFER) } else { size };
-        let buffer = Buffer::map(Event::open(idle, 0, Some(cpu))?, size)?;
-        Ok(Self { stream, cpu, buffer, events: Vec::new(), lost: 0 })
+        let size = match stream {
+            Stream::Changes => (size / 4).max(SMALLEST_BUFFER),
+            Stream::Flow => SMALLEST_BUFFER,
+            Stream::Samples | Stream::WaitStacks => size,
+        };
+        let mut buffer = Buffer::map(Event::open(idle, 0, Some(cpu))?, size)?;
+        flow.into_iter().try_for_each(|flow| buffer.map_packets(flow.buffer_bytes, flow.is_streaming))?;
+        Ok(Self { stream, cpu, buffer, events: Vec::new(), trace_losses: Vec::new(), lost: 0 })
     }
 }

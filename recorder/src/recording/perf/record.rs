@@ -19,6 +19,7 @@ pub struct Record {
     pub tid: u32,
     /// The event that wrote it, or the one from which that was inherited.
     pub event: u64,
+    pub cpu: u32,
     pub what: What,
 }
 
@@ -37,6 +38,10 @@ pub enum What {
     Exit,
     Lost(u64),
     Throttled,
+    /// Intel PT has begun to follow the thread.
+    TraceStart,
+    /// Its buffer was full at this position, and the kernel has switched it off.
+    TraceLoss(u64),
 }
 
 #[derive(Default)]
@@ -65,7 +70,7 @@ impl Fields<'_> {
 
     fn identity(&mut self) -> Option<Record> {
         let (pid, tid) = self.pair()?;
-        Some(Record { pid, tid, time_ns: self.word()?, event: self.word()?, what: What::Exit })
+        Some(Record { pid, tid, time_ns: self.word()?, event: self.word()?, cpu: 0, what: What::Exit })
     }
 
     fn snapshot(&mut self) -> Option<Snapshot> {
@@ -113,7 +118,27 @@ pub fn parse(kind: u32, flags: u16, body: &[u8], sample: fn(Snapshot) -> What) -
         }
         sys::PERF_RECORD_LOST => What::Lost(fields.word().and(fields.word())?),
         sys::PERF_RECORD_THROTTLE => What::Throttled,
+        sys::PERF_RECORD_ITRACE_START => What::TraceStart,
+        sys::PERF_RECORD_AUX => {
+            let (end, flags) = (fields.word()?.wrapping_add(fields.word()?), fields.word()?);
+            (flags & u64::from(sys::PERF_AUX_FLAG_TRUNCATED | sys::PERF_AUX_FLAG_PARTIAL) != 0)
+                .then_some(What::TraceLoss(end))?
+        }
         _ => return None,
     };
     Some(record)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_truncated_trace_is_a_loss() {
+        let aux = |flags: u64| {
+            let body: Vec<u8> = [4096, 512, flags, 7, 1000, 1].into_iter().flat_map(u64::to_ne_bytes).collect();
+            parse(sys::PERF_RECORD_AUX, 0, &body, What::Sample).map(|record| record.what)
+        };
+        assert!(matches!((aux(1), aux(2), aux(0)), (Some(What::TraceLoss(4608)), None, None)));
+    }
 }

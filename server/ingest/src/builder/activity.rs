@@ -41,7 +41,11 @@ impl Builder {
             self.profile.totals.apply(&Entry { change: Change::Add(Series::of_event(event)), site, amount, age: 0 });
         }
         if let Some(history) = &mut self.history {
-            history.push_slice(thread, lane, Slice { start_ns: last.since_ns, end_ns: now_ns, site });
+            history.push_slice(
+                thread,
+                lane,
+                Slice { start_ns: last.since_ns, end_ns: now_ns, site, ..Slice::default() },
+            );
         }
     }
 
@@ -52,7 +56,7 @@ impl Builder {
         let last_end_ns = std::mem::replace(&mut grown(&mut self.activities, thread.0 as usize).since_ns, end_ns);
         let start_ns = end_ns.saturating_sub(weight_ns).max(last_end_ns);
         if start_ns < end_ns {
-            history.push_slice(thread, Lane::RUNNING, Slice { start_ns, end_ns, site: SiteId(0) });
+            history.push_slice(thread, Lane::RUNNING, Slice { start_ns, end_ns, ..Slice::default() });
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod activity;
 mod blocks;
+mod flow;
 mod memory;
 mod tables;
 
@@ -206,6 +207,10 @@ impl Builder {
         metrics.push(MetricInfo { name: unique.clone(), label, unit });
         self.profile.summary.events.push(EventTotal { name: name.into(), metric: unique, samples: 0, period: 0 });
         EventId(metrics.len() - 1)
+    }
+
+    pub fn has_samples(&self) -> bool {
+        self.profile.summary.events.iter().any(|event| event.samples > 0)
     }
 
     pub fn sample(&mut self, event: EventId, site: SiteId, weight: i128) {

@@ -75,9 +75,16 @@ impl Tables {
     ) -> LocationId {
         let frames = frames.into_iter().map(|frame| self.frame(module, frame)).collect();
         *self.location_ids.entry((module, address, frames)).or_insert_with_key(|(_, _, frames)| {
-            self.locations.push(Location { module, address, frames: frames.clone() });
+            self.locations.push(Location { module, address, frames: frames.clone(), is_function: false });
             LocationId(self.locations.len() as u32 - 1)
         })
+    }
+
+    /// A new location for the function that starts at `address`.
+    pub fn function_location(&mut self, module: ModuleId, address: u64, name: Option<&str>) -> LocationId {
+        let frames = name.map(|name| self.frame(module, NamedFrame::bare(name))).into_iter().collect();
+        self.locations.push(Location { module, address, frames, is_function: true });
+        LocationId(self.locations.len() as u32 - 1)
     }
 
     pub fn frame(&mut self, module: ModuleId, frame: NamedFrame) -> SourceFrame {

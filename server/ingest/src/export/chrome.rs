@@ -1,14 +1,16 @@
 //! Chrome's trace events, for Perfetto and chrome://tracing: the timeline as counters, and under it the metric's
-//! flame graph, stretched over the same range.
+//! flame graph, stretched over the same range. Control flow has its real calls there instead.
 
 use std::io::Write;
 
-use memtrace_model::api::Query;
+use memtrace_model::api::{Query, given};
 use memtrace_model::call_tree::CallTree;
+use memtrace_model::summary::FLOW_METRICS;
 use memtrace_model::timeline::Timeline;
 use serde_json::{Value, json};
 
 use super::Exporter;
+use crate::query::Selection;
 use crate::{Result, Trace};
 
 pub const EXPORTER: Exporter =
@@ -32,8 +34,6 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
     let name = |kind: &str, pid: u32, name: String| json!({ "ph": "M", "name": kind, "pid": pid, "tid": pid, "args": { "name": name } });
     write!(out, r#"{{"traceEvents":[{}"#, name("process_name", COUNTERS_PID, trace.title()))?;
     let mut put = |event: Value| write!(out, ",\n{event}");
-    put(name("process_name", FLAME_PID, "Flame graph: widths are shares, not times".into()))?;
-    put(name("thread_name", FLAME_PID, metric.name.clone()))?;
 
     let counters: [(&str, Vec<u64>); 5] = [
         ("heap bytes", timeline.heap.iter().flatten().map(|level| level.max).collect()),
@@ -54,6 +54,13 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
         }
     }
 
+    let is_about_flow = given(&query.metric).is_none_or(|name| FLOW_METRICS.contains(&name));
+    if is_about_flow && trace.summary().flow.as_ref().is_some_and(|flow| flow.span.is_some()) {
+        write_calls(trace, query, &mut put)?;
+        return Ok(writeln!(out, "]}}")?);
+    }
+    put(name("process_name", FLAME_PID, "Flame graph: widths are shares, not times".into()))?;
+    put(name("thread_name", FLAME_PID, metric.name.clone()))?;
     // Begin and end events nest by their order, which rounding cannot disturb.
     let mut tree = CallTree::top_down(&stacks);
     let whole = u128::from(tree.call(0).weight.max(1));
@@ -83,4 +90,34 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
         }
     }
     Ok(writeln!(out, "]}}")?)
+}
+
+/// Outer calls come first, which keeps them outside where two start and end together.
+fn write_calls(trace: &Trace, query: &Query, put: &mut dyn FnMut(Value) -> std::io::Result<()>) -> Result<()> {
+    let selection = Selection::new(trace, query)?;
+    let mut chunks: Vec<_> = trace.flow_chunks(&selection)?.filter(|chunk| chunk.lane.depth().is_some()).collect();
+    chunks.sort_by_key(|chunk| (chunk.thread.0, chunk.lane.0));
+    let unit = if trace.summary().clock.is_some() { "; 1 ns is one instruction" } else { "" };
+    for group in chunks.chunk_by(|a, b| a.thread == b.thread) {
+        let thread = &trace.profile.threads[group[0].thread.0 as usize];
+        let (process, tid) = (&trace.profile.processes[thread.process.0 as usize], thread.tid);
+        let pid = process.pid.max(FLAME_PID);
+        for (kind, name) in [("process_name", format!("{}{unit}", process.name)), ("thread_name", thread.name.clone())]
+        {
+            put(json!({ "ph": "M", "name": kind, "pid": pid, "tid": tid, "args": { "name": name } }))?;
+        }
+        for chunk in group {
+            let mut slices = Vec::new();
+            trace.history()?.slices(chunk, |slice| slices.push(slice))?;
+            for slice in slices.iter().filter(|it| it.start_ns <= selection.to_ns && selection.from_ns <= it.end_ns) {
+                let [start, length] =
+                    [slice.start_ns.max(selection.from_ns), slice.overlap(&(selection.from_ns..selection.to_ns))]
+                        .map(microseconds);
+                put(
+                    json!({ "ph": "X", "name": trace.function_of(slice.site).1.name, "pid": pid, "tid": tid, "ts": start, "dur": length }),
+                )?;
+            }
+        }
+    }
+    Ok(())
 }

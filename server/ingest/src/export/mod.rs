@@ -3,6 +3,7 @@
 mod chrome;
 mod folded;
 mod heaptrack;
+mod perf;
 mod pprof;
 mod speedscope;
 mod sqlite;
@@ -25,8 +26,15 @@ pub struct Exporter {
     write: fn(&Trace, &Query, &mut dyn Write) -> Result<()>,
 }
 
-pub const EXPORTERS: &[Exporter] =
-    &[folded::EXPORTER, pprof::EXPORTER, speedscope::EXPORTER, chrome::EXPORTER, heaptrack::EXPORTER, sqlite::EXPORTER];
+pub const EXPORTERS: &[Exporter] = &[
+    folded::EXPORTER,
+    pprof::EXPORTER,
+    speedscope::EXPORTER,
+    chrome::EXPORTER,
+    heaptrack::EXPORTER,
+    sqlite::EXPORTER,
+    perf::EXPORTER,
+];
 
 impl Exporter {
     /// What most exporters have in common.

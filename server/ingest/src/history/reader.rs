@@ -30,7 +30,7 @@ impl History {
         let read = |row: &rusqlite::Row| {
             let time = |column| row.get::<_, i64>(column).map(|time| time as u64);
             let (id, thread, lane) = (row.get(0)?, ThreadId(row.get(1)?), Lane(row.get(2)?));
-            Ok(Chunk { id, thread, lane, start_ns: time(3)?, end_ns: time(4)?, covered_ns: time(5)? })
+            Ok(Chunk { id, thread, lane, start_ns: time(3)?, end_ns: time(4)?, covered_ns: time(5)?, calls: time(6)? })
         };
         let sql = "SELECT * FROM slice_chunks ORDER BY id";
         let chunks = index.prepare(sql)?.query_map([], read)?.collect::<Result<_, _>>()?;
@@ -40,6 +40,17 @@ impl History {
     /// The chunks of slices that touch `range`; those of one thread and lane are in order.
     pub fn chunks_in(&self, range: Range<u64>) -> impl Iterator<Item = &Chunk> {
         self.chunks.iter().filter(move |chunk| chunk.start_ns <= range.end && range.start <= chunk.end_ns)
+    }
+
+    /// Empty if the trace has none.
+    pub fn packets(&self) -> Result<Vec<u8>> {
+        let (index, mut bytes) = (self.index(), Vec::new());
+        for part in
+            index.prepare("SELECT data FROM packets ORDER BY part")?.query_map([], |row| row.get::<_, Vec<u8>>(0))?
+        {
+            bytes.extend(decompress(&part?)?);
+        }
+        Ok(bytes)
     }
 
     pub fn slices(&self, chunk: &Chunk, visit: impl FnMut(Slice)) -> Result<()> {

@@ -21,6 +21,7 @@ enum Row {
     Block(Box<Span>, Vec<u8>),
     Checkpoint(&'static str, u64, Vec<u8>),
     Slices(ChunkEncoder),
+    Packets(Vec<u8>),
 }
 
 /// Compresses and stores on a second thread.
@@ -82,6 +83,11 @@ impl HistoryWriter {
         }
     }
 
+    /// Keeps a hardware trace as it came, for exporting it.
+    pub fn keep_packets(&self, bytes: &[u8]) {
+        bytes.chunks(1 << 20).for_each(|part| self.send(Row::Packets(part.to_vec())));
+    }
+
     /// If storing has failed, `finish` tells why.
     fn send(&self, row: Row) {
         let _ = self.rows.send(row);
@@ -134,10 +140,14 @@ fn store(index: Connection, rows: Receiver<Row>) -> Result<Connection> {
                     .execute((number, compressor.compress(&bytes)?))?
             }
             Row::Slices(ChunkEncoder { chunk, bytes, .. }) => {
-                let [start, end, covered] = [chunk.start_ns, chunk.end_ns, chunk.covered_ns].map(|time| time as i64);
-                let row = (chunk.thread.0, chunk.lane.0, start, end, covered);
-                index.prepare_cached("INSERT INTO slice_chunks VALUES (NULL, ?1, ?2, ?3, ?4, ?5)")?.execute(row)?;
+                let [start, end, covered, calls] =
+                    [chunk.start_ns, chunk.end_ns, chunk.covered_ns, chunk.calls].map(|time| time as i64);
+                let row = (chunk.thread.0, chunk.lane.0, start, end, covered, calls);
+                index.prepare_cached("INSERT INTO slice_chunks VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6)")?.execute(row)?;
                 index.prepare_cached("INSERT INTO slices VALUES (last_insert_rowid(), ?1)")?.execute([bytes])?
+            }
+            Row::Packets(bytes) => {
+                index.execute("INSERT INTO packets VALUES (NULL, ?1)", [compressor.compress(&bytes)?])?
             }
             Row::Checkpoint(kind, position, bytes) => {
                 let row = (kind, position as i64, compressor.compress(&bytes)?);

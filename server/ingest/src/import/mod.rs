@@ -9,6 +9,7 @@ mod massif;
 mod mtrace;
 mod perf;
 mod pprof;
+mod ptdump;
 mod record_stream;
 
 use crate::builder::Builder;
@@ -16,6 +17,7 @@ use crate::{Error, Result, SymbolSource};
 
 pub use input::Input;
 use input::{HEAD_BYTES, Source};
+pub use ptdump::bundle_ptdump;
 
 struct Importer {
     name: &'static str,
@@ -28,6 +30,7 @@ struct Importer {
 const IMPORTERS: &[Importer] = &[
     mtrace::IMPORTER,
     perf::IMPORTER,
+    ptdump::IMPORTER,
     record_stream::IMPORTER,
     massif::IMPORTER,
     heaptrack::IMPORTER,

@@ -2,16 +2,20 @@
 
 use std::time::{Duration, SystemTime};
 
-use memtrace_format::file::{Chunk, Decoder, Event, KERNEL_MODULE, MAGIC, Malformed, ReadError, Reader, Record};
+use memtrace_format::file::{
+    Chunk, Decoder, Event, FlowSetup, KERNEL_MODULE, MAGIC, Malformed, ReadError, Reader, Record,
+};
 use memtrace_model::summary::{CPU_METRIC, Exit};
 use memtrace_model::timeline::Rss;
 use memtrace_model::units::{Unit, duration};
+use memtrace_pt::Config;
 use rustc_hash::FxHashMap;
 
 use super::{Importer, Source};
 use crate::builder::{Builder, EventId, NamedFrame, Reuse, TRUNCATED, command_line};
+use crate::flow::capture::{Capture, Mapping};
 use crate::profile::{HeapDetail, LocationId, Module, ModuleId, ProcessId, StackId, ThreadId};
-use crate::{Error, Result, SymbolSource};
+use crate::{Error, Result, SymbolSource, flow};
 
 pub const IMPORTER: Importer = Importer {
     name: "mtrace",
@@ -19,10 +23,19 @@ pub const IMPORTER: Importer = Importer {
     read,
 };
 
-fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
+fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
     let (modules, locations) = (vec![ModuleId(0)], vec![TRUNCATED]);
-    let mut state = State { builder, thread: ThreadId(0), modules, locations, names: FxHashMap::default(), cpu: None };
-    match state.read_chunks(source)? {
+    let mut state = State {
+        builder,
+        thread: ThreadId(0),
+        modules,
+        locations,
+        names: FxHashMap::default(),
+        cpu: None,
+        capture: None,
+    };
+    let (end, capture) = (state.read_chunks(source)?, state.capture);
+    match end {
         Ok(()) => {}
         Err(ReadError::Io(error)) => return Err(error.into()),
         Err(cut @ ReadError::Cut(_)) => {
@@ -37,7 +50,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         }
         Err(other) => return Err(Error::Input(other.to_string())),
     }
-    Ok(())
+    capture.map_or(Ok(()), |capture| flow::book(capture, builder, files))
 }
 
 /// Processes, threads and stacks have the same ids in the file as in the builder.
@@ -49,6 +62,7 @@ struct State<'a> {
     /// Of locations that are yet to be defined.
     names: FxHashMap<(ModuleId, u64), String>,
     cpu: Option<EventId>,
+    capture: Option<Capture>,
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -81,6 +95,8 @@ impl State<'_> {
                 self.builder.alloc(self.current_thread()?, self.stack(stack)?, address, size, Reuse::Frees);
             }
             Event::Free { address } => self.builder.free(self.current_thread()?, address),
+            // Stepping takes its time, which says nothing about the program.
+            Event::Time(_) if self.capture.as_ref().is_some_and(|capture| capture.is_stepped) => {}
             Event::Time(microseconds) => self.builder.advance_to(microseconds.saturating_mul(1000)),
             Event::Thread(thread) => self.thread = self.builder.thread_info(thread).map(|_| thread).ok_or(Malformed)?,
             Event::Location { module, address } => {
@@ -174,7 +190,53 @@ impl State<'_> {
             }
             Record::State { state, stack } => self.builder.set_state(self.current_thread()?, state, self.stack(stack)?),
             Record::Symbol { module, address, name } => _ = self.names.insert((module, address), text(&name)),
+            Record::Flow(setup) => self.begin_flow(setup),
+            flow @ (Record::FlowTime { .. }
+            | Record::FlowMapping { .. }
+            | Record::FlowContext { .. }
+            | Record::FlowData { .. }) => {
+                self.take_flow(flow).ok_or(Malformed)?;
+            }
         }
         Ok(())
+    }
+
+    fn begin_flow(&mut self, setup: FlowSetup) {
+        let FlowSetup { is_stepped, cpu: [family, model, stepping], tsc_ratio: [tsc, crystal], .. } = setup;
+        let (mtc_period, nominal_ratio) = (setup.mtc_period as u8, setup.nominal_ratio as u8);
+        let config = Config {
+            family,
+            model,
+            stepping,
+            mtc_period,
+            tsc_ratio: (tsc, crystal),
+            nominal_ratio,
+            ..Config::default()
+        };
+        let source = format!("Intel PT, config {:#x}, on CPU {family}/{model}/{stepping}", setup.control);
+        self.builder.add_fact("control flow", if is_stepped { "single-stepped".into() } else { source });
+        self.capture = Some(Capture { config, is_stepped, is_per_cpu: !is_stepped, ..Capture::default() });
+    }
+
+    fn take_flow(&mut self, record: Record) -> Option<()> {
+        let (capture, thread) = (self.capture.as_mut()?, Some(self.thread.0).filter(|&thread| thread != 0));
+        match record {
+            Record::FlowTime { tsc, time } => capture.anchors.push((tsc, time)),
+            Record::FlowMapping { time, start, length, offset, module, content } => {
+                let (module, process) =
+                    (self.modules.get(module.0 as usize)?.0, self.builder.thread_info(self.thread)?.process);
+                capture.contents.extend((!content.is_empty()).then_some((module, content)));
+                let mapping = Mapping { time, range: start..start.saturating_add(length), offset, module };
+                capture.mappings.entry(process.0).or_default().push(mapping);
+            }
+            Record::FlowContext { time, stream, is_running } => {
+                capture.streams.entry(stream).or_default().contexts.push((time, thread.filter(|_| is_running)));
+            }
+            Record::FlowData { stream, follows_loss, packets } => {
+                capture.streams.entry(stream).or_default().append(&packets, follows_loss)
+            }
+            _ => {}
+        }
+        Some(())
     }
 }

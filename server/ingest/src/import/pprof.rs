@@ -13,8 +13,8 @@ use super::{Importer, Source};
 use crate::builder::{Builder, EventId, NamedFrame, TRUNCATED};
 use crate::pprof_messages::{Function, Location, Mapping, Sample, ValueType, field};
 use crate::profile::{LocationId, Module, StackId};
-use crate::symbols::demangle::demangle;
 use crate::{Error, Result, SymbolSource};
+use memtrace_binaries::demangle::demangle;
 
 pub const IMPORTER: Importer = Importer { name: "pprof", recognises, read };
 

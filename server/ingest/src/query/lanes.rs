@@ -25,7 +25,9 @@ impl Trace {
     pub fn lanes(&self, query: &Query, steps: usize, limit: usize) -> Result<Lanes> {
         let selection = Selection::new(self, query)?;
         let mut members = BTreeMap::<(u32, u32), Member>::new();
-        let is_selected = |chunk: &&Chunk| selection.has_thread(chunk.thread.0 as usize);
+        let is_selected = |chunk: &&Chunk| {
+            [Lane::RUNNING, Lane::BLOCKED].contains(&chunk.lane) && selection.has_thread(chunk.thread.0 as usize)
+        };
         for chunk in self.history()?.chunks_in(0..u64::MAX).filter(is_selected) {
             let thread = &self.profile.threads[chunk.thread.0 as usize];
             let member =

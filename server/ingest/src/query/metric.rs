@@ -2,6 +2,7 @@ use memtrace_model::api::{Query, given};
 use memtrace_model::summary::{CPU_METRIC, MetricInfo};
 use memtrace_model::units::Unit;
 
+use crate::ledger::Series;
 use crate::profile::{HeapDetail, Profile};
 use crate::{Error, Result};
 
@@ -15,6 +16,7 @@ pub enum Metric {
     Allocations,
     Temporary,
     Mapped,
+    Flow(Series),
     /// The weights of the summary's event at this index.
     Event(usize),
     SampleCount(usize),
@@ -42,6 +44,14 @@ pub fn available(profile: &Profile) -> Vec<(Metric, MetricInfo)> {
     }
     if profile.contents.has_mappings {
         all.push((Metric::Mapped, info("mapped_bytes", "Mapped directly", Unit::Bytes)));
+    }
+    if let Some(flow) = &profile.summary.flow {
+        all.extend(
+            flow.time_ns
+                .map(|_| (Metric::Flow(Series::FLOW_TIME), info("flow_ns", "Time in traced calls", Unit::Nanoseconds))),
+        );
+        all.push((Metric::Flow(Series::INSTRUCTIONS), info("instructions", "Instructions", Unit::Count)));
+        all.push((Metric::Flow(Series::CALLS), info("calls", "Calls", Unit::Count)));
     }
     let mut events: Vec<_> = profile.contents.event_metrics.iter().cloned().enumerate().collect();
     events.sort_by_key(|(index, info)| {

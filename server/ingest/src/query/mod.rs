@@ -1,5 +1,6 @@
 //! Questions about a trace.
 
+mod flow;
 mod lanes;
 mod metric;
 mod selection;
@@ -85,6 +86,20 @@ impl Trace {
         for (index, event) in summary.events.iter_mut().enumerate() {
             (event.samples, event.period) =
                 (sum(Metric::SampleCount(index))? as u64, sum(Metric::Event(index))?.into());
+        }
+        if let Some(flow) = summary.flow.as_mut().filter(|flow| flow.span.is_some() || !selection.has_range()) {
+            let [calls, instructions, time_ns] = match selection.has_range() {
+                true => self.flow_in(&selection)?.sums(),
+                false => [
+                    sum(Metric::Flow(Series::CALLS))?,
+                    sum(Metric::Flow(Series::INSTRUCTIONS))?,
+                    sum(Metric::Flow(Series::FLOW_TIME))?,
+                ],
+            };
+            (flow.calls, flow.instructions, flow.time_ns) =
+                (calls as u64, instructions as u64, flow.time_ns.map(|_| time_ns as u64));
+        } else {
+            summary.flow = None;
         }
         let rss = timeline::build(self, &selection, 1)?.rss;
         summary.peak_rss_bytes = rss.and_then(|steps| Some(steps.first()?.as_ref()?.program()));

@@ -28,7 +28,13 @@ pub fn build(trace: &Trace, selection: &Selection, steps: usize) -> Result<Timel
         allocations: (contents.heap >= HeapDetail::Events).then(|| per_step(|gauges| gauges.allocations)),
         mapped: contents.has_mappings.then(|| spans.iter().map(|span| span.highest_mapped as u64).collect()),
         rss: (summary.peak_rss_bytes.is_some() && !selection.splits_processes).then(|| spans.iter().map(rss).collect()),
-        samples: (summary.events.len() > usize::from(contents.waits.is_some()))
+        samples: (summary.events.iter().enumerate().any(|(index, it)| it.samples > 0 && contents.waits != Some(index)))
             .then(|| per_step(|gauges| gauges.samples)),
+        calls: summary
+            .flow
+            .as_ref()
+            .and_then(|flow| flow.span)
+            .map(|_| trace.calls_by_step(selection, step_ns, count))
+            .transpose()?,
     })
 }

@@ -16,6 +16,7 @@ impl Trace {
             Metric::SampleCount(event) if is_wait(event) => {
                 self.waits_in(selection)?.iter().map(|sum| sum.entries).collect()
             }
+            Metric::Flow(series) if selection.has_range() => self.flow_in(selection)?.take(series),
             Metric::Peak if selection.is_everything() => self.profile.at_peak.clone(),
             Metric::Peak => self.column(Metric::Live, Some(self.span_of(selection)?.peak_position))?,
             Metric::Leaked if selection.has_start() => self.leaked_in(selection)?,
@@ -52,6 +53,7 @@ impl Trace {
             Metric::Allocations => totals.heap_of(site).allocations,
             Metric::Temporary => totals.heap_of(site).temporary,
             Metric::Mapped => totals.sum_of(Series::MAPPED, site).amount,
+            Metric::Flow(series) => totals.sum_of(series, site).amount,
             Metric::Event(index) => totals.sum_of(Series::of_event(index), site).amount,
             Metric::SampleCount(index) => totals.sum_of(Series::of_event(index), site).entries,
         };

@@ -1,6 +1,6 @@
 //! Gives each location its function, file and line.
 
-pub mod demangle;
+pub mod functions;
 mod local_files;
 pub mod origin;
 mod resolver;
@@ -61,8 +61,9 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
             let found = source.find(&module);
             let addresses: Vec<_> = unnamed.iter().map(|&id| tables.locations[id].address).collect();
             let resolved = resolver::resolve(&found.files, module.uses_file_offsets, &addresses, |index, frames| {
+                let depth = if tables.locations[unnamed[index]].is_function { 1 } else { frames.len() };
                 tables.locations[unnamed[index]].frames =
-                    frames.iter().map(|frame| tables.frame(module_id, *frame)).collect();
+                    frames.iter().take(depth).map(|frame| tables.frame(module_id, *frame)).collect();
                 status.named_frames += u64::from(!frames.is_empty());
             });
             status.symbols = status.symbols.max(match resolved {

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use addr2line::Context;
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
+use memtrace_binaries::demangle::{demangle, is_mangled};
 use memtrace_binaries::{Detail, ElfFile, FileLayout, ModuleFiles, open_regular_file};
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashMap;
 
-use super::demangle::{demangle, is_mangled};
 use crate::builder::NamedFrame;
 
 /// Above the largest real debug section; a compressed one states its own size.
@@ -22,19 +22,23 @@ impl MappedFile {
         unsafe { memmap2::Mmap::map(&open_regular_file(&file.path).ok()?) }.ok().map(Self)
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn elf(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.0).ok()
     }
 }
 
-struct Symbol<'a> {
-    start: u64,
-    end: u64,
-    name: &'a [u8],
+pub struct Symbol<'a> {
+    pub start: u64,
+    pub end: u64,
+    pub name: &'a [u8],
 }
 
 /// Sorted by address, with one name for each.
-fn function_symbols<'a>(files: impl Iterator<Item = &'a object::File<'a>>) -> Vec<Symbol<'a>> {
+pub fn function_symbols<'a>(files: impl Iterator<Item = &'a object::File<'a>>) -> Vec<Symbol<'a>> {
     let all = files.flat_map(|elf| elf.symbols().chain(elf.dynamic_symbols()));
     let functions =
         all.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined() && symbol.size() > 0);
@@ -49,7 +53,7 @@ fn function_symbols<'a>(files: impl Iterator<Item = &'a object::File<'a>>) -> Ve
 }
 
 /// Only a symbol that covers the address: in a stripped file, the nearest one is usually another function.
-fn symbol_at<'a>(symbols: &[Symbol<'a>], address: u64) -> Option<&'a [u8]> {
+pub fn symbol_at<'a>(symbols: &[Symbol<'a>], address: u64) -> Option<&'a [u8]> {
     let before = &symbols[..symbols.partition_point(|symbol| symbol.start <= address)];
     before.last().filter(|symbol| address < symbol.end).map(|symbol| symbol.name)
 }
@@ -115,7 +119,10 @@ pub fn resolve(
         // GCC leaves the qualified name of a C++ function with internal linkage out of DWARF.
         if let Some((name, ..)) = frames.last_mut() {
             let symbol = symbol_at(&symbols, address);
-            *name = name.filter(|name| is_mangled(name) || !symbol.is_some_and(is_mangled)).or(symbol);
+            // glibc's has the aliases by which it calls itself, such as `__GI_raise`.
+            let is_worse =
+                |name: &[u8], symbol| name.starts_with(b"__GI_") || (is_mangled(symbol) && !is_mangled(name));
+            *name = name.filter(|name| !symbol.is_some_and(|symbol| is_worse(name, symbol))).or(symbol);
         }
         frames.iter().filter_map(|frame| frame.0).for_each(|raw| _ = names.entry(raw).or_insert_with(|| demangle(raw)));
         let named = frames

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use memtrace_binaries::open_regular_file;
+use memtrace_binaries::{VDSO, open_regular_file, own_vdso};
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope};
 use rangemap::RangeMap;
@@ -26,8 +26,11 @@ pub fn is_jit_map(path: &Path) -> bool {
     pid.is_some_and(|pid| Path::new(&jit_map_of(pid)) == path)
 }
 
-/// The ELF file for a module whose names are text on this machine.
+/// The ELF file for a module that has none on this machine.
 pub fn build(module: &Module) -> Option<Vec<u8>> {
+    if module.path == Path::new(VDSO) {
+        return kernel_note(own_vdso(), &hex::decode(module.id.as_ref()?).ok()?).map(|_| own_vdso().to_vec());
+    }
     if module.path == Path::new(KERNEL) {
         let note = kernel_note(&std::fs::read("/sys/kernel/notes").ok()?, &hex::decode(module.id.as_ref()?).ok()?)?;
         return write_elf(kernel_symbols(&std::fs::read_to_string("/proc/kallsyms").ok()?)?, Some(&note));

@@ -1,5 +1,6 @@
 mod bad_input;
 mod fixtures;
+mod flow;
 mod importers;
 mod perf_fixtures;
 mod ranges;

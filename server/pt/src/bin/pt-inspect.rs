@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use memtrace_pt::packet::{self, Address, Packet};
-use memtrace_pt::{Block, Blocks, Clock, Code, Config, Decoder, Event, Sink};
+use memtrace_pt::{Block, Blocks, Clock, Code, Config, Decoder, Event, Pause, Sink};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Listing {
@@ -155,7 +155,7 @@ impl Sink for Counter {
 
 fn decode<S: Sink>(bytes: &[u8], config: &Config, code: &mut Sections, mut sink: S) -> S {
     let (mut decoder, mut blocks) = (Decoder::new(bytes, config), Blocks::default());
-    while decoder.run(&mut blocks, code, &mut sink).is_some() {}
+    while decoder.run(&mut blocks, code, &mut sink) != Pause::End {}
     sink
 }
 

@@ -40,9 +40,20 @@ pub trait Sink {
     /// All its instructions have run.
     fn block(&mut self, block: &Block);
     fn event(&mut self, event: Event);
-    /// The blocks so far had run by this time, in TSC ticks.
-    fn time(&mut self, _tsc: u64) {}
 }
+
+/// Why [`Decoder::run`] has returned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pause {
+    /// Flow starts afresh, maybe in another thread.
+    Restart,
+    /// There is a new [`Decoder::flow_time`], or there has been much flow without one.
+    Time,
+    End,
+}
+
+/// Of a trace without times, about this many bytes are decoded at once.
+const BYTES_AT_ONCE: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -53,6 +64,21 @@ enum State {
     Overflowed,
     /// A FUP has come, and the packet that says where execution went has not.
     Interrupted(u64),
+}
+
+/// What the current address is known from. Some CPUs give one in a header or after an overflow although tracing is off.
+#[derive(Clone, Copy, PartialEq)]
+enum Basis {
+    Header,
+    Overflow,
+    Branch,
+    Other,
+}
+
+impl Basis {
+    fn is_doubtful(self) -> bool {
+        matches!(self, Self::Header | Self::Overflow)
+    }
 }
 
 /// What the next FUP belongs to.
@@ -86,10 +112,8 @@ pub struct Decoder<'a> {
     claim: Option<Claim>,
     header: Option<Header>,
     returns: Returns,
-    /// The place comes from a header or an overflow, and some CPUs give one although tracing is off.
-    is_unconfirmed: bool,
-    is_after_branch: bool,
-    told_time: u64,
+    basis: Basis,
+    flow_time: u64,
 }
 
 fn mode_of(bits: u8) -> Mode {
@@ -114,37 +138,44 @@ impl<'a> Decoder<'a> {
             claim: None,
             header: None,
             returns: Returns::default(),
-            is_unconfirmed: false,
-            is_after_branch: false,
-            told_time: 0,
+            basis: Basis::Other,
+            flow_time: 0,
         }
     }
 
-    /// Decodes until flow starts afresh, which may be in another thread, and returns at what address. `None` at the
-    /// end. The first call therefore reads no code.
-    pub fn run(&mut self, blocks: &mut Blocks, code: &mut impl Code, sink: &mut impl Sink) -> Option<u64> {
-        let mut walk = Walk::new(blocks, code, sink);
+    pub fn is_on(&self) -> bool {
+        self.state == State::On
+    }
+
+    /// The blocks so far had run by this time, in TSC ticks.
+    pub fn flow_time(&self) -> Option<u64> {
+        self.clock.is_absolute.then_some(self.flow_time)
+    }
+
+    /// The first call reads no code.
+    pub fn run(&mut self, blocks: &mut Blocks, code: &mut impl Code, sink: &mut impl Sink) -> Pause {
+        let (mut walk, limit) = (Walk::new(blocks, code, sink), self.position + BYTES_AT_ONCE);
         loop {
-            let was_on = self.state == State::On;
             let has_restarted = match packet::parse(&self.bytes[self.position..], self.errata) {
                 Ok((packet, length)) => {
                     self.position += length;
                     self.take(packet, &mut walk)
                 }
-                Err(packet::Error::End) => return None,
+                Err(packet::Error::End) => return Pause::End,
                 Err(packet::Error::Unknown) => {
                     self.skip_to(packet::resynchronise(self.bytes, self.position));
                     walk.sink.event(Event::Gap(Gap::Damage));
                     false
                 }
             };
-            if walk.has_moved && was_on && self.clock.now() != self.told_time {
-                self.told_time = self.clock.now();
-                walk.sink.time(self.told_time);
+            let has_new_time = std::mem::take(&mut walk.has_moved) && self.clock.now() != self.flow_time;
+            if has_new_time {
+                self.flow_time = self.clock.now();
             }
-            walk.has_moved = false;
             if has_restarted {
-                return Some(self.address);
+                return Pause::Restart;
+            } else if has_new_time || self.position > limit {
+                return Pause::Time;
             }
         }
     }
@@ -161,7 +192,7 @@ impl<'a> Decoder<'a> {
         let was_on = self.state == State::On;
         (self.state, self.address) = address.map_or((State::Lost, 0), |address| (State::On, address));
         self.mode = self.next_mode.take().unwrap_or(self.mode);
-        (self.claim, self.is_unconfirmed, walk.current) = (None, false, None);
+        (self.claim, self.basis, walk.current) = (None, Basis::Branch, None);
         !was_on && address.is_some()
     }
 
@@ -196,7 +227,7 @@ impl<'a> Decoder<'a> {
             }
             Packet::Enable(target) => {
                 match self.state {
-                    State::On if !self.is_unconfirmed => walk.sink.event(Event::Gap(Gap::Mismatch(self.address))),
+                    State::On if !self.basis.is_doubtful() => walk.sink.event(Event::Gap(Gap::Mismatch(self.address))),
                     State::Lost | State::Interrupted(_) => walk.sink.event(Event::Disabled(None)),
                     _ => {}
                 }
@@ -247,7 +278,7 @@ impl<'a> Decoder<'a> {
             }
             Packet::Paging(payload) => {
                 self.page_table = payload >> 1 << 5;
-                if self.header.is_none() && self.state == State::On {
+                if self.header.is_none() && self.state == State::On && self.basis != Basis::Overflow {
                     self.follow_to_paging(walk);
                 }
             }
@@ -260,7 +291,9 @@ impl<'a> Decoder<'a> {
     fn disable<C: Code, S: Sink>(&mut self, target: Option<u64>, walk: &mut Walk<C, S>) {
         let interrupted = match self.state {
             State::Off | State::Overflowed => return self.state = State::Off,
-            State::Interrupted(at) => (!(self.errata.interrupts_vm_entry && self.follow_vm_entry(at, walk))).then_some(at),
+            State::Interrupted(at) => {
+                (!(self.errata.interrupts_vm_entry && self.follow_vm_entry(at, walk))).then_some(at)
+            }
             State::Lost => None,
             State::On => {
                 self.follow_to_exit(target, walk);
@@ -275,7 +308,7 @@ impl<'a> Decoder<'a> {
     fn take_place<C: Code, S: Sink>(&mut self, address: u64, walk: &mut Walk<C, S>) -> bool {
         let (claim, state) = (self.claim.take(), self.state);
         // BDM64: the branch just before an abort may be logged wrongly.
-        let is_suspect = claim == Some(Claim::Abort) && self.is_after_branch;
+        let is_suspect = claim == Some(Claim::Abort) && self.basis == Basis::Branch;
         if state == State::On && (!is_suspect || self.leads_to(address, walk)) {
             self.follow_to(address, walk);
         }
@@ -287,7 +320,7 @@ impl<'a> Decoder<'a> {
             }
             (None, State::Overflowed) => {
                 self.resume(Some(address), walk);
-                self.is_unconfirmed = true;
+                self.basis = Basis::Overflow;
                 true
             }
             (claim, _) => {
@@ -299,7 +332,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn end_header<C: Code, S: Sink>(&mut self, header: Header, walk: &mut Walk<C, S>) -> bool {
-        let is_followed = self.state == State::On && !self.is_unconfirmed;
+        let is_followed = self.state == State::On && !self.basis.is_doubtful();
         match header.address {
             Some(address) if self.state == State::On && header.mode.is_some_and(|mode| mode != self.mode) => {
                 walk.sink.event(Event::Gap(Gap::Mismatch(address)));
@@ -315,7 +348,7 @@ impl<'a> Decoder<'a> {
         if header.address.is_none() {
             self.state = State::Off;
         }
-        (self.is_unconfirmed, self.is_after_branch) = (true, false);
+        self.basis = Basis::Header;
         has_restarted
     }
 

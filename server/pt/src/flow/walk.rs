@@ -1,6 +1,6 @@
 //! Walks the code up to the point that a packet stands for.
 
-use super::{Decoder, Event, Gap, Sink, State};
+use super::{Basis, Decoder, Event, Gap, Sink, State};
 use crate::{Block, Blocks, Code, Kind};
 
 /// The CPU remembers this many calls, and compresses only the returns to those.
@@ -66,7 +66,7 @@ enum Verdict {
 impl Decoder<'_> {
     #[inline(always)]
     fn start<C: Code, S: Sink>(&mut self, walk: &mut Walk<C, S>) -> u32 {
-        (walk.has_moved, self.is_unconfirmed) = (true, false);
+        (walk.has_moved, self.basis) = (true, Basis::Other);
         walk.current.take().unwrap_or_else(|| walk.blocks.find(self.address, self.mode, walk.code))
     }
 
@@ -129,7 +129,7 @@ impl Decoder<'_> {
             let Some(target) = target else { return self.lose(block, walk.sink) };
             index = walk.blocks.find(target, self.mode, walk.code);
         }
-        (self.address, walk.current, self.is_after_branch) = (walk.blocks.get(index).start, Some(index), true);
+        (self.address, walk.current, self.basis) = (walk.blocks.get(index).start, Some(index), Basis::Branch);
     }
 
     #[inline(always)]
@@ -140,7 +140,6 @@ impl Decoder<'_> {
             block if block.kind == Kind::Conditional => self.lose(block, walk.sink),
             block => self.note_stack(block),
         }
-        self.is_after_branch = true;
     }
 
     #[inline(always)]
@@ -155,7 +154,6 @@ impl Decoder<'_> {
     /// The slow walk, for points that may lie within a block or at a direct branch.
     fn follow<C: Code, S: Sink>(&mut self, walk: &mut Walk<C, S>, mut judge: impl FnMut(&Block, &mut C) -> Verdict) {
         let mut index = self.start(walk);
-        self.is_after_branch = false;
         for passed in 0.. {
             let block = *walk.blocks.get(index);
             let verdict = judge(&block, walk.code);

@@ -56,7 +56,7 @@ const SOFTWARE_NAMES: [&str; 10] = [
 
 #[derive(Clone, Default)]
 pub struct Attribute {
-    kind: u32,
+    pub kind: u32,
     pub config: u64,
     period: u64,
     sample_type: u64,
@@ -158,6 +158,16 @@ impl Attribute {
             (body.rest.len() as u64).checked_sub(from_end)?
         };
         body.at(offset)?.u64()
+    }
+
+    /// Process and thread, and the CPU, of a record that is no sample.
+    pub fn origin_in(&self, body: Bytes) -> (Option<(u32, u32)>, Option<u32>) {
+        let field = |wanted: u64, later: u64| {
+            let offset = (body.rest.len() as u64).checked_sub(8 * (1 + self.count(later)));
+            body.at(offset.filter(|_| self.has_trailer() && self.has(wanted))?)
+        };
+        let ids = field(has::TID, has::TIME | has::ID | has::STREAM_ID | has::CPU | has::IDENTIFIER);
+        (ids.and_then(|mut it| it.u32().zip(it.u32())), field(has::CPU, has::IDENTIFIER).and_then(|mut it| it.u32()))
     }
 
     /// The fields are not in the order of their bits. Those after the user's stack are of no use here.

@@ -20,6 +20,8 @@ pub struct Header {
     /// By path.
     pub build_ids: FxHashMap<Vec<u8>, String>,
     pub architecture: Option<String>,
+    /// Such as `GenuineIntel,6,85,4`.
+    pub cpu_id: String,
 }
 
 /// Where the records are.
@@ -148,6 +150,7 @@ impl Header {
                 body.u32().zip(body.u32()).map(|(available, online)| format!("{online} online of {available}"))?,
             ),
             8 => builder.add_fact("CPU", body.string()?),
+            9 => self.cpu_id = body.string()?,
             10 => builder.add_fact("memory", units::bytes(body.u64()?.saturating_mul(1024))),
             11 => {
                 let words: Option<Vec<_>> =

@@ -36,6 +36,7 @@ struct Process {
 
 #[derive(Default)]
 struct Thread {
+    pid: Option<u32>,
     name: String,
     id: Option<(ProcessId, ThreadId)>,
 }
@@ -50,6 +51,15 @@ pub struct Machine {
 impl Machine {
     pub fn space_of(&mut self, pid: u32) -> Rc<AddressSpace> {
         Rc::clone(&self.processes.entry(pid).or_default().space)
+    }
+
+    pub fn pid_of(&self, tid: u32) -> u32 {
+        self.threads.get(&tid).and_then(|thread| thread.pid).unwrap_or(tid)
+    }
+
+    /// Unless it has not entered the trace yet.
+    pub fn process_id(&self, pid: u32) -> Option<ProcessId> {
+        self.processes.get(&pid)?.id
     }
 
     /// Processes and threads enter the trace with their first sample.
@@ -77,13 +87,13 @@ impl Machine {
             self.processes.insert(pid, Process { space, id: None });
         }
         let name = self.threads.get(&parent_tid).map(|parent| parent.name.clone()).unwrap_or_default();
-        self.threads.insert(tid, Thread { name, id: None });
+        self.threads.insert(tid, Thread { pid: Some(pid), name, id: None });
         Some(())
     }
 
     pub fn take_name(&mut self, misc: u16, mut body: Bytes, builder: &mut Builder) -> Option<()> {
         let (pid, thread) = (body.u32()?, self.threads.entry(body.u32()?).or_default());
-        thread.name = String::from_utf8_lossy(body.c_string()).into_owned();
+        (thread.pid, thread.name) = (Some(pid), String::from_utf8_lossy(body.c_string()).into_owned());
         if misc & MISC_IS_EXEC != 0 {
             self.processes
                 .insert(pid, Process::default())

@@ -1,6 +1,7 @@
 //! perf.data, as a file or from a pipe, in either byte order.
 
 mod attribute;
+mod auxtrace;
 mod bytes;
 mod header;
 mod machine;
@@ -14,8 +15,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Importer, Source};
 use crate::builder::{Builder, EventId};
-use crate::{Result, SymbolSource};
+use crate::{Result, SymbolSource, flow};
 use attribute::has;
+use auxtrace::Auxtrace;
 use bytes::Bytes;
 use header::Header;
 use machine::Machine;
@@ -27,6 +29,8 @@ const BIG_ENDIAN_MAGIC: &[u8] = b"2ELIFREP";
 const MAGICS: [&[u8]; 3] = [b"PERFILE2", BIG_ENDIAN_MAGIC, b"PERFFILE"];
 /// These samples were dropped on purpose, by a BPF filter.
 const MISC_IS_FILTERED: u16 = 1 << 15;
+
+const TOO_SHORT: &str = "it is too short for its fields";
 
 pub const IMPORTER: Importer =
     Importer { name: "perf", recognises: |head| MAGICS.iter().any(|it| head.starts_with(it)), read };
@@ -47,6 +51,7 @@ struct Reader<'a> {
     /// From LOST and from LOST_SAMPLES records. Recent perf reports the same loss in both.
     lost: [u64; 2],
     unattributed: u64,
+    auxtrace: Option<Auxtrace>,
 }
 
 fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
@@ -68,6 +73,7 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
         first_time: None,
         lost,
         unattributed: 0,
+        auxtrace: None,
     };
     let end = records::for_each(file, &data, |record| {
         source.set_progress(record.offset);
@@ -79,8 +85,12 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
 impl<'a> Reader<'a> {
     fn take(&mut self, record: Record<'a>) -> Result<()> {
         let mut body = self.file.over(&record.body);
+        let is_about_flow = [kind::AUX, kind::ITRACE_START, kind::SWITCH, kind::SWITCH_CPU_WIDE].contains(&record.kind);
         match record.kind {
-            kind::SAMPLE | kind::MMAP | kind::MMAP2 | kind::COMM | kind::FORK => {
+            _ if is_about_flow && self.auxtrace.is_none() => {}
+            _ if is_about_flow
+                || [kind::SAMPLE, kind::MMAP, kind::MMAP2, kind::COMM, kind::FORK].contains(&record.kind) =>
+            {
                 let is_sample = record.kind == kind::SAMPLE;
                 let attribute = self.header.attribute_of(body, is_sample).map(|index| &self.header.attributes[index]);
                 let due = match attribute.and_then(|attribute| attribute.time_in(body, is_sample)) {
@@ -113,9 +123,13 @@ impl<'a> Reader<'a> {
             kind::THROTTLE => {
                 self.builder.remark("throttled", "the kernel paused sampling at times; record at a lower rate with -F")
             }
-            kind::AUXTRACE => self
-                .builder
-                .remark("hardware_trace", "the file's hardware trace is not decoded; only samples are shown"),
+            kind::AUXTRACE_INFO => self.auxtrace = Auxtrace::new(body),
+            kind::AUXTRACE => match &mut self.auxtrace {
+                Some(auxtrace) => auxtrace.take_packets(body).ok_or_else(|| damaged(record.offset, TOO_SHORT))?,
+                None => {
+                    self.builder.remark("hardware_trace", "the file's hardware trace is not Intel PT, and is left out")
+                }
+            },
             _ => {}
         }
         Ok(())
@@ -128,9 +142,17 @@ impl<'a> Reader<'a> {
                 kind::SAMPLE => self.take_sample(time, misc, body),
                 kind::COMM => self.machine.take_name(misc, body, self.builder),
                 kind::FORK => self.machine.take_fork(body),
-                _ => self.machine.take_mapping(kind == kind::MMAP2, misc, body, &self.header, self.builder),
+                kind::MMAP | kind::MMAP2 => {
+                    self.machine.take_mapping(kind == kind::MMAP2, misc, body, &self.header, self.builder)
+                }
+                _ => Some(()),
             };
-            parsed.ok_or_else(|| damaged(offset, "it is too short for its fields"))?;
+            parsed.ok_or_else(|| damaged(offset, TOO_SHORT))?;
+            if let Some(auxtrace) = &mut self.auxtrace {
+                // Flow may begin before the first sample.
+                self.first_time = self.first_time.or(Some(time).filter(|&time| time != 0));
+                auxtrace.take_sideband(time, (kind, misc, body), &self.header, &mut self.machine, self.builder);
+            }
             self.builder.check_limits()?;
         }
         Ok(())
@@ -203,8 +225,7 @@ impl<'a> Reader<'a> {
             builder
                 .lack("lost_events", format!("left out {} of no listed event", counted(self.unattributed, "sample")));
         }
-        if !self.events.is_empty() && !self.header.attributes.iter().any(|it| it.has(has::CALLCHAIN | has::STACK_USER))
-        {
+        if builder.has_samples() && !self.header.attributes.iter().any(|it| it.has(has::CALLCHAIN | has::STACK_USER)) {
             builder.remark("no_call_graph", "samples have no callers; record with -g or --call-graph dwarf");
         }
         // A few always fail: in the vdso, or while the program is being loaded.
@@ -217,6 +238,8 @@ impl<'a> Reader<'a> {
                 format!("{} of {} stack copies lead to no root: {causes}", count(failed), count(all)),
             );
         }
-        Ok(())
+        let Some(auxtrace) = self.auxtrace else { return Ok(()) };
+        let capture = auxtrace.finish(self.first_time.unwrap_or(0), &self.header, &mut self.machine, builder);
+        flow::book(capture, builder, self.files)
     }
 }

@@ -16,12 +16,17 @@ pub mod kind {
     pub const FORK: u32 = 7;
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
+    pub const AUX: u32 = 11;
+    pub const ITRACE_START: u32 = 12;
     pub const LOST_SAMPLES: u32 = 13;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
     pub const ATTR: u32 = 64;
     pub const EVENT_TYPE: u32 = 65;
     pub const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
+    pub const AUXTRACE_INFO: u32 = 70;
     pub const AUXTRACE: u32 = 71;
     pub const EVENT_UPDATE: u32 = 78;
     pub const FEATURE: u32 = 80;
@@ -38,6 +43,7 @@ pub struct Record<'a> {
     pub offset: usize,
     pub kind: u32,
     pub misc: u16,
+    /// With the payload that follows some kinds.
     pub body: Cow<'a, [u8]>,
 }
 
@@ -54,7 +60,7 @@ pub enum End {
 
 /// The first record of `bytes` and its length with any payload that follows it; `None` if it is not all there.
 fn frame(mut bytes: Bytes<'_>, offset: usize) -> Result<Option<(Record<'_>, usize)>> {
-    let available = bytes.rest.len() as u64;
+    let whole = bytes.rest;
     let (Some(kind), Some(misc), Some(size)) = (bytes.u32(), bytes.u16(), bytes.u16()) else { return Ok(None) };
     let body_size = size.checked_sub(8).ok_or_else(|| damaged(offset, "its size is less than that of its header"))?;
     let Some(body) = bytes.take(body_size.into()) else { return Ok(None) };
@@ -65,7 +71,8 @@ fn frame(mut bytes: Bytes<'_>, offset: usize) -> Result<Option<(Record<'_>, usiz
     };
     let length =
         payload.ok_or_else(|| damaged(offset, "it lacks the size of its payload"))?.saturating_add(size.into());
-    Ok((length <= available).then_some((Record { offset, kind, misc, body: body.rest.into() }, length as usize)))
+    let body = usize::try_from(length).ok().and_then(|length| whole.get(8..length));
+    Ok(body.map(|body| (Record { offset, kind, misc, body: body.into() }, length as usize)))
 }
 
 /// All compressed records form one zstd stream, and an inner record may span two of them.

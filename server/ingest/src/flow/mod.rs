@@ -1,0 +1,85 @@
+//! From Intel PT packets to calls, instructions and time on sites.
+
+pub mod capture;
+mod code;
+mod pass;
+mod slicer;
+
+use memtrace_model::summary::{Clock, Flow};
+use memtrace_model::units::counted;
+
+use crate::builder::Builder;
+use crate::profile::ModuleId;
+use crate::{Result, SymbolSource};
+use capture::Capture;
+use code::Library;
+use pass::{Cause, Findings, Goal, Pass};
+
+/// Comes after all other events.
+pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
+    capture.anchors.sort_unstable();
+    capture.streams.values_mut().for_each(|stream| stream.contexts.sort_by_key(|(time, _)| *time));
+    capture.mappings.values_mut().for_each(|mappings| mappings.sort_by_key(|mapping| mapping.time));
+    let mut library = Library::new(&capture, builder.tables.modules.clone(), files);
+    let (stacks, findings) = Pass::run(&capture, &mut library, builder, Goal::Survey, Vec::new())?;
+    diagnose(&findings, builder);
+    builder.keep_packets(|| bincode::serialize(&capture).unwrap_or_default());
+    if findings.instructions == 0 {
+        builder.lack("no_flow", "the trace's control flow holds no instruction that could be followed");
+        return Ok(());
+    }
+
+    let is_in_time = findings.has_time && !capture.is_stepped;
+    if is_in_time && findings.undated > findings.instructions / 20 {
+        let share = 100 * u128::from(findings.undated) / u128::from(findings.instructions);
+        let message =
+            format!("timing packets are so rare that {share}% of instructions take no time; record with mtc or cyc");
+        builder.remark("coarse_times", message);
+    }
+    // Counts of instructions have no place on a timeline that other events have in time.
+    let has_place = is_in_time || !builder.has_times();
+    let gaps = findings.gaps.values().sum();
+    let span = has_place.then_some((u64::MAX, 0));
+    builder.begin_flow(Flow { instructions: 0, calls: 0, time_ns: is_in_time.then_some(0), gaps, span });
+    let goal = if findings.has_time { Goal::BookByTime } else { Goal::BookByCount };
+    Pass::run(&capture, &mut library, builder, goal, stacks)?;
+    builder.end_flow();
+    if !has_place {
+        builder.remark(
+            "untimed_flow",
+            "control flow has no times, so it has no call chart and no ranges; record it with tsc",
+        );
+    } else if !is_in_time {
+        builder.set_clock(Clock { name: "instructions".into(), suffix: "i".into(), length: 0 });
+    }
+    Ok(())
+}
+
+fn diagnose(findings: &Findings, builder: &mut Builder) {
+    if findings.has_kernel {
+        builder.remark(
+            "kernel_flow",
+            "the kernel's code is not decoded; its time counts for the function that entered it",
+        );
+    }
+    for (cause, &count) in &findings.gaps {
+        let reason = match *cause {
+            Cause::NoCode(Some(module)) => {
+                // A location makes the module one that the trace asks for.
+                builder.tables.location(ModuleId(module), 0);
+                format!(
+                    "the code of {} is not at hand; supply that file",
+                    builder.tables.modules[module as usize].name()
+                )
+            }
+            Cause::NoCode(None) => "it ran code that is in no file, as from a JIT compiler".into(),
+            Cause::Mismatch => "the packets do not fit the code, which was modified or is another build".into(),
+            Cause::Overflow => "the CPU could not write its packets fast enough".into(),
+            Cause::Damage => "some bytes are no packets".into(),
+            Cause::FullBuffer => "the buffer was full; record with a larger one, or take a snapshot".into(),
+            Cause::NoThread => "nothing says which thread a CPU ran; record with context switches".into(),
+        };
+        let gaps = if count == 0 { "gaps".into() } else { counted(count, "gap") };
+        builder.lack("flow_gap", format!("control flow has {gaps} where {reason}"));
+    }
+}
