@@ -143,3 +143,24 @@ test("lanes show each thread, and select ranges and threads", needsAbility("wait
   await shows(topFunction(page), "wait_for_lock");
   assert.ok(["from", "to", "thread"].every((name) => new URL(page.url()).searchParams.has(name)));
 });
+
+test(
+  "the call chart zooms from the whole trace to one call, and selects it",
+  needsAbility("stepping"),
+  async (context) => {
+    const flags = ["--flow", "step", "--flow-function", "fib"];
+    const page = await openPage(context, (await serve(context)).record([build("workloads/calls.cpp")], flags).link);
+    await shows(page.locator(".figure", { hasText: "Calls" }), "465");
+    await until("the chart", async () => (await colorCount(page, "#calls-canvas")) > 10);
+    const box = await page.locator("#calls-canvas").boundingBox();
+    // Under the thread's name come fib(12), and then fib(11) at the left.
+    await page.mouse.move(box.x + 200, box.y + 48);
+    await shows(page.locator("#tooltip"), /^fibcallsInstructions[\d,]+$/);
+    await page.mouse.click(box.x + 200, box.y + 48);
+    await shows(page.locator(".figure", { hasText: "Calls" }), "287");
+    await page.mouse.wheel(0, -5000);
+    await until("a few instructions", async () => (await exactFigure(page, "Instructions")) < 10);
+    await page.keyboard.press("Escape");
+    await shows(page.locator(".figure", { hasText: "Calls" }), "465");
+  },
+);

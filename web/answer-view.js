@@ -44,6 +44,8 @@ function topEntry(item, overview, search) {
 function footnote({ isPruned, omittedFunctions }, view) {
   if (view === "functions")
     return omittedFunctions ? `${counted(omittedFunctions, "smaller function")} not listed.` : "";
+  if (view === "calls")
+    return "Scroll or click a call to zoom, drag to move, Shift-scroll for deeper calls; Esc shows all.";
   if (isPruned) return "The smallest stacks are merged; the function table is exact.";
   return view === "flame" ? "Click a frame to zoom; Esc backs out." : "Click a row to open or close it.";
 }
@@ -75,9 +77,9 @@ export class AnswerView {
     const answer = this.#answer?.overview.weight ? this.#answer : undefined;
     const matched = answer?.explorer.search(search ?? "") ?? 0;
     hideTooltip();
-    Object.assign(byId("view-message"), { hidden: Boolean(answer), textContent: this.#problem });
+    Object.assign(byId("view-message"), { hidden: Boolean(answer) || view === "calls", textContent: this.#problem });
     this.#flame.show(view === "flame" ? answer : undefined);
-    this.#table.show(view === "flame" ? undefined : answer, view ?? "");
+    this.#table.show(view === "flame" || view === "calls" ? undefined : answer, view ?? "");
     for (const id of ["top", "total", "matches", "footnote"]) byId(id).replaceChildren();
     if (!answer) return;
 

@@ -4,13 +4,14 @@
  * @typedef {{ name: string, label: string, unit: string }} Metric
  * @typedef {{ allocations: number | null, allocated_bytes: number | null, temporary: number | null,
  *   peak_bytes: number, leaked_bytes: number | null, peak_ns: number | null }} Heap
+ * @typedef {{ instructions: number, calls: number, time_ns: number | null, span: [number, number] | null }} Flow
  * @typedef {{ path: string, symbols: string, frames: number, named_frames: number }} Module
  * @typedef {{ format: string, complete: boolean, estimated: boolean,
  *   diagnostics: { code: string, message: string }[],
  *   duration_ns: number, exit: { code?: number, signal?: number } | null, heap: Heap | null,
  *   events: { name: string, metric: string, samples: number, period: number }[], command: string | null,
  *   header: { name: string, value: string }[], metrics: Metric[], timed: boolean, peak_rss_bytes: number | null,
- *   processes: number, threads: number, modules: Module[],
+ *   processes: number, threads: number, modules: Module[], flow: Flow | null,
  *   clock: { name: string, suffix: string, length: number } | null }} Summary
  * @typedef {{ id: string, status: "queued" | "indexing" | "ready" | "failed", error: string | null,
  *   summary: Summary | null, project: string, labels: Record<string, string>, uploaded_at: string,

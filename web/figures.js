@@ -12,13 +12,17 @@ const MOST_EVENTS = 5;
  * @param {import("./api.js").Summary} summary
  * @returns {Figure[]}
  */
-function figuresOf({ heap, estimated, events, metrics, peak_rss_bytes }) {
+function figuresOf({ heap, flow, estimated, events, metrics, peak_rss_bytes }) {
   /** @type {Figure[]} */
   const sums = metrics.flatMap(({ name, label, unit }) =>
     events
-      .filter(({ metric }) => metric === name)
+      .filter(({ metric, samples }) => metric === name && (!flow || samples > 0))
       .map(({ period }) => /** @type {Figure} */ ([label, unit, period, name])),
   );
+  if (flow) {
+    sums.unshift(["Instructions", "count", flow.instructions, "instructions"], ["Calls", "count", flow.calls, "calls"]);
+    if (flow.time_ns !== null) sums.unshift(["Traced time", "nanoseconds", flow.time_ns, "flow_ns"]);
+  }
   if (!heap) return sums.slice(0, MOST_EVENTS);
   return [
     ["Peak heap", "bytes", heap.peak_bytes, "peak_bytes", estimated],

@@ -23,6 +23,7 @@ const URGENT_CODES = [
   "attached",
   "no_wait_stacks",
   "user_time_only",
+  "coarse_times",
 ];
 
 /** Format, name, and what it is for. */
@@ -33,6 +34,7 @@ const EXPORTS = [
   ["chrome", "Chrome trace", "Perfetto"],
   ["heaptrack", "heaptrack text", "heaptrack_print, heaptrack_gui"],
   ["sqlite", "SQLite", "sqlite3"],
+  ["perf", "perf.data, whole", "perf script --itrace"],
 ];
 
 /**
@@ -62,6 +64,7 @@ function factChips(summary) {
   const { duration_ns, exit, processes, threads } = summary;
   const chips = [];
   if (duration_ns) chips.push(span("chip", rounded("nanoseconds", duration_ns)));
+  if (summary.clock) chips.push(span("chip", `${rounded("count", summary.clock.length)} ${summary.clock.name}`));
   if (summary.estimated) chips.push(span("chip", "heap estimated from samples"));
   if (exit?.signal) chips.push(span("chip bad", `killed by signal ${exit.signal}`));
   if (exit?.code) chips.push(span("chip bad", `exit status ${exit.code}`));
@@ -126,13 +129,18 @@ export function showHeader(trace, summary) {
  * @param {Summary} summary
  */
 export function showExports(route, query, summary) {
-  const possible = EXPORTS.filter(
-    ([format]) => format !== "heaptrack" || (typeof summary.heap?.allocations === "number" && !summary.estimated),
-  );
+  /** @type {Record<string, boolean>} */
+  const fits = {
+    heaptrack: typeof summary.heap?.allocations === "number" && !summary.estimated,
+    perf: Boolean(summary.flow),
+  };
+  const possible = EXPORTS.filter(([format]) => fits[format ?? ""] ?? true);
   /** @type {(href: string, name?: string, purpose?: string) => HTMLElement} */
   const link = (href, name = "", purpose = "") => element("a", { href }, name, span("muted", purpose));
   byId("exports").replaceChildren(
-    ...possible.map(([format, name, purpose]) => link(address(`${route}/export`, { ...query, format }), name, purpose)),
+    ...possible.map(([format, name, purpose]) =>
+      link(address(`${route}/export`, { ...(format === "perf" ? {} : query), format }), name, purpose),
+    ),
     link(address(`${route}/raw`), "Original file", "as uploaded"),
   );
   byId("export-button").hidden = false;

@@ -16,6 +16,7 @@ const LABELS = {
   mapped: "Mapped",
   allocations: "Allocation rate",
   samples: "Sample rate",
+  calls: "Call rate",
   running: "Running",
   blocked: "Blocked",
 };
@@ -114,8 +115,8 @@ export class TimelineView {
     this.#canvas.hidden = !chart;
     /** @type {string[]} */
     const series = JSON.parse(chart?.series() ?? "[]");
-    // Without memory to show, the lanes are what matters.
-    this.#box.classList.toggle("short", Boolean(this.#lanes) && !series.includes("heap"));
+    // Without memory to show, the lanes or calls are what matters.
+    this.#box.classList.toggle("short", (Boolean(this.#lanes) || series.includes("calls")) && !series.includes("heap"));
     this.#box.classList.toggle("bare", Boolean(this.#lanes) && !series.length);
     byId("legend").replaceChildren(
       ...[...series, ...this.#laneSeries].map((name) => span(`key ${name}`, LABELS[name] ?? name)),
@@ -166,7 +167,7 @@ export class TimelineView {
     }
     this.#draw();
     if (event.target !== this.#canvas) return this.#lanes?.describe(event, timeNs, this.#text(timeNs));
-    const { heap, mapped, rss, rate } = JSON.parse(this.#chart.readingAt(timeNs));
+    const { heap, mapped, rss, rate, rate_name } = JSON.parse(this.#chart.readingAt(timeNs));
     /** @type {[string, number | null | undefined][]} */
     const sizes = [
       ["Heap", heap],
@@ -178,7 +179,8 @@ export class TimelineView {
     ];
     /** @type {[string, string][]} */
     const lines = sizes.filter(([, value]) => value !== null).map(([label, value]) => [label, rounded("bytes", value)]);
-    if (rate !== null) lines.push([heap === null ? "Samples" : "Allocations", `${rounded("count", rate)} /s`]);
+    const pace = this.#clock ? `${rounded("count", rate / 1000)} per million` : `${rounded("count", rate)} /s`;
+    if (rate !== null) lines.push([LABELS[rate_name] ?? "", pace]);
     showTooltip(event, this.#text(timeNs), "", lines);
   }
 

@@ -76,7 +76,7 @@ function press(event) {
     event.preventDefault();
     search.select();
   } else {
-    tabs[Number(event.key) - 1]?.click();
+    tabs.filter((tab) => !tab.hidden)[Number(event.key) - 1]?.click();
   }
 }
 

@@ -1,5 +1,6 @@
 import { AnswerView } from "./answer-view.js";
 import { Latest, request } from "./api.js";
+import { CallsView } from "./calls-view.js";
 import { byId, messageOf, typed } from "./dom.js";
 import { showFigures } from "./figures.js";
 import { offerCopy, showExports, showHeader } from "./header.js";
@@ -15,6 +16,7 @@ import init from "./viewer.js";
 
 const route = `traces/${location.pathname.split("/").at(-1)}`;
 const VIEWS = ["flame", "top-down", "bottom-up", "functions"];
+const FLOW_METRICS = ["flow_ns", "instructions", "calls"];
 
 /**
  * @param {string} title
@@ -46,11 +48,14 @@ async function settled() {
  * @returns {State}
  */
 function withDefaults(state, summary) {
+  const views = summary.flow?.span ? ["calls", ...VIEWS] : VIEWS;
+  const view = views.find((name) => name === state.view) ?? views[0];
+  const usual = summary.metrics.find(({ name }) => view !== "calls" || FLOW_METRICS.includes(name))?.name;
   // Within a range, "allocated and still live" would make a bounded cache look like a leak.
-  const metric = state.metric ?? (summary.heap && (state.from || state.to) ? "growth_bytes" : summary.metrics[0]?.name);
+  const metric = state.metric ?? (usual === "peak_bytes" && (state.from || state.to) ? "growth_bytes" : usual);
   // Who called malloc or took a lock matters more than how that works; time in memcpy is worth seeing as such.
-  const folds = metric === "wait_ns" || (Boolean(summary.heap) && !summary.events.some((it) => it.metric === metric));
-  const view = VIEWS.find((name) => name === state.view) ?? "flame";
+  const isAboutCode = [...FLOW_METRICS, ...summary.events.map((event) => event.metric)].includes(metric ?? "");
+  const folds = metric === "wait_ns" || (Boolean(summary.heap) && !isAboutCode);
   return { ...state, view, metric, fold: state.fold ?? String(folds) };
 }
 
@@ -62,6 +67,7 @@ function explore(summary, processes) {
   byId("timeline-box").hidden = !summary.timed;
   if (!summary.timed) byId("range").textContent = "This file has no times, so there is no timeline.";
   const timeline = summary.timed ? new TimelineView(route, summary) : undefined;
+  const calls = summary.flow?.span ? new CallsView(route, summary, summary.flow.span) : undefined;
   const [answer, loading] = [new AnswerView(), new Latest()];
   let asked = "";
 
@@ -85,6 +91,7 @@ function explore(summary, processes) {
     showToolbar(state, processes);
     showExports(route, query, summary);
     timeline?.show(state);
+    calls?.show(state);
     answer.show(state);
     if (JSON.stringify(query) === asked) return;
     asked = JSON.stringify(query);

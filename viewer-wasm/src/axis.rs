@@ -64,13 +64,15 @@ impl Axis {
     /// Grid lines from `top` to `bottom`, with labels under them if there is room.
     pub fn draw_ticks(&self, painter: &Painter, top: f64, bottom: f64) {
         let (start, end) = self.view_ns;
-        let step = round_step((end - start) * 90.0 / self.width);
+        // Labels grow with the digits that tell them apart.
+        let digits = (if self.is_time { end / (end - start) } else { end / 1e4 }).log10().max(0.0);
+        let step = round_step((end - start) * (90.0 + 6.0 * digits) / self.width);
         for time in ((start / step).ceil() as u64..=(end / step) as u64).map(|tick| tick as f64 * step) {
             let x = self.x_of(time).round();
             painter.rectangle("grid", 1.0, [x, top, 1.0, bottom - top + 4.0]);
-            let align = if x > painter.width - 30.0 { "right" } else { "center" };
             let label = if self.is_time { tick_label(time, step, end) } else { units::count(time as u64) };
-            painter.text("muted", align, &label, x, bottom + 13.0);
+            let half = painter.width_of(&label) / 2.0;
+            painter.text("muted", "center", &label, x.min(painter.width - half).max(half), bottom + 13.0);
         }
     }
 

@@ -255,11 +255,7 @@ impl Explorer {
         let color = match function.origin {
             _ if self.is_match(&function.name) => return (shorten(&function.name), "match", 1.0),
             _ if call.total < 0 => "shrunk",
-            Origin::Own => "own",
-            Origin::Library => "library",
-            Origin::Runtime => "runtime",
-            Origin::Kernel => "kernel",
-            Origin::Marker => "marker",
+            origin => flame::color_of(origin),
         };
         (shorten(&function.name), color, if self.search.is_empty() { 0.7 + 0.1 * f64::from(shade) } else { 0.35 })
     }

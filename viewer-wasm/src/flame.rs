@@ -1,7 +1,7 @@
 //! The flame graph's layout: root on top, heaviest first. Its cost follows the screen, not the tree.
 
 use memtrace_model::call_tree::CallTree;
-use memtrace_model::stacks::Stacks;
+use memtrace_model::stacks::{Origin, Stacks};
 
 pub const ROW_HEIGHT: f64 = 20.0;
 /// Narrower calls are drawn as one block with their siblings.
@@ -74,6 +74,16 @@ pub fn fitted(name: &str, room: f64, width_of: impl Fn(&str) -> f64) -> (String,
         }
         let kept = ((length as f64 * room / width) as usize).saturating_sub(1).min(length - 2);
         label = label.chars().take(kept).chain(['…']).collect();
+    }
+}
+
+pub fn color_of(origin: Origin) -> &'static str {
+    match origin {
+        Origin::Own => "own",
+        Origin::Library => "library",
+        Origin::Runtime => "runtime",
+        Origin::Kernel => "kernel",
+        Origin::Marker => "marker",
     }
 }
 

@@ -3,6 +3,7 @@
 //! Positions are CSS pixels from the canvas's top left. Structured values cross to JavaScript as JSON.
 
 mod axis;
+mod calls;
 mod explorer;
 mod flame;
 mod lanes;

@@ -21,6 +21,7 @@ struct Reading {
     rss: Option<Rss>,
     /// Per second.
     rate: Option<f64>,
+    rate_name: &'static str,
 }
 
 #[wasm_bindgen]
@@ -46,12 +47,13 @@ impl TimelineChart {
             mapped: at(self.mapped(), step),
             rss: at(self.data.rss.as_ref(), step).flatten(),
             rate: at(self.rates(), step).map(|count| count as f64 * 1e9 / self.data.step_ns as f64),
+            rate_name: self.rate_name(),
         })
     }
 
     /// The names of the series that the chart shows, as JSON.
     pub fn series(&self) -> String {
-        let (data, rate) = (&self.data, if self.data.allocations.is_some() { "allocations" } else { "samples" });
+        let (data, rate) = (&self.data, self.rate_name());
         let all = [
             ("heap", data.heap.is_some()),
             ("rss", data.rss.is_some()),
@@ -79,7 +81,15 @@ impl TimelineChart {
 
 impl TimelineChart {
     fn rates(&self) -> Option<&Vec<u64>> {
-        self.data.allocations.as_ref().or(self.data.samples.as_ref())
+        self.data.allocations.as_ref().or(self.data.calls.as_ref()).or(self.data.samples.as_ref())
+    }
+
+    fn rate_name(&self) -> &'static str {
+        match (&self.data.allocations, &self.data.calls) {
+            (Some(_), _) => "allocations",
+            (_, Some(_)) => "calls",
+            _ => "samples",
+        }
     }
 
     fn mapped(&self) -> Option<&Vec<u64>> {
@@ -140,7 +150,7 @@ impl TimelineChart {
         painter.text(
             "muted",
             "right",
-            if self.data.allocations.is_some() { "rate" } else { "samples" },
+            if self.data.allocations.is_some() { "rate" } else { self.rate_name() },
             axis.left - 8.0,
             base_y - height / 2.0,
         );
