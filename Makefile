@@ -25,3 +25,4 @@ bench: build
 	scripts/setup bench
 	node bench/overhead.js
 	node bench/sampling.js
+	node bench/decoding.js
