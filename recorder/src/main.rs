@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 use memtrace_client::Destination;
 use memtrace_model::units::{parse_size, parse_time};
 
@@ -21,6 +21,7 @@ const FAILURE: u8 = 125;
 /// if the program cannot be run and 127 if it is not found.
 #[derive(Parser)]
 #[command(
+    name = "memtrace-record",
     version,
     override_usage = "memtrace-record [OPTIONS] -- COMMAND [ARG...]\n       memtrace-record [OPTIONS] --pid PID"
 )]
@@ -68,6 +69,9 @@ struct Options {
     /// List what this machine lets you record, and how to permit the rest
     #[arg(long, conflicts_with_all = ["command", "pid"])]
     doctor: bool,
+    /// Write the man page and shell completions
+    #[arg(long, hide = true, value_name = "FOLDER")]
+    manuals: Option<PathBuf>,
     /// Close the trace after this time, such as 30s; the program runs on
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     duration: Option<u64>,
@@ -78,7 +82,7 @@ struct Options {
     #[arg(long)]
     check_stacks: bool,
     /// The program and its arguments
-    #[arg(required_unless_present_any = ["pid", "doctor"], trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["pid", "doctor", "manuals"], trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
@@ -105,7 +109,11 @@ fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { FAILURE } else { 0 });
         }
     };
-    run(options).unwrap_or_else(|error| {
+    let result = match &options.manuals {
+        Some(folder) => memtrace_client::write_manuals(Options::command(), folder).map(|()| ExitCode::SUCCESS),
+        None => run(options),
+    };
+    result.unwrap_or_else(|error| {
         say(&format!("{error:#}"));
         ExitCode::from(FAILURE)
     })

@@ -1,7 +1,10 @@
-//! The client of a memtrace server, shared by `memtrace-record` and `memtrace`.
+//! What `memtrace-record` and `memtrace` share: the client of a server, and their manuals.
 
+mod manuals;
 mod server;
+mod transfer;
 mod upload;
 
-pub use server::{DEFAULT_SERVER, Server};
-pub use upload::{Destination, NamedModule};
+pub use manuals::write_manuals;
+pub use server::{DEFAULT_SERVER, Server, fetch};
+pub use upload::{Destination, NamedModule, Place};

@@ -1,13 +1,15 @@
-use std::io::Read;
+use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use memtrace_model::api::Failure;
 use memtrace_model::names::printable;
 use serde::de::DeserializeOwned;
-use ureq::http::{Response, Uri};
+use ureq::config::ConfigBuilder;
+use ureq::http::{Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 use ureq::{Agent, Body, RequestBuilder, SendBody};
 
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:7878";
@@ -18,7 +20,54 @@ pub struct Server {
     token: Option<String>,
 }
 
-type Parameters<'a> = &'a [(&'a str, String)];
+pub(crate) type Parameters<'a> = &'a [(&'a str, String)];
+
+/// One request sends for at most this long, so that a dead connection is noticed. The next goes on from there.
+const LONGEST_PART: Duration = Duration::from_secs(60);
+
+/// A failure that may pass.
+#[derive(Debug)]
+pub(crate) struct Setback {
+    message: String,
+    /// How long the server asks to be left alone.
+    pub retry_after: Option<Duration>,
+    pub is_conflict: bool,
+}
+
+impl std::fmt::Display for Setback {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Setback {}
+
+fn configuration(host: &str) -> ConfigBuilder<AgentScope> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc doubles the time to install")]
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = Agent::config_builder()
+        .http_status_as_error(false)
+        .timeout_connect(Some(Duration::from_secs(15)))
+        .tls_config(tls.build());
+    if matches!(host, "localhost" | "[::1]") || host.starts_with("127.") { config.proxy(None) } else { config }
+}
+
+/// Downloads a file from any server, without the token. False if there is none.
+pub fn fetch(url: &str, out: &mut dyn Write, time: Duration, most_bytes: u64) -> Result<bool> {
+    let agent: Agent =
+        configuration(url.parse::<Uri>()?.host().unwrap_or_default()).timeout_global(Some(time)).build().into();
+    let answer = agent.get(url).call()?;
+    match answer.status() {
+        StatusCode::OK => {
+            Ok(std::io::copy(&mut answer.into_body().into_with_config().limit(most_bytes).reader(), out)
+                .map(|_| true)?)
+        }
+        StatusCode::NOT_FOUND => Ok(false),
+        status => bail!("it answered {status}"),
+    }
+}
 
 impl Server {
     /// A server that the user chose with `--server`, or by default. It gets `MEMTRACE_TOKEN`.
@@ -27,19 +76,8 @@ impl Server {
         let Some(host) = uri.as_ref().and_then(Uri::host) else {
             bail!("{url:?} is not a server's address; write it like {DEFAULT_SERVER}");
         };
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc doubles the time to install")]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
         // No redirects, which could lead the token elsewhere; no overall deadline, which a slow link would miss.
-        let mut config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_connect(Some(Duration::from_secs(15)))
-            .tls_config(tls.build());
-        if matches!(host, "localhost" | "[::1]") || host.starts_with("127.") {
-            config = config.proxy(None);
-        }
+        let config = configuration(host).max_redirects(0);
         let token = std::env::var("MEMTRACE_TOKEN").ok().filter(|token| !token.is_empty());
         Ok(Self { url: url.trim_end_matches('/').into(), agent: config.build().into(), token })
     }
@@ -71,16 +109,20 @@ impl Server {
         self.parse(self.body_of(request.content_type("application/json").send(body))?)
     }
 
-    pub(crate) fn post_file<T: DeserializeOwned>(
+    pub(crate) fn post<T: DeserializeOwned>(&self, route: &str, parameters: Parameters) -> Result<T> {
+        self.parse(self.body_of(self.prepare(self.agent.post(self.address(route)), parameters).send_empty())?)
+    }
+
+    pub(crate) fn patch<T: DeserializeOwned>(
         &self,
         route: &str,
         parameters: Parameters,
         content: &mut dyn Read,
         length: u64,
     ) -> Result<T> {
-        let request = self.prepare(self.agent.post(self.address(route)), parameters);
-        // With Expect, a refusal arrives as an answer instead of a broken connection.
-        let request = request.header("Content-Length", length).header("Expect", "100-continue");
+        let request = self.agent.patch(self.address(route)).config().timeout_send_body(Some(LONGEST_PART));
+        let request = self.prepare(request.timeout_recv_response(Some(2 * LONGEST_PART)).build(), parameters);
+        let request = request.header("Content-Length", length);
         self.parse(self.body_of(request.content_type("application/octet-stream").send(SendBody::from_reader(content)))?)
     }
 
@@ -98,15 +140,26 @@ impl Server {
 
     fn body_of(&self, answer: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>> {
         let remedy = "start one with `memtrace serve`, or name yours with --server";
-        let answer =
-            answer.map_err(|error| anyhow!("no answer from the server at {} ({error}); {remedy}", self.url))?;
-        let (status, body) = (answer.status(), answer.into_body().into_reader());
+        let unanswered = |error| Setback {
+            message: format!("no answer from the server at {} ({error}); {remedy}", self.url),
+            retry_after: None,
+            is_conflict: false,
+        };
+        let (head, body) = answer.map_err(unanswered)?.into_parts();
+        let (status, body) = (head.status, body.into_reader());
         if status.is_success() {
             return Ok(body);
         }
-        match serde_json::from_reader::<_, Failure>(body.take(1 << 16)) {
-            Ok(failure) => bail!("{}", printable(&failure.error)),
-            Err(_) => bail!("{} answered {status}; check that it is a memtrace server", self.url),
+        let message = match serde_json::from_reader::<_, Failure>(body.take(1 << 16)) {
+            Ok(failure) => printable(&failure.error),
+            Err(_) => format!("{} answered {status}; check that it is a memtrace server", self.url),
+        };
+        let seconds = head.headers.get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+        match status.as_u16() {
+            code @ (408 | 409 | 429 | 502..=504) => {
+                bail!(Setback { message, retry_after: seconds.map(Duration::from_secs), is_conflict: code == 409 })
+            }
+            _ => bail!(message),
         }
     }
 

@@ -1,25 +1,31 @@
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use memtrace_binaries::{ElfFile, ModuleFiles, open_regular_file};
+use anyhow::Result;
+use memtrace_binaries::{ElfFile, ModuleFiles};
 use memtrace_model::api::{Accepted, SymbolKind, SymbolOffer};
 use memtrace_model::names::{printable, shell_word};
 use memtrace_model::units;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 
+use crate::transfer::send;
 use crate::{DEFAULT_SERVER, Server};
+
+/// A project on a server.
+#[derive(clap::Args, Clone, Debug)]
+pub struct Place {
+    /// The server to upload to; MEMTRACE_TOKEN is sent there
+    #[arg(long, value_name = "URL", env = "MEMTRACE_SERVER", default_value = DEFAULT_SERVER)]
+    pub server: String,
+    /// The project to file it under [default: the token's own, or else default]
+    #[arg(long, value_name = "NAME", env = "MEMTRACE_PROJECT")]
+    pub project: Option<String>,
+}
 
 /// Where an upload goes and how it is filed.
 #[derive(clap::Args, Clone, Debug)]
 pub struct Destination {
-    /// The server to upload to
-    #[arg(long, value_name = "URL", env = "MEMTRACE_SERVER", default_value = DEFAULT_SERVER)]
-    pub server: String,
-    /// The project to file the trace under
-    #[arg(long, value_name = "NAME", default_value = "default")]
-    pub project: String,
+    #[command(flatten)]
+    pub place: Place,
     /// A label for the trace; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
@@ -39,25 +45,42 @@ pub struct NamedModule {
     pub is_known_by_path: bool,
 }
 
-impl Destination {
-    /// Sends the binaries that the server lacks, listing them on stderr, and then the trace. Returns its link.
-    pub fn upload(&self, trace: &Path, modules: &[NamedModule]) -> Result<String> {
-        let server = Server::chosen(&self.server)?;
-        let mut parameters = vec![("project", self.project.clone())];
-        let mut offers = offers_for(modules);
-        let offered = serde_json::to_vec(&offers.iter().map(|(offer, _)| offer).collect::<Vec<_>>())?;
-        let wanted: Vec<SymbolOffer> = server.post_json("symbols/wanted", &parameters, &offered)?;
-        offers.retain(|(offer, _)| wanted.contains(offer));
+impl Place {
+    fn parameters(&self) -> Vec<(&'static str, String)> {
+        self.project.iter().map(|project| ("project", project.clone())).collect()
+    }
 
-        for (offer, path) in offers {
-            let route = format!("symbols/{}/{}", offer.id, offer.kind.name());
-            let name = printable(&path.to_string_lossy());
-            // The trace is worth having without the names.
-            match send::<IgnoredAny>(&server, &route, &parameters, path) {
-                Ok((_, length)) => eprintln!("memtrace: sent {name} ({})", units::bytes(length)),
-                Err(error) => eprintln!("memtrace: warning: {name} was not sent, so names may be missing: {error:#}"),
+    /// Sends the files that the project lacks, and lists them on stderr. Returns how many were sent, and how many failed.
+    pub fn send_symbols(&self, modules: &[NamedModule]) -> Result<(u64, u64)> {
+        let (server, parameters, mut counts) = (Server::chosen(&self.server)?, self.parameters(), (0, 0));
+        for offers in offers_for(modules).chunks(1000) {
+            let offered = serde_json::to_vec(&offers.iter().map(|(offer, _)| offer).collect::<Vec<_>>())?;
+            let wanted: Vec<SymbolOffer> = server.post_json("symbols/wanted", &parameters, &offered)?;
+            for (offer, path) in offers.iter().filter(|(offer, _)| wanted.contains(offer)) {
+                let (route, name) =
+                    (format!("symbols/{}/{}", offer.id, offer.kind.name()), printable(&path.to_string_lossy()));
+                let result = send::<IgnoredAny>(&server, &route, &parameters, path);
+                *if result.is_ok() { &mut counts.0 } else { &mut counts.1 } += 1;
+                match result {
+                    Ok((_, length)) => eprintln!("memtrace: sent {name} ({})", units::bytes(length)),
+                    Err(error) => {
+                        eprintln!("memtrace: warning: {name} was not sent, so names may be missing: {error:#}")
+                    }
+                }
             }
         }
+        Ok(counts)
+    }
+}
+
+impl Destination {
+    /// Sends the binaries that the server lacks, and then the trace, which is worth having even without them. Returns
+    /// its link.
+    pub fn upload(&self, trace: &Path, modules: &[NamedModule]) -> Result<String> {
+        let (server, mut parameters) = (Server::chosen(&self.place.server)?, self.place.parameters());
+        // Without retries, so that a wrong address or token is told at once.
+        server.get::<IgnoredAny>("session", &[])?;
+        self.place.send_symbols(modules)?;
         parameters.extend(self.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
         let by_path = modules.iter().filter(|module| module.is_known_by_path);
         parameters.extend(by_path.map(|module| ("module", format!("{}={}", module.id, module.path.display()))));
@@ -67,8 +90,8 @@ impl Destination {
 
     /// The command that makes the same upload.
     pub fn command_for(&self, trace: &Path) -> String {
-        let mut words = vec![trace.to_string_lossy().into_owned(), "--server".into(), self.server.clone()];
-        words.push(format!("--project={}", self.project));
+        let mut words = vec![trace.to_string_lossy().into_owned(), "--server".into(), self.place.server.clone()];
+        words.extend(self.place.project.iter().map(|project| format!("--project={project}")));
         words.extend(self.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
         format!("memtrace upload {}", words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "))
     }
@@ -91,22 +114,4 @@ fn offers_for(modules: &[NamedModule]) -> Vec<(SymbolOffer, &Path)> {
         }
     }
     offers
-}
-
-fn send<T: DeserializeOwned>(
-    server: &Server,
-    route: &str,
-    parameters: &[(&str, String)],
-    path: &Path,
-) -> Result<(T, u64)> {
-    let file = open_regular_file(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // A recording may still be growing.
-    let length = file.metadata()?.len();
-    let style =
-        ProgressStyle::with_template("uploading {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}, {eta}")?;
-    let bar = ProgressBar::new(length)
-        .with_style(style.progress_chars("=> "))
-        .with_message(printable(&path.file_name().unwrap_or_default().to_string_lossy()))
-        .with_finish(ProgressFinish::AndClear);
-    Ok((server.post_file(route, parameters, &mut bar.wrap_read(file.take(length)), length)?, length))
 }

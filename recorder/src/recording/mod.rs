@@ -79,7 +79,7 @@ pub fn run(mut options: Options) -> Result<ExitCode> {
     let intel_pt = (options.flow == Some(Flow::Pt)).then(find).transpose()?;
     let uses_perf = options.cpu.is_some() || options.waits || intel_pt.is_some();
     if options.upload {
-        Server::chosen(&options.destination.server)?;
+        Server::chosen(&options.destination.place.server)?;
     }
     let signals = Signals::take_over(&options.command)?;
     let session = uses_perf.then(|| perf::Session::new(options.cpu, options.waits, intel_pt)).transpose()?;

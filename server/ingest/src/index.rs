@@ -16,7 +16,7 @@ use crate::profile::{
 use crate::{Error, Result};
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 3;
+pub const INDEX_VERSION: i64 = 4;
 
 const FIXED_SERIES: [&str; 8] =
     ["rss_anonymous", "rss_file", "rss_recorder", "rss_unsplit", "mapped_bytes", "calls", "instructions", "flow_ns"];

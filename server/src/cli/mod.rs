@@ -1,8 +1,10 @@
 //! The command line.
 
+mod admin;
 mod report;
 mod serve;
 mod source;
+mod symbols;
 mod upload;
 
 use std::fs::File;
@@ -11,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use memtrace_client::Destination;
 use memtrace_ingest::Keep;
 use memtrace_ingest::export::{EXPORTERS, Exporter};
@@ -20,12 +22,12 @@ use memtrace_model::units::parse_moment;
 
 use source::Source;
 
-/// Shows where a program's memory went. Record a trace with `memtrace-record -- COMMAND`.
+/// Shows where a program's memory and time went. Record a trace with `memtrace-record -- COMMAND`.
 #[derive(Parser)]
 #[command(name = "memtrace", version)]
 pub enum Command {
     /// Run the server that traces are uploaded to
-    Serve(serve::ServeOptions),
+    Serve(Box<serve::ServeOptions>),
     /// Open a trace in the viewer, on a temporary local server
     View(serve::ViewOptions),
     /// Print one screen about a trace
@@ -61,6 +63,33 @@ pub enum Command {
         #[command(flatten)]
         destination: Destination,
     },
+    /// Work with a server's binaries and debug files
+    #[command(subcommand)]
+    Symbols(symbols::SymbolsCommand),
+    /// Manage who may use a server
+    Token {
+        #[command(subcommand)]
+        command: admin::TokenCommand,
+        #[command(flatten)]
+        folder: admin::DataFolder,
+    },
+    /// Copy a server's data to a new folder, also while it runs
+    Backup {
+        /// A new or empty folder
+        to: PathBuf,
+        #[command(flatten)]
+        folder: admin::DataFolder,
+    },
+    /// Fill a new data folder from a backup
+    Restore {
+        /// The backup
+        from: PathBuf,
+        #[command(flatten)]
+        folder: admin::DataFolder,
+    },
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
     /// Index one upload for the server that started this process
     #[command(hide = true)]
     IndexJob { trace: PathBuf, index: PathBuf },
@@ -85,7 +114,7 @@ pub struct Question {
     /// Only the threads with this id or name
     #[arg(long, value_name = "TID|NAME")]
     thread: Option<String>,
-    /// Hide allocator and standard library frames [default: only in the report of a heap]
+    /// Hide allocator and standard library frames [default: only in the report, for heap and waits]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     fold: Option<bool>,
 }
@@ -114,11 +143,24 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
     Ok(writeln!(stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }
 
+/// Does not wait for a query or a download that is still running on a thread of its own.
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    result
+}
+
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Serve(options) => serve::serve(options),
-            Self::View(options) => serve::view(options),
+            Self::Serve(options) => block_on(serve::serve(*options)),
+            Self::View(options) => block_on(serve::view(options)),
+            Self::Symbols(command) => symbols::run(command),
+            Self::Token { command, folder } => block_on(admin::token(command, &folder.data)),
+            Self::Backup { to, folder } => block_on(admin::copy(&folder.data, &to)),
+            Self::Restore { from, folder } => block_on(admin::copy(&from, &folder.data)),
+            Self::Manuals { folder } => memtrace_client::write_manuals(Self::command(), &folder),
             Self::Report { question, json } => {
                 let query = question.query()?;
                 let source = Source::open(&question.trace, Keep::for_query(&query))?;

@@ -1,29 +1,47 @@
 //! The two commands that start a server.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use clap::Args;
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
 use memtrace_ingest::{Keep, Trace};
+use memtrace_model::names::shell_word;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::admin::DataFolder;
 use super::source::{as_link, read_file};
 use super::upload::copy_of_stream;
-use crate::service::{Limits, Service};
+use crate::http::{ProxyOptions, router};
+use crate::service::{Service, Settings, parse_duration};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
 
 #[derive(Args)]
 pub struct ServeOptions {
-    /// The folder for traces, symbols and the catalogue
-    #[arg(long, value_name = "DIR", env = "MEMTRACE_DATA", default_value = "memtrace-data")]
-    data: PathBuf,
+    #[command(flatten)]
+    folder: DataFolder,
     /// The address and port to listen on
     #[arg(long, value_name = "ADDRESS", env = "MEMTRACE_LISTEN", default_value = "127.0.0.1:7878")]
     listen: String,
+    /// How the log on standard error is written
+    #[arg(long, env = "MEMTRACE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// How long running requests may take to end after SIGTERM
+    #[arg(long, env = "MEMTRACE_SHUTDOWN_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "20s")]
+    shutdown_time: Duration,
     #[command(flatten)]
-    limits: Limits,
+    settings: Settings,
+    #[command(flatten)]
+    proxy: ProxyOptions,
 }
 
 #[derive(Args)]
@@ -38,24 +56,38 @@ pub struct ViewOptions {
     no_open: bool,
 }
 
-#[tokio::main]
 pub async fn serve(options: ServeOptions) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let listener = listen(&options.listen).await?;
-    let service = Service::open(&options.data, options.limits).await?;
-    println!("memtrace: serving {} at http://{}", options.data.display(), listener.local_addr()?);
-    run(listener, service).await
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match options.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    let (data, addresses) = (&options.folder.data, resolve(&options.listen).await?);
+    let service = Service::open(data, options.settings).await?;
+    let is_on_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+    ensure!(
+        is_on_loopback || options.proxy.proxy_secret.is_some() || !service.catalogue.tokens().await?.is_empty(),
+        "others could reach {}, so it needs a token first: memtrace token create --data {} --role admin NAME",
+        options.listen,
+        shell_word(&data.to_string_lossy()),
+    );
+    let listener = listen(&addresses).await?;
+    let announcement = format!("memtrace: serving {} at http://{}", data.display(), listener.local_addr()?);
+    let app = router(Arc::clone(&service), options.proxy, is_on_loopback);
+    run(listener, service, app, options.shutdown_time, || println!("{announcement}")).await
 }
 
-#[tokio::main]
 pub async fn view(options: ViewOptions) -> Result<()> {
     if let Some(link) = as_link(&options.trace) {
         show(link, options.no_open);
         return Ok(());
     }
-    let listener = listen(&options.listen).await?;
+    let addresses = resolve(&options.listen).await?;
+    let is_on_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+    ensure!(is_on_loopback, "the viewer has no sign-in, so it stays on loopback; use `ssh -L`, or `memtrace serve`");
+    let listener = listen(&addresses).await?;
     let data = tempfile::Builder::new().prefix("memtrace-view-").tempdir()?;
-    let service = Service::open(data.path(), Limits::default()).await?;
+    let service = Service::open(data.path(), Settings::default()).await?;
     let copy = copy_of_stream(&options.trace, data.path())?;
     let file = copy.as_ref().map_or(options.trace.as_path(), |copy| copy.path());
     // Indexed here instead of as a job, since only this command may use the binaries on this machine.
@@ -63,9 +95,12 @@ pub async fn view(options: ViewOptions) -> Result<()> {
     let (trace, _) = read_file(file, |input, files| Trace::read(input, Keep::Index(index.path()), files))?;
     let id = service.adopt(file, index, trace.summary().clone()).await?;
     drop(trace);
-    show(&format!("http://{}/traces/{id}", listener.local_addr()?), options.no_open);
-    eprintln!("memtrace: serving the viewer until Ctrl-C");
-    run(listener, service).await
+    let link = format!("http://{}/traces/{id}", listener.local_addr()?);
+    let announce = || {
+        show(&link, options.no_open);
+        eprintln!("memtrace: serving the viewer until Ctrl-C");
+    };
+    run(listener, Arc::clone(&service), router(service, ProxyOptions::default(), true), Duration::ZERO, announce).await
 }
 
 fn show(link: &str, no_open: bool) {
@@ -77,25 +112,44 @@ fn show(link: &str, no_open: bool) {
     }
 }
 
-async fn listen(address: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {address} (choose another HOST:PORT with --listen)"))?;
-    if !listener.local_addr()?.ip().is_loopback() {
-        eprintln!(
-            "memtrace: warning: there is no sign-in; anyone who can reach {address} can read, add and delete traces"
-        );
-    }
-    Ok(listener)
+async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
+    Ok(tokio::net::lookup_host(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; write it as HOST:PORT"))?
+        .collect())
 }
 
-/// Stopping at any moment is safe: what was acknowledged is on disk, and jobs resume at the next start.
-async fn run(listener: TcpListener, service: Arc<Service>) -> Result<()> {
+async fn listen(addresses: &[SocketAddr]) -> Result<TcpListener> {
+    let context = || {
+        format!(
+            "cannot listen on {} (choose another HOST:PORT with --listen)",
+            addresses.first().map_or_else(String::new, ToString::to_string)
+        )
+    };
+    TcpListener::bind(addresses).await.with_context(context)
+}
+
+/// Stopping at any moment is safe: what was acknowledged is on disk, and jobs resume at the next start. Requests that
+/// are running get some time, or until a second signal.
+async fn run(
+    listener: TcpListener,
+    service: Arc<Service>,
+    app: axum::Router,
+    grace: Duration,
+    announce: impl FnOnce(),
+) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut signalled = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
+    let (stop, stopped) = tokio::sync::oneshot::channel();
     service.start_workers();
+    announce();
+    let stopping = async {
+        signalled().await;
+        tracing::info!("stopping");
+        let _ = (stop.send(()), tokio::time::timeout(grace, signalled()).await);
+    };
     tokio::select! {
-        served = axum::serve(listener, crate::http::router(service)) => Ok(served?),
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        served = axum::serve(listener, app).with_graceful_shutdown(async { _ = stopped.await }) => Ok(served?),
+        () = stopping => Ok(()),
     }
 }

@@ -22,13 +22,21 @@ impl Error {
 impl<E: Into<anyhow::Error>> From<E> for Error {
     fn from(error: E) -> Self {
         let error = error.into();
-        let mut io_kinds = error.chain().filter_map(|cause| cause.downcast_ref().map(std::io::Error::kind));
+        let is_full = |cause: &(dyn std::error::Error + 'static)| {
+            let kind = cause.downcast_ref().map(std::io::Error::kind);
+            matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+                || cause.downcast_ref().and_then(rusqlite::Error::sqlite_error_code)
+                    == Some(rusqlite::ErrorCode::DiskFull)
+        };
         let status = match (error.downcast_ref(), error.downcast_ref()) {
-            (Some(Refusal::NoSuchTrace(_)), _) => StatusCode::NOT_FOUND,
-            (Some(Refusal::NotReady(_)), _) => StatusCode::CONFLICT,
+            (Some(Refusal::NoSuchTrace(_) | Refusal::Missing(_)), _) => StatusCode::NOT_FOUND,
+            (Some(Refusal::Invalid(_)), _) => StatusCode::BAD_REQUEST,
+            (Some(Refusal::Conflict(_)), _) => StatusCode::CONFLICT,
             (Some(Refusal::Unusable(_)), _) => StatusCode::UNPROCESSABLE_ENTITY,
+            (Some(Refusal::TooLarge(_)), _) => StatusCode::PAYLOAD_TOO_LARGE,
+            (Some(Refusal::Busy(_)), _) => StatusCode::TOO_MANY_REQUESTS,
             (_, Some(memtrace_ingest::Error::Query(_))) => StatusCode::BAD_REQUEST,
-            _ if io_kinds.any(|kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded)) => {
+            _ if error.chain().any(is_full) => {
                 return Self(
                     StatusCode::INSUFFICIENT_STORAGE,
                     "the server's disk is full; delete traces and try again".into(),
@@ -45,7 +53,12 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        (self.0, Json(Failure { error: self.1 })).into_response()
+        let advice = match self.0 {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "2")]),
+            _ => None,
+        };
+        (self.0, advice, Json(Failure { error: self.1 })).into_response()
     }
 }
 

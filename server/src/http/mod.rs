@@ -1,51 +1,104 @@
 //! The routes. `docs/api.md` describes them.
 
+mod admin;
 mod error;
+mod guard;
+mod monitoring;
+mod openapi;
 mod pages;
+mod parameters;
 mod queries;
+mod rights;
+mod symbols;
 mod traces;
 mod uploads;
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::extract::{FromRef, State};
 use axum::http::{HeaderValue, header};
-use axum::routing::{get, post};
+use axum::middleware::{from_fn_with_state, map_response};
+use axum::routing::get;
+use axum::{Json, Router};
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::set_header::SetResponseHeaderLayer;
+use utoipa::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use crate::service::Service;
 
-type App = axum::extract::State<Arc<Service>>;
+pub use guard::ProxyOptions;
 
-const CONTENT_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; object-src 'none'; \
-                              base-uri 'none'; frame-ancestors 'none'";
+type App = State<Arc<Service>>;
 
-pub fn router(service: Arc<Service>) -> Router {
-    let api = Router::new()
-        .route("/traces", get(traces::list).post(uploads::trace))
-        .route("/traces/{id}", get(traces::describe).delete(traces::delete))
-        .route("/traces/{id}/raw", get(traces::raw))
-        .route("/traces/{id}/summary", get(queries::summary))
-        .route("/traces/{id}/functions", get(queries::functions))
-        .route("/traces/{id}/processes", get(queries::processes))
-        .route("/traces/{id}/timeline", get(queries::timeline))
-        .route("/traces/{id}/lanes", get(queries::lanes))
-        .route("/traces/{id}/calls", get(queries::calls))
-        .route("/traces/{id}/stacks", get(queries::stacks))
-        .route("/traces/{id}/export", get(queries::export))
-        .route("/symbols/wanted", post(uploads::wanted_symbols))
-        .route("/symbols/{id}/{kind}", post(uploads::symbols));
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; img-src 'self'; \
+                              connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'; \
+                              require-trusted-types-for 'script'";
+
+#[derive(Clone)]
+struct Context {
+    service: Arc<Service>,
+    proxy: Arc<ProxyOptions>,
+    /// It listens on loopback alone.
+    may_be_open: bool,
+    metrics: monitoring::Metrics,
+}
+
+impl FromRef<Context> for Arc<Service> {
+    fn from_ref(context: &Context) -> Self {
+        Arc::clone(&context.service)
+    }
+}
+
+fn described_routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::with_openapi(openapi::Base::openapi())
+        .routes(routes!(traces::list, uploads::trace))
+        .routes(routes!(traces::describe, traces::change, traces::delete))
+        .routes(routes!(traces::reindex))
+        .routes(routes!(traces::raw))
+        .routes(routes!(traces::projects))
+        .routes(routes!(traces::function_names))
+        .routes(routes!(traces::trend))
+        .routes(routes!(queries::summary))
+        .routes(routes!(queries::functions))
+        .routes(routes!(queries::processes))
+        .routes(routes!(queries::timeline))
+        .routes(routes!(queries::lanes))
+        .routes(routes!(queries::calls))
+        .routes(routes!(queries::stacks))
+        .routes(routes!(queries::export))
+        .routes(routes!(uploads::part_state, uploads::part))
+        .routes(routes!(uploads::wanted_symbols))
+        .routes(routes!(uploads::symbols))
+        .routes(routes!(symbols::modules))
+        .routes(routes!(symbols::debuginfod))
+        .routes(routes!(symbols::project_debuginfod))
+        .routes(routes!(admin::whoami, admin::sign_in, admin::sign_out))
+        .routes(routes!(admin::tokens, admin::create_token))
+        .routes(routes!(admin::revoke_token))
+        .routes(routes!(admin::retention, admin::set_retention))
+        .routes(routes!(monitoring::metrics))
+        .routes(routes!(monitoring::health))
+}
+
+pub fn router(service: Arc<Service>, proxy: ProxyOptions, is_on_loopback: bool) -> Router {
+    let context = Context { service, proxy: proxy.into(), may_be_open: is_on_loopback, metrics: Default::default() };
+    let (router, api) = described_routes().split_for_parts();
+    let api = Json(openapi::complete(api));
     let always = |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
-    Router::new()
-        .route("/healthz", get(async || "ok"))
-        .route("/", get(pages::list))
-        .route("/traces/{id}", get(pages::trace))
+    let pages = pages::PAGES.into_iter().chain([("/signin", "signin.html")]);
+    pages
+        .fold(router, |router, (route, file)| router.route(route, get(async move || pages::serve(file))))
         .route("/assets/{name}", get(pages::asset))
-        .nest("/api/v1", api)
+        .route("/api/v1/openapi.json", get(async move || api.clone()))
+        .layer(from_fn_with_state(context.clone(), guard::guard))
         .layer(CatchPanicLayer::new())
-        .layer(axum::middleware::map_response(error::as_json))
+        .layer(map_response(error::as_json))
+        .layer(from_fn_with_state(context.clone(), monitoring::observe))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
-        .with_state(service)
+        .layer(always(header::REFERRER_POLICY, "same-origin"))
+        .layer(SetResponseHeaderLayer::if_not_present(header::CACHE_CONTROL, HeaderValue::from_static("no-store")))
+        .with_state(context)
 }

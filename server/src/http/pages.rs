@@ -6,7 +6,11 @@ use axum::response::{IntoResponse, Response};
 
 static ASSETS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
-fn serve(name: &str) -> Response {
+/// Routes and files. Each needs a caller.
+pub const PAGES: [(&str, &str); 4] =
+    [("/", "list.html"), ("/traces/{id}", "trace.html"), ("/symbols", "symbols.html"), ("/settings", "settings.html")];
+
+pub fn serve(name: &str) -> Response {
     let Some((_, content)) = ASSETS.iter().find(|(known, _)| *known == name) else {
         return StatusCode::NOT_FOUND.into_response();
     };
@@ -20,14 +24,6 @@ fn serve(name: &str) -> Response {
     };
     // The viewer's payloads are private to a release, so an old copy of it must not linger.
     ([(header::CONTENT_TYPE, media_type), (header::CACHE_CONTROL, "no-cache")], *content).into_response()
-}
-
-pub async fn list() -> Response {
-    serve("list.html")
-}
-
-pub async fn trace() -> Response {
-    serve("trace.html")
 }
 
 pub async fn asset(Path(name): Path<String>) -> Response {

@@ -4,7 +4,7 @@ use std::io::BufWriter;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{Path, Query};
+use axum::extract::Query;
 use axum::response::IntoResponse;
 use memtrace_ingest::Trace;
 use memtrace_ingest::export::Exporter;
@@ -17,6 +17,8 @@ use tokio_util::io::ReaderStream;
 
 use super::App;
 use super::error::Result;
+use super::openapi::File;
+use super::rights::TraceId;
 use super::traces::download_headers;
 use crate::service::blocking;
 
@@ -24,8 +26,8 @@ type Selection = Query<api::Query>;
 
 #[derive(Deserialize)]
 pub struct Shape {
-    limit: Option<usize>,
-    steps: Option<usize>,
+    limit: Option<u32>,
+    steps: Option<u32>,
     format: Option<String>,
 }
 
@@ -38,57 +40,73 @@ async fn ask<T: Send + 'static>(
     Ok(blocking(move || question(&trace)).await?)
 }
 
-pub async fn summary(service: App, Path(id): Path<String>, query: Selection) -> Result<Json<Summary>> {
+/// The summary, narrowed to a selection
+#[utoipa::path(get, path = "/api/v1/traces/{id}/summary", params(("id" = String, Path), api::Query), responses((status = 200, description = "The answer", body = Summary)))]
+pub async fn summary(service: App, TraceId(id): TraceId, query: Selection) -> Result<Json<Summary>> {
     ask(&service, &id, move |trace| Ok(Json(trace.summary_of(&query)?))).await
 }
 
+/// The functions with the largest own cost
+#[utoipa::path(get, path = "/api/v1/traces/{id}/functions", params(("id" = String, Path), api::Query, ("limit" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many rows")), responses((status = 200, description = "The answer", body = Functions)))]
 pub async fn functions(
     service: App,
-    Path(id): Path<String>,
+    TraceId(id): TraceId,
     query: Selection,
     shape: Query<Shape>,
 ) -> Result<Json<Functions>> {
-    ask(&service, &id, move |trace| Ok(Json(trace.functions(&query, shape.limit.unwrap_or(100))?))).await
+    ask(&service, &id, move |trace| Ok(Json(trace.functions(&query, shape.limit.unwrap_or(100) as usize)?))).await
 }
 
-pub async fn processes(service: App, Path(id): Path<String>) -> Result<Json<Vec<ProcessInfo>>> {
+/// Processes and threads
+#[utoipa::path(get, path = "/api/v1/traces/{id}/processes", params(("id" = String, Path)), responses((status = 200, description = "The answer", body = Vec<ProcessInfo>)))]
+pub async fn processes(service: App, TraceId(id): TraceId) -> Result<Json<Vec<ProcessInfo>>> {
     ask(&service, &id, |trace| Ok(Json(trace.processes()))).await
 }
 
+/// Memory and rates over time
+#[utoipa::path(get, path = "/api/v1/traces/{id}/timeline", params(("id" = String, Path), api::Query, ("steps" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many equal steps")), responses((status = 200, description = "The answer", body = Timeline)))]
 pub async fn timeline(
     service: App,
-    Path(id): Path<String>,
+    TraceId(id): TraceId,
     query: Selection,
     shape: Query<Shape>,
 ) -> Result<Json<Timeline>> {
-    ask(&service, &id, move |trace| Ok(Json(trace.timeline(&query, shape.steps.unwrap_or(500))?))).await
+    ask(&service, &id, move |trace| Ok(Json(trace.timeline(&query, shape.steps.unwrap_or(500) as usize)?))).await
 }
 
-pub async fn lanes(service: App, Path(id): Path<String>, query: Selection, shape: Query<Shape>) -> Result<Json<Lanes>> {
-    let (steps, limit) = (shape.steps.unwrap_or(500), shape.limit.unwrap_or(100));
+/// When each thread ran and was blocked
+#[utoipa::path(get, path = "/api/v1/traces/{id}/lanes", params(("id" = String, Path), api::Query, ("steps" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many equal steps"), ("limit" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many rows")), responses((status = 200, description = "The answer", body = Lanes)))]
+pub async fn lanes(service: App, TraceId(id): TraceId, query: Selection, shape: Query<Shape>) -> Result<Json<Lanes>> {
+    let (steps, limit) = (shape.steps.unwrap_or(500) as usize, shape.limit.unwrap_or(100) as usize);
     ask(&service, &id, move |trace| Ok(Json(trace.lanes(&query, steps, limit)?))).await
 }
 
+/// Calls in the order of time
+#[utoipa::path(get, path = "/api/v1/traces/{id}/calls", params(("id" = String, Path), api::Query, ("steps" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many equal steps")), responses((status = 200, description = "The answer", body = CallChart)))]
 pub async fn calls(
     service: App,
-    Path(id): Path<String>,
+    TraceId(id): TraceId,
     query: Selection,
     shape: Query<Shape>,
 ) -> Result<Json<CallChart>> {
-    ask(&service, &id, move |trace| Ok(Json(trace.call_chart(&query, shape.steps.unwrap_or(1000))?))).await
+    ask(&service, &id, move |trace| Ok(Json(trace.call_chart(&query, shape.steps.unwrap_or(1000) as usize)?))).await
 }
 
-pub async fn stacks(service: App, Path(id): Path<String>, query: Selection) -> Result<Vec<u8>> {
+/// The viewer's stacks, in a private format that any release may change
+#[utoipa::path(get, path = "/api/v1/traces/{id}/stacks", params(("id" = String, Path), api::Query), responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")))]
+pub async fn stacks(service: App, TraceId(id): TraceId, query: Selection) -> Result<Vec<u8>> {
     ask(&service, &id, move |trace| Ok(bincode::serialize(&trace.stacks_for_viewer(&query)?)?)).await
 }
 
-/// Goes through a file, so that a failure is an error status and never a cut download.
+/// A selection in another tool's format
+#[utoipa::path(get, path = "/api/v1/traces/{id}/export", params(("id" = String, Path), api::Query, ("format" = String, Query, pattern = "^(folded|pprof|speedscope|chrome|heaptrack|sqlite|perf)$")), responses((status = 200, description = "The answer", body = File, content_type = "*/*")))]
 pub async fn export(
     service: App,
-    Path(id): Path<String>,
+    TraceId(id): TraceId,
     query: Selection,
     shape: Query<Shape>,
 ) -> Result<impl IntoResponse> {
+    // Through a file, so that a failure is an error status and never a cut download.
     let (exporter, draft) = (Exporter::named(shape.format.as_deref().unwrap_or_default())?, service.store.draft()?);
     let file = ask(&service, &id, move |trace| {
         exporter.write(trace, &query, &mut BufWriter::new(draft.as_file()))?;

@@ -4,75 +4,148 @@ use axum::Json;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Path, Query};
 use axum::http::{HeaderMap, StatusCode, header};
-use futures_util::StreamExt;
 use memtrace_binaries::is_valid_id;
 use memtrace_model::api::{Accepted, SymbolKind, SymbolOffer};
-use memtrace_model::units;
-use tempfile::NamedTempFile;
-use tokio::io::{AsyncWriteExt, BufWriter};
+use memtrace_model::team::UploadState;
+use utoipa::IntoParams;
 
 use super::App;
 use super::error::{Error, Result};
-use super::traces::Parameters;
-use crate::service::{Filing, Service};
+use super::guard::is_https;
+use super::openapi::File;
+use super::parameters::{InProject, Parameters};
+use super::rights::Uploader;
+use crate::service::{Filing, Received, Service};
 
-fn project_of(parameters: &Parameters) -> Result<String> {
-    let project = parameters.get("project").unwrap_or_else(|| "default".into());
-    let is_valid = project.len() <= 200 && !project.contains(char::is_control);
-    is_valid
-        .then_some(project)
-        .ok_or_else(|| Error::bad_request("a project's name is at most 200 bytes of printable text"))
+const LARGEST_NUMBER: u64 = (1 << 53) - 1;
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it only describes the API")]
+struct InParts {
+    /// In place of a body: the SHA-256 of a file that was sent to `/uploads`.
+    #[param(pattern = "^[0-9a-f]{64}$")]
+    upload: Option<String>,
 }
 
-/// Streams the body to disk.
-async fn receive(service: &Service, body: Body) -> Result<NamedTempFile> {
-    let limit = service.limits.max_upload;
-    let check = |size: u64| {
-        let message =
-            || format!("uploads are limited to {}; start the server with a larger --max-upload", units::bytes(limit));
-        if size <= limit { Ok(()) } else { Err(Error(StatusCode::PAYLOAD_TOO_LARGE, message())) }
-    };
-    check(body.size_hint().lower())?;
-    let draft = service.store.draft()?;
-    let mut file = BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(draft.reopen()?));
-    let (mut pieces, mut size) = (body.into_data_stream(), 0);
-    while let Some(piece) = pieces.next().await {
-        let piece =
-            piece.map_err(|error| Error::bad_request(format!("the upload broke off ({error}); send it again")))?;
-        size += piece.len() as u64;
-        check(size)?;
-        file.write_all(&piece).await?;
+fn checked_digest(sha256: String) -> Result<String> {
+    let is_valid = sha256.len() == 64 && sha256.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    if is_valid {
+        Ok(sha256)
+    } else {
+        Err(Error::bad_request("an upload is named by its SHA-256 in lower-case hexadecimal"))
     }
-    file.flush().await?;
-    Ok(draft)
 }
 
+async fn receive(service: &Service, project: &str, parts: Option<String>, body: Body) -> Result<Received> {
+    if let Some(sha256) = parts {
+        return Ok(service.complete_parts(project, &sha256).await?);
+    }
+    service.check_room(body.size_hint().lower(), body.size_hint().lower())?;
+    Ok(service.receive(body.into_data_stream()).await?)
+}
+
+/// Upload a trace. The same bytes with the same project and labels give the same trace.
+#[utoipa::path(post, path = "/api/v1/traces",
+    request_body(content = Option<File>, content_type = "application/octet-stream"),
+    responses((status = 202, description = "It is durable, and will be indexed", body = Accepted)),
+    params(
+        InProject,
+        InParts,
+        ("label" = Option<Vec<String>>, Query, description = "`KEY=VALUE`"),
+        ("module" = Option<Vec<String>>, Query, description = "`ID=PATH`: the binary at a path, for a format without build ids"),
+    ),
+)]
 pub async fn trace(
     service: App,
+    uploader: Uploader,
     Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let modules = parameters.pairs::<Vec<_>>("module")?.into_iter().map(|(id, path)| (path, id)).collect();
-    let filing = Filing { project: project_of(&parameters)?, labels: parameters.pairs("label")?, modules };
-    let id = service.add_trace(receive(&service, body).await?, filing).await?;
-
-    let scheme =
-        if headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https") { "https" } else { "http" };
+    let filing =
+        Filing { project: uploader.project(parameters.get("project"))?, labels: parameters.pairs("label")?, modules };
+    let parts = parameters.get("upload").map(checked_digest).transpose()?;
+    let known = match &parts {
+        Some(sha256) => service.known_trace(sha256, &filing).await?,
+        None => None,
+    };
+    let id = match known {
+        Some(id) => id,
+        None => {
+            service.check_queue().await?;
+            service.add_trace(receive(&service, &filing.project, parts, body).await?, filing).await?
+        }
+    };
+    let scheme = if is_https(&headers) { "https" } else { "http" };
     let origin = headers.get(header::HOST).and_then(|host| host.to_str().ok()).map(|host| format!("{scheme}://{host}"));
     Ok((StatusCode::ACCEPTED, Json(Accepted { url: format!("{}/traces/{id}", origin.unwrap_or_default()), id })))
 }
 
+/// How much of a file has arrived
+#[utoipa::path(get, path = "/api/v1/uploads/{sha256}", responses((status = 200, description = "0 for a new one", body = UploadState)), params(
+    ("sha256" = String, Path, pattern = "^[0-9a-f]{64}$"),
+    InProject,
+    ("size" = Option<u64>, Query, maximum = 9007199254740991u64, description = "Of the whole file, to learn early that it does not fit"),
+))]
+pub async fn part_state(
+    service: App,
+    uploader: Uploader,
+    Path(sha256): Path<String>,
+    Query(parameters): Query<Parameters>,
+) -> Result<Json<UploadState>> {
+    let offset = service.parts.length(&uploader.project(parameters.get("project"))?, &checked_digest(sha256)?);
+    let size = parameters.number("size", 0..=LARGEST_NUMBER)?.unwrap_or(0);
+    service.check_room(size, size.saturating_sub(offset))?;
+    Ok(Json(UploadState { offset }))
+}
+
+/// Send a part of a file. What arrives is kept for a day, even if the connection is cut.
+#[utoipa::path(patch, path = "/api/v1/uploads/{sha256}",
+    request_body(content = Option<File>, content_type = "application/octet-stream"),
+    responses((status = 200, description = "How much has arrived", body = UploadState)),
+    params(
+        ("sha256" = String, Path, pattern = "^[0-9a-f]{64}$"),
+        InProject,
+        ("offset" = Option<u64>, Query, maximum = 9007199254740991u64, description = "Where the body belongs"),
+    ),
+)]
+pub async fn part(
+    service: App,
+    uploader: Uploader,
+    Path(sha256): Path<String>,
+    Query(parameters): Query<Parameters>,
+    body: Body,
+) -> Result<Json<UploadState>> {
+    let (project, offset) =
+        (uploader.project(parameters.get("project"))?, parameters.number("offset", 0..=LARGEST_NUMBER)?);
+    let offset =
+        service.receive_part(&project, &checked_digest(sha256)?, offset.unwrap_or(0), body.into_data_stream()).await?;
+    Ok(Json(UploadState { offset }))
+}
+
+/// Which of these files the project lacks
+#[utoipa::path(post, path = "/api/v1/symbols/wanted", params(InProject), request_body = Vec<SymbolOffer>,
+    responses((status = 200, description = "Those that are worth sending", body = Vec<SymbolOffer>)))]
 pub async fn wanted_symbols(
     service: App,
+    uploader: Uploader,
     Query(parameters): Query<Parameters>,
     Json(offers): Json<Vec<SymbolOffer>>,
 ) -> Result<Json<Vec<SymbolOffer>>> {
-    Ok(Json(service.wanted_symbols(&project_of(&parameters)?, offers).await?))
+    Ok(Json(service.wanted_symbols(&uploader.project(parameters.get("project"))?, offers).await?))
 }
 
+/// Upload a binary or a debug file. By the answer, the traces that it improves are queued.
+#[utoipa::path(post, path = "/api/v1/symbols/{id}/{kind}",
+    request_body(content = Option<File>, content_type = "application/octet-stream"),
+    responses((status = 200, description = "What the file is", body = SymbolOffer)),
+    params(("id" = String, Path, pattern = "^(sha256-)?[0-9a-f]{2,128}$"), ("kind" = SymbolKind, Path), InProject, InParts),
+)]
 pub async fn symbols(
     service: App,
+    uploader: Uploader,
     Path((id, kind)): Path<(String, SymbolKind)>,
     Query(parameters): Query<Parameters>,
     body: Body,
@@ -80,5 +153,8 @@ pub async fn symbols(
     if !is_valid_id(&id) {
         return Err(Error::bad_request("a module's id is its build id in lower-case hexadecimal"));
     }
-    Ok(Json(service.add_symbols(project_of(&parameters)?, id, kind, receive(&service, body).await?).await?))
+    let (project, parts) =
+        (uploader.project(parameters.get("project"))?, parameters.get("upload").map(checked_digest).transpose()?);
+    let received = receive(&service, &project, parts, body).await?;
+    Ok(Json(service.add_symbols(project, id, kind, received.file).await?))
 }

@@ -11,8 +11,9 @@ use std::time::Duration;
 use anyhow::Result;
 use memtrace_binaries::{ElfFile, Found, ModuleFiles};
 use memtrace_ingest::{Error, Input, Keep, Module, SymbolSource, Trace};
-use memtrace_model::summary::Summary;
 use serde::{Deserialize, Serialize};
+
+use super::catalogue::{FunctionTotals, Indexed};
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
@@ -22,7 +23,7 @@ pub enum Message {
         id: Option<String>,
         path: String,
     },
-    Done(Box<Summary>),
+    Done(Box<Indexed>),
     /// The upload is at fault.
     Unreadable(String),
 }
@@ -71,7 +72,10 @@ pub fn run(trace: &Path, index: &Path) -> Result<()> {
         }
     });
     match Trace::read(input, Keep::Index(index), &mut ServerFiles) {
-        Ok(trace) => send(&Message::Done(Box::new(trace.summary().clone()))),
+        Ok(trace) => send(&Message::Done(Box::new(Indexed {
+            summary: trace.summary().clone(),
+            functions: FunctionTotals::of(&trace)?,
+        }))),
         Err(Error::Input(cause)) => send(&Message::Unreadable(cause)),
         Err(other) => Err(other.into()),
     }

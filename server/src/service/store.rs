@@ -1,19 +1,23 @@
 //! Blobs: uploads as they were sent, symbol files, and indexes. A blob never changes.
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{GetResult, ObjectStoreExt};
+use object_store::{GetResult, ObjectStore, ObjectStoreExt};
 use tempfile::NamedTempFile;
 
 use super::blocking;
 
 const DRAFTS: &str = "drafts";
+const KINDS: [&str; 3] = ["traces", "indexes", "symbols"];
 
 /// The server makes every part of a key itself.
+#[derive(PartialEq, Eq, Hash)]
 pub struct Blob(Key);
 
 impl Blob {
@@ -27,6 +31,19 @@ impl Blob {
 
     pub fn symbols(name: &str) -> Self {
         Self(Key::from_iter(["symbols", name]))
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.filename().unwrap_or_default()
+    }
+
+    /// It can be made again from the others.
+    pub fn is_derived(&self) -> bool {
+        self.0.prefix_matches(&Key::from("indexes"))
+    }
+
+    pub fn path_in(&self, data: &Path) -> PathBuf {
+        data.join("blobs").join(self.0.as_ref())
     }
 }
 
@@ -72,6 +89,28 @@ impl Store {
     /// For readers that need a real file: SQLite, and memory maps.
     pub fn local_path(&self, blob: &Blob) -> Result<PathBuf> {
         Ok(self.blobs.path_to_filesystem(&blob.0)?)
+    }
+
+    pub async fn list(&self) -> Result<Vec<Blob>> {
+        let mut all = Vec::new();
+        for kind in KINDS {
+            all.extend(
+                self.blobs.list(Some(&kind.into())).map_ok(|it| Blob(it.location)).try_collect::<Vec<_>>().await?,
+            );
+        }
+        Ok(all)
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let (folder, mut status) = (fs::File::open(&self.drafts)?, std::mem::MaybeUninit::uninit());
+        // SAFETY: `status` is read only if the call has filled it.
+        unsafe {
+            anyhow::ensure!(
+                libc::fstatvfs(folder.as_raw_fd(), status.as_mut_ptr()) == 0,
+                std::io::Error::last_os_error()
+            );
+            Ok(status.assume_init().f_bavail.saturating_mul(status.assume_init().f_frsize))
+        }
     }
 
     /// Nothing refers to the blob any more, so a failure only wastes space.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use memtrace_binaries::{ElfFile, is_valid_id};
+use memtrace_binaries::{Detail, ElfFile, is_valid_id};
 use memtrace_model::api::{SymbolKind, SymbolOffer};
 use tempfile::NamedTempFile;
 
@@ -23,6 +23,21 @@ impl Service {
     pub async fn symbol_path(&self, project: &str, id: &str, kind: SymbolKind) -> Result<Option<PathBuf>> {
         let known = self.catalogue.symbol_file(project.into(), id.into(), kind).await?;
         known.map(|(name, _)| self.store.local_path(&Blob::symbols(&name))).transpose()
+    }
+
+    /// For the debuginfod protocol, to which an unstripped program is its own debug file.
+    pub async fn symbol_blob(&self, project: &str, id: &str, kind: SymbolKind) -> Result<Option<Blob>> {
+        let find = async |kind| self.catalogue.symbol_file(project.into(), id.into(), kind).await;
+        let program = find(SymbolKind::Executable).await?;
+        let best = match kind {
+            SymbolKind::Executable => program,
+            SymbolKind::Debuginfo => {
+                let candidates =
+                    program.filter(|(_, detail)| *detail == Detail::Dwarf as u8).into_iter().chain(find(kind).await?);
+                candidates.max_by_key(|(_, detail)| *detail)
+            }
+        };
+        Ok(best.map(|(name, _)| Blob::symbols(&name)))
     }
 
     /// Keeps the file if it is better than what the project has, and queues the traces that it improves.
@@ -50,7 +65,7 @@ impl Service {
         })
         .await?;
 
-        let name = new_id();
+        let (name, _filing) = (new_id(), self.filing.read().await);
         self.store.keep(upload, &Blob::symbols(&name)).await?;
         if let Some(unused) = self.catalogue.add_symbol_file(project, offer.clone(), name).await? {
             self.store.remove(&Blob::symbols(&unused)).await;

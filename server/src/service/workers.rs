@@ -8,27 +8,30 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memtrace_model::api::SymbolKind;
-use memtrace_model::summary::Summary;
+use memtrace_model::summary::SymbolStatus;
 use memtrace_model::units;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::catalogue::Job;
+use super::catalogue::{Indexed, Job};
 use super::index_job::{Files, Message};
 use super::{Blob, Service};
 
 /// A kill may be the OOM killer's or an operator's, and need not be the trace's fault.
 const MOST_CRASHES: i64 = 3;
 
+pub const DISK_FULL: &str = "the server's disk was too full to index it; it is tried again once there is room";
+
 enum Outcome {
-    Indexed(Box<Summary>),
+    Indexed(Box<Indexed>),
     Failed(String),
     Killed(i32),
 }
 
 impl Service {
     pub fn start_workers(self: &Arc<Self>) {
+        tokio::spawn(Arc::clone(self).keep_up());
         // A job keeps about two cores busy.
         for _ in 0..std::thread::available_parallelism().map_or(2, |cores| cores.get() / 2).clamp(2, 4) {
             tokio::spawn(Arc::clone(self).work());
@@ -55,43 +58,52 @@ impl Service {
         }
     }
 
-    async fn run(&self, job: &Job) -> Result<()> {
+    async fn run(self: &Arc<Self>, job: &Job) -> Result<()> {
         let attempt = async {
             let index = self.store.draft()?;
-            let limit = Duration::from_nanos(self.limits.index_time);
+            let limit = Duration::from_nanos(self.settings.index_time);
             let outcome =
                 tokio::time::timeout(limit, self.supervise(job, index.path())).await.unwrap_or_else(|_| {
-                    let limit = units::duration(self.limits.index_time);
+                    let limit = units::duration(self.settings.index_time);
                     Ok(Outcome::Failed(format!(
                         "indexing took over {limit}; start the server with a larger --index-time"
                     )))
                 })?;
-            if let Outcome::Indexed(summary) = &outcome {
-                self.publish(job, index, (**summary).clone()).await?;
-            }
-            anyhow::Ok(outcome)
+            let Outcome::Indexed(indexed) = outcome else { return anyhow::Ok(Some(outcome)) };
+            let wanting = indexed.summary.modules.iter().filter(|module| module.symbols < SymbolStatus::Lines);
+            wanting.filter_map(|module| module.id.as_ref()).for_each(|id| self.fetch_later(&job.project, id));
+            self.publish(job, index, *indexed).await.map(|()| None)
         };
-        let outcome = attempt.await.unwrap_or_else(|error| Outcome::Failed(format!("indexing failed: {error:#}")));
+        let failure =
+            attempt.await.unwrap_or_else(|error| Some(Outcome::Failed(format!("indexing failed: {error:#}"))));
         self.progress.lock().iter_mut().for_each(|progress| _ = progress.remove(&job.id));
-        let error = match outcome {
-            Outcome::Indexed(_) => {
+        let error = match failure {
+            None | Some(Outcome::Indexed(_)) => {
                 tracing::info!(trace = job.id, "indexed");
                 return Ok(());
             }
-            Outcome::Killed(_) if job.crashes + 1 < MOST_CRASHES => return self.catalogue.retry_job(job.clone()).await,
-            Outcome::Killed(signal) => {
+            Some(Outcome::Killed(_)) if job.crashes + 1 < MOST_CRASHES => {
+                return self.catalogue.retry_job(job.clone()).await;
+            }
+            Some(Outcome::Killed(signal)) => {
                 format!("indexing died of signal {signal} {MOST_CRASHES} times; is the server short of memory?")
             }
-            Outcome::Failed(error) => error,
+            Some(Outcome::Failed(error))
+                if ["disk is full", "No space left", "quota exceeded"].iter().any(|it| error.contains(it)) =>
+            {
+                DISK_FULL.into()
+            }
+            Some(Outcome::Failed(error)) => error,
         };
         tracing::warn!(trace = job.id, error = ?error, "not indexed");
         self.catalogue.fail_job(job.clone(), error).await
     }
 
     /// Makes the index the trace's current one, unless the trace was deleted or queued again meanwhile.
-    pub(super) async fn publish(&self, job: &Job, index: NamedTempFile, summary: Summary) -> Result<()> {
+    pub(super) async fn publish(&self, job: &Job, index: NamedTempFile, indexed: Indexed) -> Result<()> {
+        let (size, _filing) = (index.as_file().metadata()?.len(), self.filing.read().await);
         self.store.keep(index, &Blob::index(&job.id, job.run)).await?;
-        if let Some(unused) = self.catalogue.finish_job(job.clone(), summary).await? {
+        if let Some(unused) = self.catalogue.finish_job(job.clone(), indexed, size).await? {
             self.remove_index(&job.id, unused).await;
         }
         Ok(())
@@ -104,7 +116,7 @@ impl Service {
         command.env_clear().env("TMPDIR", index.parent().unwrap_or(index));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).process_group(0);
         let limit = |value| libc::rlimit { rlim_cur: value, rlim_max: value };
-        let (memory, no_core) = (limit(self.limits.index_memory), limit(0));
+        let (memory, no_core) = (limit(self.settings.index_memory), limit(0));
         // SAFETY: only async-signal-safe calls. RLIMIT_DATA leaves mapped symbol files out.
         unsafe {
             command.pre_exec(move || {
@@ -131,7 +143,7 @@ impl Service {
                     let answer = serde_json::to_string(&self.files_for(job, id, path).await?)? + "\n";
                     let _ = answers.write_all(answer.as_bytes()).await;
                 }
-                Message::Done(summary) => return Ok(Outcome::Indexed(summary)),
+                Message::Done(indexed) => return Ok(Outcome::Indexed(indexed)),
                 Message::Unreadable(cause) => return Ok(Outcome::Failed(cause)),
             }
         }
@@ -142,7 +154,7 @@ impl Service {
                 .iter()
                 .any(|it| complaint.contains(it)) =>
             {
-                let limit = units::bytes(self.limits.index_memory);
+                let limit = units::bytes(self.settings.index_memory);
                 Outcome::Failed(format!(
                     "indexing needs over {limit} of memory; start the server with a larger --index-memory"
                 ))

@@ -10,9 +10,13 @@ use crate::units::parse_moment;
 
 /// The part of a trace that a question is about, and how to count it. Command line, API and viewer share the names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
 pub struct Query {
+    /// One of the summary's `metrics`; by default the first.
     pub metric: Option<String>,
+    /// The start of the range, such as `1s`.
     pub from: Option<String>,
+    /// Its end, such as `2.5s`.
     pub to: Option<String>,
     /// A process id or name.
     pub process: Option<String>,
@@ -60,6 +64,7 @@ pub fn given(parameter: &Option<String>) -> Option<&str> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Queued,
@@ -69,6 +74,7 @@ pub enum Status {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Trace {
     pub id: String,
     pub status: Status,
@@ -81,9 +87,15 @@ pub struct Trace {
     pub size_bytes: u64,
     /// The share of the file read so far, while it is being indexed.
     pub progress: Option<f32>,
+    #[serde(default)]
+    pub note: String,
+    /// Retention leaves it alone.
+    #[serde(default)]
+    pub pinned: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct TracePage {
     pub traces: Vec<Trace>,
     /// The `after` parameter for the next page.
@@ -91,17 +103,20 @@ pub struct TracePage {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Accepted {
     pub id: String,
     pub url: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Failure {
     pub error: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Functions {
     pub metric: MetricInfo,
     pub total: i64,
@@ -109,6 +124,7 @@ pub struct Functions {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct FunctionRow {
     pub function: String,
     pub module: Option<String>,
@@ -125,6 +141,7 @@ pub struct FunctionRow {
 
 /// The role of a file for its build id, named as in the debuginfod protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum SymbolKind {
     Executable,
@@ -142,6 +159,7 @@ impl SymbolKind {
 
 /// A file that a client could send.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct SymbolOffer {
     pub id: String,
     pub kind: SymbolKind,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::stacks::Function;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct CallChart {
     pub functions: Vec<Function>,
     pub threads: Vec<ThreadCalls>,
@@ -14,11 +15,13 @@ pub struct CallChart {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ThreadCalls {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
     /// By depth, and each in order.
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<Vec<Vec<Option<u64>>>>))]
     pub rows: Vec<Vec<Run>>,
 }
 

@@ -7,5 +7,6 @@ pub mod call_tree;
 pub mod names;
 pub mod stacks;
 pub mod summary;
+pub mod team;
 pub mod timeline;
 pub mod units;

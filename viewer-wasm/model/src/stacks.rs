@@ -10,6 +10,7 @@ pub const SMALLER_STACKS: &str = "[smaller stacks]";
 
 /// Whose code a function is; it decides colour and folding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
     Own,
@@ -22,6 +23,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Function {
     pub name: String,
     /// The module's file name, or empty.
@@ -159,6 +161,23 @@ impl Stacks {
         let size = |row: &FunctionRow| (row.own.unsigned_abs(), row.total.unsigned_abs());
         rows.sort_by(|a, b| size(b).cmp(&size(a)).then_with(|| a.function.cmp(&b.function)));
         rows
+    }
+
+    /// Inclusive values by the names that `name_of` gives. A stack counts once for a name, however often it has it.
+    pub fn totals_by(&self, name_of: impl Fn(&Function) -> String) -> FxHashMap<String, i64> {
+        let mut numbers = FxHashMap::<String, usize>::default();
+        let number = |function| {
+            let next = numbers.len();
+            *numbers.entry(name_of(function)).or_insert(next)
+        };
+        let by_function: Vec<_> = self.functions.iter().map(number).collect();
+        let (inclusive, mut sums) = (self.inclusive(|node| node.value), vec![(0i64, 0u32); numbers.len()]);
+        self.traverse(|index, entering| {
+            let (total, open) = &mut sums[by_function[self.frame_of(index).function as usize]];
+            *total = total.saturating_add(if entering && *open == 0 { inclusive[index] } else { 0 });
+            *open = if entering { *open + 1 } else { *open - 1 };
+        });
+        numbers.into_iter().map(|(name, number)| (name, sums[number].0)).filter(|(_, total)| *total != 0).collect()
     }
 
     /// Keeps the heaviest `budget` nodes. The rest is merged into [`SMALLER_STACKS`] under its nearest kept caller,

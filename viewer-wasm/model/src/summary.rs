@@ -9,6 +9,7 @@ pub const WAIT_METRIC: &str = "wait_ns";
 pub const FLOW_METRICS: [&str; 3] = ["flow_ns", "instructions", "calls"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Summary {
     pub format: String,
     /// False when data is known to be missing.
@@ -53,6 +54,7 @@ impl Summary {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Clock {
     /// What it counts, such as `instructions`.
     pub name: String,
@@ -62,12 +64,14 @@ pub struct Clock {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Diagnostic {
     pub code: String,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Exit {
     Code(u32),
@@ -76,6 +80,7 @@ pub enum Exit {
 
 /// Counts are `None` where the source format does not have them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Heap {
     pub allocations: Option<u64>,
     pub allocated_bytes: Option<u64>,
@@ -86,16 +91,19 @@ pub struct Heap {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct EventTotal {
     pub name: String,
     /// The name to query it by.
     pub metric: String,
     pub samples: u64,
     /// Wide enough for both perf's unsigned and pprof's signed sums.
+    #[cfg_attr(feature = "openapi", schema(value_type = f64))]
     pub period: i128,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Flow {
     pub instructions: u64,
     pub calls: u64,
@@ -104,10 +112,12 @@ pub struct Flow {
     /// Places at which flow is missing, in the whole trace.
     pub gaps: u64,
     /// Its start and end on the trace's clock, unless it has no times on that.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<u64>>))]
     pub span: Option<(u64, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Finding {
     pub kind: String,
     pub function: String,
@@ -115,12 +125,14 @@ pub struct Finding {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Fact {
     pub name: String,
     pub value: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct MetricInfo {
     pub name: String,
     /// In plain words.
@@ -129,6 +141,7 @@ pub struct MetricInfo {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ModuleStatus {
     pub path: String,
     pub id: Option<String>,
@@ -140,6 +153,7 @@ pub struct ModuleStatus {
 
 /// From worst to best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum SymbolStatus {
     Missing,
@@ -154,6 +168,7 @@ pub enum SymbolStatus {
 
 /// One program image in one process; a process that calls exec has several.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ProcessInfo {
     pub pid: u32,
     pub name: String,
@@ -164,6 +179,7 @@ pub struct ProcessInfo {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ThreadInfo {
     pub tid: u32,
     pub name: String,

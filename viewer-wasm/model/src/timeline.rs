@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A series is `None` if the trace does not have it. Within one, a step is `None` where nothing is known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Timeline {
     pub start_ns: u64,
     pub step_ns: u64,
@@ -19,6 +20,7 @@ pub struct Timeline {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Level {
     pub min: u64,
     pub max: u64,
@@ -28,6 +30,7 @@ pub struct Level {
 
 /// Resident bytes, summed over processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Rss {
     pub anonymous: u64,
     pub file: u64,
@@ -45,6 +48,7 @@ impl Rss {
 
 /// What each thread did, in equal steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Lanes {
     pub start_ns: u64,
     pub step_ns: u64,
@@ -56,11 +60,14 @@ pub struct Lanes {
 
 /// Shares are percent of each step, and at least 1 where there is anything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ThreadLane {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<u32>))]
     pub running: Vec<u8>,
     /// `None` if waits were not recorded.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<u32>>))]
     pub blocked: Option<Vec<u8>>,
 }

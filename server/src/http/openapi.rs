@@ -1,0 +1,49 @@
+//! What the description of the API says of all routes alike.
+
+use memtrace_model::api::Failure;
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
+
+/// Any bytes.
+#[derive(utoipa::ToSchema)]
+#[schema(value_type = String, format = Binary)]
+#[expect(dead_code, reason = "it only describes the API")]
+pub struct File(Vec<u8>);
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "memtrace", description = "Stores traces and answers questions about them.", license(name = "MIT OR Apache-2.0")),
+    components(schemas(Failure, File)),
+    security(("token" = [])),
+)]
+pub struct Base;
+
+const FAILURES: [(&str, &str); 10] = [
+    ("400", "A parameter or the body is wrong"),
+    ("401", "A valid token is needed"),
+    ("403", "The caller's role or project does not allow it"),
+    ("404", "There is no such thing, or it is another project's"),
+    ("409", "It cannot be done in the present state, as before a trace is indexed"),
+    ("413", "The upload is over the server's limit"),
+    ("415", "The body is not JSON"),
+    ("422", "The body is not what it should be"),
+    ("429", "The queue is full; try again after Retry-After seconds"),
+    ("507", "The server's disk is full"),
+];
+
+pub fn complete(mut api: OpenApi) -> OpenApi {
+    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
+    api.components.iter_mut().for_each(|components| components.add_security_scheme("token", bearer.clone()));
+    let items = api.paths.paths.values_mut();
+    for operation in
+        items.flat_map(|it| [&mut it.get, &mut it.post, &mut it.put, &mut it.patch, &mut it.delete]).flatten()
+    {
+        operation.tags = None;
+        for (status, meaning) in FAILURES {
+            let content = Content::new(Some(Ref::from_schema_name("Failure")));
+            let response = ResponseBuilder::new().description(meaning).content("application/json", content).build();
+            operation.responses.responses.insert(status.into(), response.into());
+        }
+    }
+    api
+}

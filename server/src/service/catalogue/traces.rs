@@ -1,0 +1,180 @@
+//! Traces, and the ways to find them.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use memtrace_ingest::INDEX_VERSION;
+use memtrace_model::api::{self, TracePage};
+use memtrace_model::team::{Project, TraceChange};
+use rusqlite::types::Value;
+use rusqlite::{OptionalExtension, Transaction, params_from_iter};
+
+use super::{Catalogue, containing, now_us, rows, time_text};
+
+#[derive(Default)]
+pub struct Filing {
+    pub project: String,
+    pub labels: BTreeMap<String, String>,
+    /// Module ids by path.
+    pub modules: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default)]
+pub struct ListFilter {
+    pub project: Option<String>,
+    pub status: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// A label that it must have, with any value.
+    pub key: Option<&'static str>,
+    /// Part of the command, the note or a label's value.
+    pub search: Option<String>,
+    /// A function that it has a cost in, and the column that this cost must be in.
+    pub function: Option<(String, Option<&'static str>)>,
+    /// The upload time and id of the last trace of the previous page.
+    pub after: Option<(i64, String)>,
+    pub limit: usize,
+}
+
+pub(super) fn read_trace(db: &Transaction, id: &str) -> Result<Option<api::Trace>> {
+    let sql = "SELECT project, uploaded_us, size_bytes, status, error, summary, note, pinned FROM traces WHERE id = $1";
+    let labels = rows(db, "SELECT key, value FROM labels WHERE trace = $1", [id], |row| Ok(row.try_into()?))?;
+    let read = |row: &rusqlite::Row| {
+        Ok(api::Trace {
+            id: id.into(),
+            labels: labels.iter().cloned().collect(),
+            project: row.get(0)?,
+            uploaded_at: time_text(row.get(1)?),
+            size_bytes: row.get::<_, i64>(2)? as u64,
+            status: serde_json::from_value(row.get::<_, String>(3)?.into())?,
+            error: row.get(4)?,
+            summary: row.get::<_, Option<String>>(5)?.map(|json| serde_json::from_str(&json)).transpose()?,
+            progress: None,
+            note: row.get(6)?,
+            pinned: row.get(7)?,
+        })
+    };
+    Ok(rows(db, sql, [id], read)?.pop())
+}
+
+/// Upload times and ids, newest first.
+pub(super) fn find(db: &Transaction, filter: ListFilter) -> Result<Vec<(i64, String)>> {
+    let (mut conditions, mut values) = (vec!["1 = 1".to_owned()], Vec::<Value>::new());
+    let mut bind = |value: Value| {
+        values.push(value);
+        format!("${}", values.len())
+    };
+    conditions.extend(filter.project.map(|project| format!("project = {}", bind(project.into()))));
+    conditions.extend(filter.status.map(|status| format!("status = {}", bind(status.into()))));
+    if let Some((time, id)) = filter.after {
+        conditions.push(format!("(uploaded_us, id) < ({}, {})", bind(time.into()), bind(id.into())));
+    }
+    for (key, value) in filter.labels {
+        let (key, value) = (bind(key.into()), bind(value.into()));
+        conditions.push(format!("EXISTS (SELECT 1 FROM labels WHERE trace = id AND key = {key} AND value = {value})"));
+    }
+    conditions
+        .extend(filter.key.map(|key| format!("EXISTS (SELECT 1 FROM labels WHERE trace = id AND key = '{key}')")));
+    if let Some(like) = filter.search.map(|text| format!("LIKE {} ESCAPE '!'", bind(containing(&text).into()))) {
+        let in_labels = format!("id IN (SELECT trace FROM labels WHERE lower(value) {like})");
+        conditions.push(format!("(lower(command) {like} OR lower(note) {like} OR {in_labels})"));
+    }
+    if let Some((name, column)) = filter.function {
+        let (name, has_cost) = (bind(name.into()), column.map_or("1 = 1".into(), |column| format!("{column} <> 0")));
+        let named = format!("SELECT functions.id FROM functions WHERE name = {name} OR leaf = {name}");
+        conditions.push(format!(
+            "EXISTS (SELECT 1 FROM function_totals WHERE function IN ({named}) AND trace = traces.id AND {has_cost})"
+        ));
+    }
+    let (conditions, limit) = (conditions.join(" AND "), filter.limit);
+    let sql = format!(
+        "SELECT uploaded_us, id FROM traces WHERE {conditions} ORDER BY uploaded_us DESC, id DESC LIMIT {limit}"
+    );
+    rows(db, &sql, params_from_iter(values), |row| Ok(row.try_into()?))
+}
+
+impl Catalogue {
+    /// Returns the id of the trace with this fingerprint, which is `id` unless it was there already.
+    pub async fn add_trace(
+        &self,
+        id: String,
+        fingerprint: Option<String>,
+        size: u64,
+        filing: Filing,
+    ) -> Result<String> {
+        self.write(move |db| {
+            // Sending a failed one again tries it again.
+            let sql = "UPDATE traces SET status = CASE status WHEN 'failed' THEN 'queued' ELSE status END
+                       WHERE fingerprint = $1 RETURNING id";
+            if let Some(known) = db.query_row(sql, [&fingerprint], |row| row.get(0)).optional()? {
+                return Ok(known);
+            }
+            let sql = "INSERT INTO traces (id, project, uploaded_us, size_bytes, fingerprint, status)
+                       VALUES ($1, $2, $3, $4, $5, 'queued')";
+            db.execute(sql, (&id, filing.project, now_us(), size as i64, fingerprint))?;
+            for (key, value) in filing.labels {
+                db.execute("INSERT INTO labels VALUES ($1, $2, $3)", (&id, key, value))?;
+            }
+            for (path, module) in filing.modules {
+                db.execute("INSERT INTO module_paths VALUES ($1, $2, $3)", (&id, path, module))?;
+            }
+            Ok(id)
+        })
+        .await
+    }
+
+    pub async fn with_fingerprint(&self, fingerprint: String) -> Result<Option<String>> {
+        let sql = "SELECT id FROM traces WHERE fingerprint = $1 AND status <> 'failed'";
+        self.read(move |db| Ok(db.query_row(sql, [fingerprint], |row| row.get(0)).optional()?)).await
+    }
+
+    pub async fn trace(&self, id: String) -> Result<Option<api::Trace>> {
+        self.read(move |db| read_trace(db, &id)).await
+    }
+
+    pub async fn project_of(&self, id: String) -> Result<Option<String>> {
+        let sql = "SELECT project FROM traces WHERE id = $1";
+        self.read(move |db| Ok(db.query_row(sql, [id], |row| row.get(0)).optional()?)).await
+    }
+
+    /// Newest first.
+    pub async fn list(&self, filter: ListFilter) -> Result<TracePage> {
+        self.read(move |db| {
+            let limit = filter.limit;
+            let mut found = find(db, ListFilter { limit: limit + 1, ..filter })?;
+            let has_more = found.drain(limit.min(found.len())..).count() > 0;
+            let next = found.last().filter(|_| has_more).map(|(time, id)| format!("{time}.{id}"));
+            let traces = found.iter().filter_map(|(_, id)| read_trace(db, id).transpose()).collect::<Result<_>>()?;
+            Ok(TracePage { traces, next })
+        })
+        .await
+    }
+
+    pub async fn projects(&self) -> Result<Vec<Project>> {
+        let sql =
+            "SELECT project, count(*), sum(size_bytes + index_bytes) FROM traces GROUP BY project ORDER BY project";
+        let read = |row: &rusqlite::Row| {
+            Ok(Project {
+                name: row.get(0)?,
+                traces: row.get::<_, i64>(1)? as u64,
+                size_bytes: row.get::<_, i64>(2)? as u64,
+            })
+        };
+        self.read(move |db| rows(db, sql, [], read)).await
+    }
+
+    pub async fn change_trace(&self, id: String, change: TraceChange) -> Result<()> {
+        let sql = "UPDATE traces SET note = coalesce($1, note), pinned = coalesce($2, pinned) WHERE id = $3";
+        self.write(move |db| Ok(db.execute(sql, (change.note, change.pinned, id)).map(drop)?)).await
+    }
+
+    pub async fn index_run(&self, id: String) -> Result<Option<i64>> {
+        let sql = "SELECT index_run FROM traces WHERE id = $1 AND index_version = $2";
+        self.read(move |db| Ok(db.query_row(sql, (id, INDEX_VERSION), |row| row.get(0)).optional()?)).await
+    }
+
+    /// If the trace was there to delete: the run of its index.
+    pub async fn delete_trace(&self, id: String, even_if_pinned: bool) -> Result<Option<Option<i64>>> {
+        let sql = "DELETE FROM traces WHERE id = $1 AND ($2 OR NOT pinned) RETURNING index_run";
+        self.write(move |db| Ok(db.query_row(sql, (id, even_if_pinned), |row| row.get(0)).optional()?)).await
+    }
+}

@@ -1,0 +1,42 @@
+use std::time::Duration;
+
+use memtrace_model::units::{parse_size, parse_time};
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    parse_time(text).map(Duration::from_nanos)
+}
+
+#[derive(clap::Parser, Clone)]
+#[group(skip)]
+pub struct Settings {
+    /// The largest upload
+    #[arg(long, env = "MEMTRACE_MAX_UPLOAD", value_name = "SIZE", value_parser = parse_size, default_value = "20GB")]
+    pub max_upload: u64,
+    /// With this many new traces waiting to be indexed, uploaders are told to come back later
+    #[arg(long, env = "MEMTRACE_MAX_QUEUE", value_name = "COUNT", default_value_t = 1000)]
+    pub max_queue: u64,
+    /// Uploads stop when less of the disk is free, so that deleting still works
+    #[arg(long, env = "MEMTRACE_MIN_FREE", value_name = "SIZE", value_parser = parse_size, default_value = "32MB")]
+    pub min_free: u64,
+    /// The most memory that indexing one trace may take
+    #[arg(long, env = "MEMTRACE_INDEX_MEMORY", value_name = "SIZE", value_parser = parse_size, default_value = "8GB")]
+    pub index_memory: u64,
+    /// The longest that indexing one trace may take
+    #[arg(long, env = "MEMTRACE_INDEX_TIME", value_name = "TIME", value_parser = parse_time, default_value = "60min")]
+    pub index_time: u64,
+    /// Debuginfod servers to ask for missing symbols
+    #[arg(long, env = "MEMTRACE_DEBUGINFOD", value_name = "URL", value_delimiter = ',')]
+    pub debuginfod: Vec<String>,
+    /// The longest that fetching one file from them may take
+    #[arg(long, env = "MEMTRACE_DEBUGINFOD_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "2min")]
+    pub debuginfod_time: Duration,
+    /// How often retention and the clean-up run
+    #[arg(long, env = "MEMTRACE_UPKEEP_INTERVAL", value_name = "TIME", value_parser = parse_duration, default_value = "10min")]
+    pub upkeep_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        clap::Parser::parse_from([""])
+    }
+}

@@ -1,0 +1,159 @@
+//! Requests and answers about a server as a whole: who may use it, and what it holds.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::SymbolKind;
+use crate::summary::SymbolStatus;
+use crate::units::Unit;
+
+/// Each may do all that the one before may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Read,
+    Upload,
+    Admin,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        ["read", "upload", "admin"][self as usize]
+    }
+}
+
+impl std::str::FromStr for Role {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        [Self::Read, Self::Upload, Self::Admin]
+            .into_iter()
+            .find(|role| role.name() == name)
+            .ok_or("choose read, upload or admin")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    /// None is needed yet.
+    Open,
+    Token,
+    Cookie,
+    Proxy,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Caller {
+    pub name: String,
+    pub role: Role,
+    /// The only one that it may use.
+    pub project: Option<String>,
+    pub proof: Proof,
+    /// The id of its token.
+    pub token: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct SignIn {
+    pub token: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    pub name: String,
+    pub role: Role,
+    pub project: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Token {
+    pub id: String,
+    pub name: String,
+    pub role: Role,
+    pub project: Option<String>,
+    pub created_at: String,
+    /// Only in the answer that creates it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+}
+
+/// `None` keeps everything.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    #[cfg_attr(feature = "openapi", schema(minimum = 1, maximum = 36500))]
+    pub max_age_days: Option<u32>,
+    /// Of traces and their indexes.
+    #[cfg_attr(feature = "openapi", schema(minimum = 1, maximum = 9007199254740991u64))]
+    pub max_bytes: Option<u64>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct TraceChange {
+    #[cfg_attr(feature = "openapi", schema(max_length = 10000))]
+    pub note: Option<String>,
+    pub pinned: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Project {
+    pub name: String,
+    pub traces: u64,
+    /// With their indexes.
+    pub size_bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct UploadState {
+    /// How many bytes have arrived.
+    pub offset: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ModuleReport {
+    pub project: String,
+    pub id: String,
+    /// As a trace has it; `None` if no trace uses the module yet.
+    pub path: Option<String>,
+    pub traces: u64,
+    /// What the project's files can give.
+    pub symbols: SymbolStatus,
+    pub files: Vec<SymbolKind>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Trend {
+    pub unit: Unit,
+    /// In the order of their first upload.
+    pub commits: Vec<TrendPoint>,
+    /// How many different commands the runs have. Figures of different ones are hardly comparable.
+    pub commands: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct TrendPoint {
+    pub commit: String,
+    pub uploaded_at: String,
+    /// The median of the complete runs that have the figure, and the run that has it.
+    pub value: Option<i64>,
+    pub trace: String,
+    pub runs: u64,
+    pub estimated: bool,
+}
