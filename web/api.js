@@ -15,7 +15,10 @@
  *   clock: { name: string, suffix: string, length: number } | null }} Summary
  * @typedef {{ id: string, status: "queued" | "indexing" | "ready" | "failed", error: string | null,
  *   summary: Summary | null, project: string, labels: Record<string, string>, uploaded_at: string,
- *   size_bytes: number, progress: number | null }} Trace
+ *   size_bytes: number, progress: number | null, note: string, pinned: boolean }} Trace
+ * @typedef {{ name: string, role: "read" | "upload" | "admin", project: string | null,
+ *   proof: "open" | "token" | "cookie" | "proxy", token: string | null }} Caller
+ * @typedef {{ name: string, traces: number, size_bytes: number }} Project
  * @typedef {{ tid: number, name: string, allocations: number, samples: number }} Thread
  * @typedef {{ pid: number, name: string, command: string, threads: Thread[] }} Process
  * @typedef {Record<string, string | undefined>} Parameters
@@ -52,8 +55,30 @@ export async function request(route, parameters = {}, options = {}) {
     throw new Error("The server does not answer. Check that it is running, then reload.", { cause });
   });
   if (response.ok) return response;
+  if (response.status === 401 && location.pathname !== "/signin")
+    location.assign(`/signin#${location.pathname}${location.search}`);
   const failure = await response.json().catch(() => ({}));
   throw new Error(failure.error ?? `The server answered ${response.status}.`);
+}
+
+/**
+ * @param {string} route
+ * @param {Parameters} parameters
+ * @param {RequestInit} options
+ * @returns {Promise<any>} the answer's JSON
+ */
+export async function ask(route, parameters = {}, options = {}) {
+  return (await request(route, parameters, options)).json();
+}
+
+/**
+ * @param {string} method
+ * @param {string} route
+ * @param {object} body
+ * @returns {Promise<any>} the answer's JSON
+ */
+export function send(method, route, body) {
+  return ask(route, {}, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
 }
 
 /** Requests of which only the newest matters, so that a slow old answer cannot replace a newer one. */

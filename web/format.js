@@ -50,3 +50,19 @@ export function seconds(timeNs, spanNs) {
   const decimals = Math.min(9, Math.max(0, Math.ceil(12.3 - Math.log10(spanNs + 1))));
   return `${(timeNs / 1e9).toFixed(decimals).replace(/\.0*$|(\.\d*?)0+$/, "$1")}s`;
 }
+
+/**
+ * @param {string} time in RFC 3339
+ * @returns {string} in the user's zone
+ */
+export function dated(time) {
+  return new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+}
+
+/**
+ * @param {string} text
+ * @returns {string} that a shell reads as this one word
+ */
+export function shellWord(text) {
+  return /^[\w./+-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
+}

@@ -1,20 +1,11 @@
 // What the trace page says about the trace as a whole.
 
-import { address } from "./api.js";
+import { address, queryString } from "./api.js";
 import { byId, element, span } from "./dom.js";
 import { counted, percent, rounded } from "./format.js";
-import { labelChip, statusChip } from "./status.js";
+import { SYMBOLS, labelChip, statusChip } from "./status.js";
 
 /** @typedef {import("./api.js").Summary} Summary */
-
-/** @type {Record<string, string>} */
-const SYMBOLS = {
-  lines: "names and lines",
-  names: "names, no lines",
-  exports: "stripped: exported names only",
-  mismatch: "the file is another build",
-  missing: "no file",
-};
 
 const URGENT_CODES = [
   "binary_changed",
@@ -115,6 +106,7 @@ export function showHeader(trace, summary) {
       "Modules",
       summary.modules.map(({ path, symbols }) => [path, SYMBOLS[symbols] ?? symbols]),
     ),
+    element("a", { href: `/symbols${queryString({ project: trace.project })}` }, "How to get missing names and lines"),
   );
   const notes = summary.diagnostics.length;
   Object.assign(byId("details-button"), {

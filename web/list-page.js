@@ -1,24 +1,20 @@
-import { Latest, queryString, request } from "./api.js";
-import { byId, element, messageOf, span, typed } from "./dom.js";
-import { exact, rounded } from "./format.js";
+import { Latest, ask, queryString } from "./api.js";
+import { byId, element, span, typed } from "./dom.js";
+import { acceptFiles } from "./file-drop.js";
+import { dated, exact, rounded } from "./format.js";
+import { complain, offerProjects, showBar } from "./frame.js";
 import { labelChip, statusChip } from "./status.js";
+import { TrendView } from "./trend-view.js";
 import init from "./viewer.js";
 
 /** @typedef {import("./api.js").Trace} Trace */
 
-const url = new URLSearchParams(location.search);
-const filters = { project: url.get("project") ?? undefined, label: url.get("label") ?? undefined };
+const TYPING_MS = 200;
 const loading = new Latest();
+/** @type {import("./api.js").Parameters} */
+let filters = {};
 let pageCount = 1;
 let refresh = 0;
-
-/**
- * @param {string} text
- * @param {boolean} isError
- */
-function notify(text, isError) {
-  Object.assign(byId("notice"), { textContent: text, hidden: false, className: isError ? "notice bad" : "notice" });
-}
 
 /**
  * @param {Trace} trace
@@ -31,11 +27,13 @@ function row(trace) {
   /** @type {(unit: string, value: number | null | undefined, isEstimate?: boolean) => HTMLElement} */
   const figure = (unit, value, isEstimate = summary?.estimated) =>
     element("td", { className: "number", title: exact(unit, value) }, (isEstimate ? "≈ " : "") + rounded(unit, value));
-  const uploaded = new Date(trace.uploaded_at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  if (trace.pinned) labels.unshift(span("chip pinned", "pinned"));
+  const link = element("a", { href: `/traces/${trace.id}${queryString({ search: filters.function })}` }, title);
+  const note = trace.note ? [element("div", { className: "note", title: trace.note }, trace.note)] : [];
   return element(
     "tr",
     {},
-    element("td", { title }, element("a", { href: `/traces/${trace.id}` }, title)),
+    element("td", { className: "lead", title }, link, ...note),
     element("td", {}, element("a", { className: "muted", href: `/${queryString({ project })}` }, project)),
     element("td", { className: "labels" }, span("chips", ...labels)),
     element("td", {}, statusChip(trace)),
@@ -43,7 +41,7 @@ function row(trace) {
     figure("bytes", summary?.heap?.peak_bytes),
     figure("bytes", summary?.heap?.leaked_bytes),
     figure("count", summary?.heap?.allocations),
-    element("td", { className: "number muted", title: trace.uploaded_at }, uploaded),
+    element("td", { className: "number muted", title: trace.uploaded_at }, dated(trace.uploaded_at)),
   );
 }
 
@@ -57,7 +55,7 @@ async function fetchPages(options) {
   /** @type {string | undefined} */
   let after;
   for (let page = 0; page < pageCount && (page === 0 || after); page++) {
-    const answer = await (await request("traces", { ...filters, after }, options)).json();
+    const answer = await ask("traces", { ...filters, metric: undefined, after }, options);
     traces.push(...answer.traces);
     after = answer.next;
   }
@@ -68,7 +66,9 @@ async function fetchPages(options) {
 function show({ traces, hasMore }) {
   byId("rows").replaceChildren(...traces.map(row));
   byId("traces").hidden = traces.length === 0;
-  byId("empty").hidden = traces.length > 0;
+  const isFiltered = Boolean(filters.label ?? filters.search ?? filters.function);
+  byId("empty").hidden = traces.length > 0 || isFiltered;
+  byId("no-match").hidden = traces.length > 0 || !isFiltered;
   byId("more").hidden = !hasMore;
   clearTimeout(refresh);
   if (traces.length === 0 || traces.some(({ status }) => status === "queued" || status === "indexing")) {
@@ -77,48 +77,60 @@ function show({ traces, hasMore }) {
 }
 
 function load() {
-  void loading.run(fetchPages, show, (error) => notify(messageOf(error), true));
+  void loading.run(fetchPages, show, complain);
 }
 
-/** @param {File[]} files */
-async function upload(files) {
-  const failures = [];
-  for (const file of files) {
-    notify(`Uploading ${file.name} (${rounded("bytes", file.size)})…`, false);
-    try {
-      const parameters = { project: filters.project, label: `file=${file.name}` };
-      const { id } = await (await request("traces", parameters, { method: "POST", body: file })).json();
-      if (files.length === 1) return location.assign(`/traces/${id}`);
-    } catch (error) {
-      failures.push(`${file.name}: ${messageOf(error)}.`);
-    }
+/** @param {import("./api.js").Parameters} change */
+function choose(change) {
+  history.pushState(null, "", `/${queryString({ ...filters, ...change })}`);
+  follow();
+}
+
+/** The URL holds the filters. */
+function follow() {
+  const url = new URLSearchParams(location.search);
+  const names = ["project", "label", "search", "function", "metric"];
+  [filters, pageCount] = [Object.fromEntries(names.map((name) => [name, url.get(name) || undefined])), 1];
+  for (const name of ["search", "function"]) typed(name, HTMLInputElement).value = filters[name] ?? "";
+  const remove = { className: "chip", title: "Remove", onclick: () => choose({ label: undefined }) };
+  byId("filters").replaceChildren(...(filters.label ? [element("button", remove, `${filters.label} ×`)] : []));
+  offerProjects(filters.project).catch(complain);
+  trend.show(filters);
+  load();
+}
+
+function connectFilters() {
+  const [search, name] = [typed("search", HTMLInputElement), typed("function", HTMLInputElement)];
+  const [project, suggesting] = [typed("project", HTMLSelectElement), new Latest()];
+  let typing = 0;
+  project.onchange = () => choose({ project: project.value });
+  search.oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(() => choose({ search: search.value }), TYPING_MS);
+  };
+  name.onchange = () => choose({ function: name.value });
+  name.oninput = () => {
+    if (!name.value) return choose({ function: undefined });
+    void suggesting.run(
+      (options) => ask("functions", { project: filters.project, search: name.value }, options),
+      (/** @type {string[]} */ names) => byId("function-names").replaceChildren(...names.map((it) => new Option(it))),
+      complain,
+    );
+  };
+  byId("more").onclick = () => {
+    pageCount++;
     load();
-  }
-  notify(failures.join(" ") || `Uploaded ${files.length} files.`, failures.length > 0);
-}
-
-function acceptFiles() {
-  const input = typed("file", HTMLInputElement);
-  byId("choose").onclick = () => input.click();
-  input.onchange = () => void upload([...(input.files ?? [])]).then(() => (input.value = ""));
-  for (const type of /** @type {const} */ (["dragover", "dragleave", "drop"])) {
-    document.addEventListener(type, (event) => {
-      event.preventDefault();
-      document.body.classList.toggle("dropping", type === "dragover");
-      if (type === "drop" && event.dataTransfer?.files.length) void upload([...event.dataTransfer.files]);
-    });
-  }
+  };
+  addEventListener("popstate", follow);
 }
 
 await init();
-byId("first-command").textContent = `memtrace-record --upload --server ${location.origin} -- ./your-program`;
-for (const [name, value] of Object.entries(filters)) {
-  const href = `/${queryString({ ...filters, [name]: undefined })}`;
-  if (value) byId("filters").append(element("a", { className: "chip", href, title: "Remove" }, `${name} ${value} ×`));
-}
-byId("more").onclick = () => {
-  pageCount++;
-  load();
-};
-acceptFiles();
-load();
+const trend = new TrendView((metric) => choose({ metric }));
+showBar().then(({ role, proof }) => {
+  const token = proof === "open" ? "" : "MEMTRACE_TOKEN=… ";
+  byId("first-command").textContent = `${token}memtrace-record --upload --server ${location.origin} -- ./your-program`;
+  byId("uploading").hidden = role === "read";
+}, complain);
+acceptFiles(() => filters.project, load);
+connectFilters();
+follow();

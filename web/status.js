@@ -2,6 +2,15 @@
 
 import { element, span } from "./dom.js";
 
+/** @type {Record<string, string>} */
+export const SYMBOLS = {
+  lines: "names and lines",
+  names: "names, no lines",
+  exports: "stripped: exported names only",
+  mismatch: "the file is another build",
+  missing: "no file",
+};
+
 /**
  * @param {import("./api.js").Trace} trace
  * @returns {HTMLElement}

@@ -1,9 +1,10 @@
 import { AnswerView } from "./answer-view.js";
-import { Latest, request } from "./api.js";
+import { Latest, ask, request } from "./api.js";
 import { CallsView } from "./calls-view.js";
 import { byId, messageOf, typed } from "./dom.js";
 import { showFigures } from "./figures.js";
 import { offerCopy, showExports, showHeader } from "./header.js";
+import { offerKeeping } from "./keeping.js";
 import { current, watch } from "./state.js";
 import { TimelineView } from "./timeline-view.js";
 import { connectToolbar, showToolbar } from "./toolbar.js";
@@ -31,7 +32,7 @@ function showWaiting(title, text) {
 async function settled() {
   for (let pause = 100; ; pause = Math.min(1000, pause * 1.3)) {
     /** @type {import("./api.js").Trace} */
-    const trace = await (await request(route)).json();
+    const trace = await ask(route);
     if (trace.status === "ready" || trace.status === "failed") return trace;
     showWaiting(
       trace.status === "queued" ? "Waiting to be indexed…" : "Indexing…",
@@ -102,7 +103,7 @@ function explore(summary, processes) {
           request(`${route}/stacks`, query, options)
             .then((reply) => reply.arrayBuffer())
             .then((bytes) => new Uint8Array(bytes), messageOf),
-          request(`${route}/summary`, query, options).then((reply) => reply.json()),
+          ask(`${route}/summary`, query, options),
         ]),
       ([stacks, figures]) => present(stacks, figures),
       (error) => present(messageOf(error), undefined),
@@ -113,8 +114,9 @@ function explore(summary, processes) {
 try {
   offerCopy();
   const [trace] = await Promise.all([settled(), init()]);
+  await offerKeeping(route, trace);
   if (trace.status === "failed" || !trace.summary) throw new Error(trace.error ?? "");
-  const processes = await (await request(`${route}/processes`)).json();
+  const processes = await ask(`${route}/processes`);
   [byId("waiting").hidden, byId("page").hidden] = [true, false];
   showHeader(trace, trace.summary);
   explore(trace.summary, processes);

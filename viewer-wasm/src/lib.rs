@@ -10,6 +10,7 @@ mod lanes;
 mod outline;
 mod painter;
 mod timeline;
+mod trend;
 
 use memtrace_model::units::Unit;
 use wasm_bindgen::prelude::*;
