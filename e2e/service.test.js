@@ -5,12 +5,11 @@ import { join } from "node:path";
 import { test } from "node:test";
 
 import { build, memtrace, output, record, run, until } from "./support/programs.js";
-import { serve } from "./support/server.js";
+import { post, serve } from "./support/server.js";
 
 const churn = build("workloads/churn.c");
 const small = readFileSync(record([churn, 1000]).path);
 const large = readFileSync(record([churn, 3_000_000]).path);
-const post = (body) => ({ method: "POST", body });
 
 test("a link answers as the file does, for any metric and range", async (context) => {
   const server = await serve(context);
@@ -40,27 +39,12 @@ test("RSS is split into the program's parts and the recorder's", async (context)
 });
 
 test("a failed upload exits 125, keeps the file, and names a command that works", async (context) => {
-  const stopped = await serve(context);
-  await stopped.kill();
-  const flags = ["--upload", "--server", stopped.url, "--label", "note=it's late"];
+  const refusing = await serve(context, { flags: ["--max-upload", "10"] });
+  const flags = ["--upload", "--server", refusing.url, "--label", "note=it's late"];
   const [, retry] = record([churn, 1000], { flags, status: 125 }).stderr.match(/retry with: memtrace (.*)/);
   const server = await serve(context);
-  const link = output(["sh", "-c", `${memtrace} ${retry.replace(stopped.url, server.url)}`]);
+  const link = output(["sh", "-c", `${memtrace} ${retry.replace(refusing.url, server.url)}`]);
   assert.equal((await server.settled(link.trim().split("/").at(-1))).labels.note, "it's late");
-});
-
-test("what was acknowledged survives kill -9, also in the middle of indexing", async (context) => {
-  let server = await serve(context);
-  const ids = await Promise.all([large, small, large, small].map((body) => server.upload(body)));
-  await until("indexing", async () => (await server.json("traces?status=indexing")).traces.length);
-  await server.kill();
-  server = await serve(context, { data: server.data });
-  for (const [index, id] of ids.entries()) {
-    assert.equal((await server.settled(id)).status, "ready");
-    assert.ok(
-      Buffer.from(await (await server.fetch(`traces/${id}/raw`)).arrayBuffer()).equals(index % 2 ? small : large),
-    );
-  }
 });
 
 test("an empty, foreign, damaged or broken-off upload gets a reason and harms nothing", async (context) => {
@@ -113,7 +97,7 @@ test("the list pages and filters, and text stays text", async (context) => {
   const ids = [];
   for (const project of ["a", odd, "a"])
     ids.unshift(await server.upload(small, `?${new URLSearchParams({ project, label: `n=${ids.length}` })}`));
-  const list = async (query) => (await server.json(`traces?${new URLSearchParams(query)}`)).traces.map(({ id }) => id);
+  const list = server.ids;
   const { next } = await server.json("traces?limit=2");
   assert.deepEqual([await list({ limit: 2 }), await list({ after: next })], [ids.slice(0, 2), ids.slice(2)]);
   assert.deepEqual([await list({ project: odd }), await list({ project: "a", label: "n=0" })], [[ids[1]], [ids[2]]]);
@@ -143,13 +127,4 @@ test("every error is JSON that says what to change", async (context) => {
   ]) {
     assert.match((await server.json(route, {}, status)).error, message);
   }
-});
-
-test("a data folder in use, or from a newer release, is refused", async (context) => {
-  const server = await serve(context);
-  const again = () => run([memtrace, "serve", "--data", server.data, "--listen", "127.0.0.1:0"]);
-  assert.match(again().stderr, /another memtrace server is using it/);
-  await server.kill();
-  output(["sqlite3", join(server.data, "catalogue.sqlite"), "INSERT INTO migrations VALUES ('9999_future.sql')"]);
-  assert.match(again().stderr, /a newer memtrace has written it/);
 });

@@ -2,13 +2,12 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { colorCount, openPage } from "./support/browser.js";
+import { colorCount, openPage, shows } from "./support/browser.js";
 import { build, memtrace, needsAbility, output, record, scratch, start, until } from "./support/programs.js";
 import { serve } from "./support/server.js";
 
 const planted = build("workloads/planted.cpp");
 const topFunction = (page) => page.locator("#top li .name").first();
-const shows = (locator, pattern) => locator.filter({ hasText: pattern }).waitFor();
 const exactFigure = async (page, label) =>
   Number((await page.locator(".figure", { hasText: label }).first().getAttribute("title")).replace(/\D/g, ""));
 

@@ -23,13 +23,14 @@ export async function showBar() {
   const links = Object.entries(PAGES).map(([href, name]) =>
     element("a", { href, ariaCurrent: href === location.pathname ? "page" : null }, name),
   );
-  byId("bar").append(element("nav", {}, ...links), span("spacer"));
+  const bar = byId("bar");
+  bar.replaceChildren(...bar.querySelectorAll(".brand"), element("nav", {}, ...links), span("spacer"));
   /** @type {import("./api.js").Caller} */
   const caller = await ask("session");
   const rights = [caller.name, caller.role, ...(caller.project ? [caller.project] : [])].join(" · ");
-  if (caller.proof !== "open") byId("bar").append(span("muted", rights));
+  if (caller.proof !== "open") bar.append(span("muted", rights));
   const signOut = () => request("session", {}, { method: "DELETE" }).then(() => location.assign("/signin"), complain);
-  if (caller.proof === "cookie") byId("bar").append(element("button", { onclick: signOut }, "Sign out"));
+  if (caller.proof === "cookie") bar.append(element("button", { onclick: signOut }, "Sign out"));
   return caller;
 }
 

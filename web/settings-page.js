@@ -62,7 +62,8 @@ async function createToken(caller, role) {
   });
   [byId("secret").textContent, byId("created").hidden] = [secret, false];
   typed("new-token", HTMLFormElement).reset();
-  await showTokens(caller.proof === "open" ? await send("POST", "session", { token: secret }) : caller);
+  if (caller.proof === "open") await send("POST", "session", { token: secret });
+  await showTokens(await showBar());
 }
 
 /**

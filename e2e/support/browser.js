@@ -21,6 +21,8 @@ export async function openPage(context, url) {
   return page;
 }
 
+export const shows = (locator, pattern) => locator.filter({ hasText: pattern }).waitFor();
+
 /** The number of distinct colours on a canvas. */
 export function colorCount(page, selector) {
   return page.locator(selector).evaluate((canvas) => {

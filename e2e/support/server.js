@@ -1,17 +1,32 @@
 import assert from "node:assert/strict";
 
-import { Trace, memtrace, record, scratch, start, until } from "./programs.js";
+import { Trace, memtrace, output, record, scratch, start, until } from "./programs.js";
 
-/** `memtrace serve` on a free loopback port. */
-export async function serve(context, { data = scratch("data"), flags = [], program = memtrace } = {}) {
-  const running = start(context, [program, "serve", "--data", data, "--listen", "127.0.0.1:0", ...flags]);
+export const createToken = (data, ...flags) => output([memtrace, "token", "create", "--data", data, ...flags]).trim();
+export const bearer = (token) => (token ? { authorization: `Bearer ${token}` } : {});
+export const post = (body) => ({ method: "POST", body });
+export const withJson = (method, value) => ({
+  method,
+  headers: { "content-type": "application/json" },
+  body: JSON.stringify(value),
+});
+
+/** `memtrace serve` on a free loopback port. The helpers send `token`. */
+export async function serve(context, options = {}) {
+  const { data = scratch("data"), flags = [], program = memtrace, prefix = [], token, env } = options;
+  const command = [...prefix, program, "serve", "--data", data, "--listen", options.listen ?? "127.0.0.1:0", ...flags];
+  const running = start(context, command, { env: { ...process.env, ...env } });
   const [url] = await running.said(/http:\S+(?=\n)/);
   const server = {
     url,
     data,
+    running,
     pid: running.child.pid,
     kill: running.kill,
-    fetch: (route, options) => fetch(`${url}/api/v1/${route}`, options),
+    fetch: (route, options) =>
+      fetch(`${url}/api/v1/${route}`, { ...options, headers: { ...bearer(token), ...options?.headers } }),
+    raw: async (id) => Buffer.from(await (await server.fetch(`traces/${id}/raw`)).arrayBuffer()),
+    ids: async (query = {}) => (await server.json(`traces?${new URLSearchParams(query)}`)).traces.map(({ id }) => id),
 
     async json(route, options, status = 200) {
       const reply = await server.fetch(route, options);

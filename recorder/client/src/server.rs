@@ -18,6 +18,7 @@ pub struct Server {
     url: String,
     agent: Agent,
     token: Option<String>,
+    withholds_token: bool,
 }
 
 pub(crate) type Parameters<'a> = &'a [(&'a str, String)];
@@ -79,7 +80,7 @@ impl Server {
         // No redirects, which could lead the token elsewhere; no overall deadline, which a slow link would miss.
         let config = configuration(host).max_redirects(0);
         let token = std::env::var("MEMTRACE_TOKEN").ok().filter(|token| !token.is_empty());
-        Ok(Self { url: url.trim_end_matches('/').into(), agent: config.build().into(), token })
+        Ok(Self { url: url.trim_end_matches('/').into(), agent: config.build().into(), token, withholds_token: false })
     }
 
     /// The server of a link, which may be anyone's: it gets the token only if it is the configured server.
@@ -87,7 +88,7 @@ impl Server {
         let mut server = Self::chosen(url)?;
         let origin = |url: &str| url.parse::<Uri>().ok().map(|uri| (uri.scheme().cloned(), uri.authority().cloned()));
         if origin(url) != origin(&std::env::var("MEMTRACE_SERVER").unwrap_or_else(|_| DEFAULT_SERVER.into())) {
-            server.token = None;
+            server.withholds_token = server.token.take().is_some();
         }
         Ok(server)
     }
@@ -158,6 +159,9 @@ impl Server {
         match status.as_u16() {
             code @ (408 | 409 | 429 | 502..=504) => {
                 bail!(Setback { message, retry_after: seconds.map(Duration::from_secs), is_conflict: code == 409 })
+            }
+            401 if self.withholds_token => {
+                bail!("{0} needs a token, which goes only to your own server; set MEMTRACE_SERVER={0}", self.url)
             }
             _ => bail!(message),
         }

@@ -99,7 +99,7 @@ pub async fn stacks(service: App, TraceId(id): TraceId, query: Selection) -> Res
 }
 
 /// A selection in another tool's format
-#[utoipa::path(get, path = "/api/v1/traces/{id}/export", params(("id" = String, Path), api::Query, ("format" = String, Query, pattern = "^(folded|pprof|speedscope|chrome|heaptrack|sqlite|perf)$")), responses((status = 200, description = "The answer", body = File, content_type = "*/*")))]
+#[utoipa::path(get, path = "/api/v1/traces/{id}/export", params(("id" = String, Path), api::Query, ("format" = String, Query, pattern = "^(folded|pprof|speedscope|chrome|heaptrack|sqlite|perf)$")), responses((status = 200, description = "The answer", content((Object = "application/json"), (File = "*/*")))))]
 pub async fn export(
     service: App,
     TraceId(id): TraceId,

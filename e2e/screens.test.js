@@ -1,0 +1,91 @@
+// The screens about a server as a whole.
+
+import assert from "node:assert/strict";
+import { dirname } from "node:path";
+import { test } from "node:test";
+
+import { colorCount, openPage, shows } from "./support/browser.js";
+import { build, memtrace, output, scratch, until } from "./support/programs.js";
+import { bearer, serve } from "./support/server.js";
+
+const churn = build("workloads/churn.c");
+const hasRows = (page, count) => until(`${count} rows`, async () => (await page.locator("#rows tr").count()) === count);
+
+test("the list searches, draws a trend, and leads to notes and deletion", async (context) => {
+  const server = await serve(context);
+  const ids = [1000, 5000].map((count) => server.record([churn, count], [`--label=commit=c${count}`]).id);
+  await Promise.all([...ids, await server.upload("main;parse 1\n", "?project=other")].map(server.settled));
+  const page = await openPage(context, server.url);
+  await hasRows(page, 3);
+  await page.locator("#project").selectOption("other");
+  await hasRows(page, 1);
+  await page.goBack();
+  await page.locator("#search").fill("nothing like it");
+  await page.locator("#no-match").waitFor();
+  await page.goto(`${server.url}/?function=site_kept&metric=allocations`);
+  await hasRows(page, 2);
+  await until("the trend", async () => (await colorCount(page, "#trend-chart")) > 5);
+  const position = { x: (await page.locator("#trend-chart").boundingBox()).width * 0.8, y: 40 };
+  await page.locator("#trend-chart").hover({ position });
+  await shows(page.locator("#tooltip"), /c5000.*2,500/);
+  await page.locator("#trend-chart").click({ position });
+
+  await page.locator("#keeping-button").click();
+  await page.locator("#note").fill("<b>worse</b>");
+  await page.locator("#pin").check();
+  await page.locator("#keeping-save").click();
+  await shows(page.locator("#note-line"), "<b>worse</b>");
+  assert.equal((await server.json(`traces/${ids[1]}`)).pinned, true);
+  page.on("dialog", (dialog) => dialog.accept());
+  await page.locator("#keeping-button").click();
+  await page.locator("#delete").click();
+  await hasRows(page, 2);
+  await server.json(`traces/${ids[1]}`, {}, 404);
+});
+
+test("the Symbols screen gives a command that fixes a module", async (context) => {
+  const [server, stripped] = [await serve(context), scratch("service")];
+  output(["objcopy", "--strip-all", churn, stripped]);
+  await server.settled(server.record([stripped, 10], ["--project", "it's mine"]).id);
+  const page = await openPage(context, `${server.url}/symbols?search=service`);
+  const command = await page.locator("#rows .command code").textContent();
+  output(["sh", "-c", command.replace("DEBUG_FILE", churn)], { env: { PATH: `${dirname(memtrace)}:/bin` } });
+  await page.reload();
+  await shows(page.locator("#count"), "1 module, 0 without lines");
+});
+
+test("Settings makes the first token and more, and a link survives signing in", async (context) => {
+  const server = await serve(context);
+  const { link } = server.record([churn, 1000]);
+  const page = await openPage(context, `${server.url}/settings`);
+  page.on("dialog", (dialog) => dialog.accept());
+  const create = async (name) => {
+    await page.locator("#name").fill(name);
+    await page.keyboard.press("Enter");
+    await shows(page.locator("#rows tr"), name);
+    return page.locator("#secret").textContent();
+  };
+  const headers = bearer(await create("owner"));
+  await page.locator("#role").selectOption("read");
+  const secret = await create("guest");
+  await page.locator("#days").fill("30");
+  await page.locator("#save").click();
+  await shows(page.locator("#notice"), "saved");
+  assert.deepEqual(await server.json("retention", { headers }), { max_age_days: 30, max_bytes: null });
+
+  const guest = await openPage(context, `${link}?metric=allocations`);
+  await guest.locator("#token").fill("mt_wrong");
+  await guest.keyboard.press("Enter");
+  await shows(guest.locator("#notice"), "unknown or revoked");
+  await guest.locator("#token").fill(secret);
+  await guest.keyboard.press("Enter");
+  await shows(guest.locator("#top"), "site_short");
+  assert.equal(guest.url(), `${link}?metric=allocations`);
+
+  await page.getByRole("button", { name: "Revoke" }).click();
+  await hasRows(page, 1);
+  await guest.reload();
+  await guest.locator("#token").waitFor();
+  await page.getByRole("button", { name: "Sign out" }).click();
+  await page.locator("#token").waitFor();
+});
