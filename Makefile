@@ -1,4 +1,4 @@
-.PHONY: build demo test lint bench
+.PHONY: build demo dist test lint bench
 
 build:
 	scripts/setup build
@@ -6,6 +6,9 @@ build:
 
 demo: build
 	scripts/demo
+
+dist: build
+	scripts/dist
 
 # Everything runs on the release build, so that the dependencies compile once.
 test: build
@@ -26,3 +29,4 @@ bench: build
 	node bench/overhead.js
 	node bench/sampling.js
 	node bench/decoding.js
+	node bench/service.js

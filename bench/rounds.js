@@ -18,7 +18,8 @@ export function bestTimes(prefixes, command, rounds) {
 export const printRow = (...cells) => console.log(`| ${cells.join(" | ")} |`);
 
 export function printHead(rounds, ...titles) {
-  console.log(`\n${cpus().length} x ${cpus()[0].model}; best of ${rounds} interleaved rounds\n`);
+  const method = rounds ? `; best of ${rounds} interleaved rounds` : "";
+  console.log(`\n${cpus().length} x ${cpus()[0].model}${method}\n`);
   printRow(...titles);
   console.log(`${"|---".repeat(titles.length)}|`);
 }

@@ -1,12 +1,73 @@
 // The ways in which a new user gets the programs.
 
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Trace, build, output, root, scratch, start, target, until } from "./support/programs.js";
-import { serve } from "./support/server.js";
+import { Trace, build, output, root, run, scratch, start, target, until } from "./support/programs.js";
+import { bearer, serve } from "./support/server.js";
+
+async function doMainJob(context, prefix) {
+  const server = await serve(context, { program: join(prefix, "bin/memtrace") });
+  const command = ["--upload", "--server", server.url, "--", build("workloads/churn.c"), 1000];
+  const recording = start(context, [join(prefix, "bin/memtrace-record"), ...command]);
+  assert.equal(await recording.ended, 0);
+  assert.equal(new Trace(recording.stderr.match(/http\S+/)[0]).folded("allocations").under("site_kept"), 500);
+  await WebAssembly.compileStreaming(fetch(`${server.url}/assets/viewer_bg.wasm`));
+}
+
+test("the tarball and the .deb install elsewhere, with manuals, completions and a unit", async (context) => {
+  const [tarball, deb] = output([join(root, "scripts/dist"), scratch("dist")]).split("\n");
+  const [local, system] = [scratch("local"), scratch("system")];
+  [local, join(system, "var/lib/dpkg")].forEach((folder) => mkdirSync(folder, { recursive: true }));
+  output(["tar", "-xf", tarball, "-C", local, "--strip-components=1"]);
+  const dpkg = ["dpkg", `--root=${system}`, "--force-not-root,depends,script-chrootless,bad-path", "--log=/dev/null"];
+  output([...dpkg, "--install", deb]);
+
+  for (const prefix of [local, join(system, "usr")]) {
+    await doMainJob(context, prefix);
+    const manual = (name) => output(["zcat", join(prefix, `share/man/man1/${name}.1.gz`)]);
+    assert.match(manual("memtrace-serve"), /MEMTRACE_LISTEN/);
+    assert.match(manual("memtrace-record"), /heap\\-sample/);
+    const complete = `. "$0"; COMP_WORDS=(memtrace rep) COMP_CWORD=1; _memtrace memtrace rep memtrace; echo $COMPREPLY`;
+    assert.equal(
+      output(["bash", "-c", complete, join(prefix, "share/bash-completion/completions/memtrace")]),
+      "report\n",
+    );
+
+    const unit = scratch("memtrace.service");
+    const text = readFileSync(join(prefix, "lib/systemd/system/memtrace.service"), "utf8");
+    writeFileSync(unit, text.replace(prefix === local ? "=/usr/local/" : "=/usr/", `=${prefix}/`));
+    const { status, stderr } = run(["systemd-analyze", "verify", "--man=no", unit]);
+    assert.ok(status === 0 && !stderr.includes("memtrace"), stderr);
+  }
+  output([...dpkg, "--purge", "memtrace"]);
+  assert.ok(!existsSync(join(system, "usr/bin/memtrace")));
+});
+
+test("the container's settings and commands work outside one", async (context) => {
+  const recipe = readFileSync(join(root, "docker/Dockerfile"), "utf8");
+  const line = (word) => recipe.match(new RegExp(`^${word} (.*)`, "m"))[1];
+  assert.notEqual(Number(line("USER")), 0);
+  for (const path of line("COPY --from=build").split(" ").slice(0, -1))
+    assert.ok(existsSync(path.replace("/source/target", target)), path);
+
+  const settings = Object.fromEntries(
+    line("ENV")
+      .split(" ")
+      .map((pair) => pair.split("=")),
+  );
+  const env = { ...process.env, ...settings, MEMTRACE_DATA: scratch("data") };
+  const command = [join(target, "release", ...JSON.parse(line("ENTRYPOINT"))), ...JSON.parse(line("CMD"))];
+  assert.match(run(command, { env }).stderr, /needs a token first/);
+  const [, first] = readFileSync(join(root, "docker/compose.yaml"), "utf8").match(/run --rm memtrace (.*)/);
+  const token = output([command[0], ...first.split(" ")], { env }).trim();
+  const running = start(context, command, { env: { ...env, MEMTRACE_LISTEN: "127.0.0.1:0" } });
+  const [url] = await running.said(/http:\S+(?=\n)/);
+  output(JSON.parse(line("HEALTHCHECK CMD").replace("http://127.0.0.1:7878", url)), { env: { no_proxy: "*" } });
+  assert.equal((await fetch(`${url}/api/v1/tokens`, { headers: bearer(token) })).status, 200);
+});
 
 test("the demo prints a link that answers", async (context) => {
   const probe = await serve(context);
@@ -29,11 +90,5 @@ test("cargo install from git gives two programs that do the main job elsewhere",
     output(["cargo", "build", "--release", "--locked"], { cwd: root, timeout: 900_000 });
   }
   assert.deepEqual(readdirSync(join(home, "bin")).sort(), ["memtrace", "memtrace-record"]);
-
-  const server = await serve(context, { program: join(home, "bin/memtrace") });
-  const command = ["--upload", "--server", server.url, "--", build("workloads/churn.c"), 1000];
-  const recording = start(context, [join(home, "bin/memtrace-record"), ...command]);
-  assert.equal(await recording.ended, 0);
-  assert.equal(new Trace(recording.stderr.match(/http\S+/)[0]).folded("allocations").under("site_kept"), 500);
-  await WebAssembly.compileStreaming(fetch(`${server.url}/assets/viewer_bg.wasm`));
+  await doMainJob(context, home);
 });
