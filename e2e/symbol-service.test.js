@@ -19,7 +19,7 @@ const trace = readFileSync(record([stripped, 1000]).path);
 const send = (server, ...words) => run([memtrace, "symbols", "upload", "--server", server.url, ...words]);
 async function topFunction(server, id) {
   await server.settled(id);
-  return (await server.json(`traces/${id}/functions?metric=leaked_bytes`)).functions[0].function;
+  return (await server.json(`traces/${id}/functions?metric=allocations&fold=true`)).functions[0].function;
 }
 
 test("the better file wins, whichever comes first, and old traces gain names", async (context) => {
