@@ -79,11 +79,14 @@ pub fn memory(pid: u32, address: u64, length: usize) -> Vec<u8> {
     bytes
 }
 
+#[derive(Default)]
 pub struct Mapping {
     pub range: Range<u64>,
     pub offset: u64,
     pub inode: u64,
     pub is_code: bool,
+    pub is_accessible: bool,
+    pub is_private_data: bool,
     pub path: Vec<u8>,
 }
 
@@ -99,6 +102,8 @@ pub fn mappings(pid: u32) -> std::io::Result<Vec<Mapping>> {
             offset: offset?,
             inode: inode.parse().ok()?,
             is_code: rights.contains('x'),
+            is_accessible: !rights.starts_with("---"),
+            is_private_data: rights == "rw-p",
             path,
         })
     };
@@ -155,12 +160,14 @@ pub struct Resident {
     pub anonymous: u64,
     /// File-backed and shared.
     pub file: u64,
+    /// Only from [`resident_in`]: anonymous pages that a fork shares, or that are the kernel's zeros and so cost nothing.
+    pub uncertain: u64,
 }
 
 pub fn resident(pid: u32) -> Option<Resident> {
     let status = status(pid)?;
     let bytes = |name| Some(field(&status, name)?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024);
-    Some(Resident { anonymous: bytes("RssAnon")?, file: bytes("RssFile")? + bytes("RssShmem")? })
+    Some(Resident { anonymous: bytes("RssAnon")?, file: bytes("RssFile")? + bytes("RssShmem")?, uncertain: 0 })
 }
 
 /// The part of [`resident`] that lies in `ranges`.
@@ -178,7 +185,8 @@ pub fn resident_in(pid: u32, ranges: impl Iterator<Item = Range<u64>>) -> Option
             match (entry & PRESENT != 0, entry & FILE_OR_SHARED != 0, entry & EXCLUSIVE != 0) {
                 (true, true, _) => found.file += PAGE,
                 (true, false, true) => found.anonymous += PAGE,
-                _ => {}
+                (true, false, false) => found.uncertain += PAGE,
+                (false, ..) => {}
             }
         }
     }

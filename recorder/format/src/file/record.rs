@@ -74,6 +74,13 @@ pub enum Record {
         file: u64,
         recorder: u64,
     },
+    /// Whose the anonymous resident bytes of one process are, as of now.
+    Census {
+        process: ProcessId,
+        allocator: u64,
+        mappings: u64,
+        other: u64,
+    },
     Diagnostic {
         code: Vec<u8>,
         message: Vec<u8>,
@@ -177,6 +184,9 @@ impl Record {
             Self::Rss { process, anonymous, file, recorder } => {
                 fields(10, &[process.0.into(), *anonymous, *file, *recorder], &[]);
             }
+            Self::Census { process, allocator, mappings, other } => {
+                fields(25, &[process.0.into(), *allocator, *mappings, *other], &[])
+            }
             Self::Diagnostic { code, message, data_missing } => fields(11, &[(*data_missing).into()], &[code, message]),
             Self::Exited { code } => fields(12, &[(*code).into()], &[]),
             Self::Killed { signal } => fields(13, &[(*signal).into()], &[]),
@@ -262,6 +272,12 @@ impl Record {
             },
             23 => Self::FlowContext { time: take(body)?, stream: take_u32(body)?, is_running: take(body)? != 0 },
             24 => Self::FlowData { stream: take_u32(body)?, follows_loss: take(body)? != 0, packets: text(body)? },
+            25 => Self::Census {
+                process: process(body)?,
+                allocator: take(body)?,
+                mappings: take(body)?,
+                other: take(body)?,
+            },
             _ => return Ok(None),
         }))
     }

@@ -79,6 +79,7 @@ fn sample() -> Vec<Vec<Event>> {
         Record::Map { address: 4096, length: 8192, stack: StackId(2) },
         Record::Unmap { address: 4096, length: 12288 },
         Record::Rss { process, anonymous: 1, file: 2, recorder: 3 },
+        Record::Census { process, allocator: 1, mappings: 2, other: 3 },
         Record::Diagnostic { code: b"c".to_vec(), message: name(), data_missing: true },
         Record::ProcessEnd { process },
         Record::Exited { code: 3 },

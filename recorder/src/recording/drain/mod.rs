@@ -6,6 +6,7 @@
 
 mod binaries;
 mod blind_spots;
+mod census;
 mod flow;
 mod mailbox;
 mod named_code;
@@ -121,7 +122,7 @@ impl<'a> Drain<'a> {
     /// A process that was running already.
     pub fn attach(&mut self, pid: u32) {
         self.profiler.iter_mut().for_each(|profiler| profiler.attach(pid, &mut self.transcript));
-        self.watch = Some(Watch::new(pid));
+        (self.watch, self.processes.is_attached) = (Some(Watch::new(pid)), true);
         if self.pool.control.attached_at.load(Relaxed) != 0 {
             let message =
                 "the recording began while the process ran: earlier blocks are unknown, and no heap figure counts them";

@@ -140,6 +140,8 @@ pub struct Processes {
     /// Kept for good: a child may announce itself after its parent has ended.
     ids_by_number: FxHashMap<u32, ProcessId>,
     own_namespace: Option<u64>,
+    /// The first of them was running before the recording.
+    pub is_attached: bool,
 }
 
 impl Index<Handle> for Processes {
@@ -161,7 +163,7 @@ impl IndexMut<Handle> for Processes {
 impl Processes {
     pub fn new() -> Self {
         let (places, by_number, ids_by_number) = Default::default();
-        Self { places, by_number, ids_by_number, own_namespace: procfs::pid_namespace("self") }
+        Self { places, by_number, ids_by_number, own_namespace: procfs::pid_namespace("self"), is_attached: false }
     }
 
     /// The process with this number from the pool.
@@ -206,6 +208,7 @@ impl Processes {
         }
         if parent == 0 {
             transcript.blind_spots.account_for(pid);
+            self[handle].residency.census.is_possible = !self.is_attached;
         } else if let Some(&parent) = self.by_number.get(&parent) {
             self[handle].anonymous = self[parent].anonymous.clone();
             self[handle].reports_blocks = self[parent].reports_blocks;

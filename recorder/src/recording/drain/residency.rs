@@ -5,6 +5,7 @@ use std::ops::Range;
 use memtrace_format::file::Record;
 use rangemap::RangeSet;
 
+use super::census::Census;
 use super::processes::{Process, Processes};
 use super::transcript::Transcript;
 use crate::recording::clock::thread_cpu_ns;
@@ -24,6 +25,7 @@ pub struct Residency {
     /// The total at which `own` was measured, and when.
     own_basis: Option<(Resident, u64)>,
     last: Option<(Resident, u64)>,
+    pub census: Census,
 }
 
 impl Residency {
@@ -44,8 +46,12 @@ impl Residency {
             self.own = procfs::resident_in(pid, self.own_ranges.iter().cloned()).unwrap_or(self.own);
             self.own_basis = Some((total, now_ns));
         }
-        let own = Resident { anonymous: self.own.anonymous.min(total.anonymous), file: self.own.file.min(total.file) };
-        let program = Resident { anonymous: total.anonymous - own.anonymous, file: total.file - own.file };
+        let own = Resident {
+            anonymous: self.own.anonymous.min(total.anonymous),
+            file: self.own.file.min(total.file),
+            ..total
+        };
+        let program = Resident { anonymous: total.anonymous - own.anonymous, file: total.file - own.file, ..total };
         Some((program, own.anonymous + own.file))
     }
 }
@@ -85,6 +91,12 @@ fn sample(process: &mut Process, transcript: &mut Transcript) -> Option<u64> {
     };
     if process.residency.last.replace((program, recorder)) != Some((program, recorder)) {
         transcript.record(Record::Rss { process: id, anonymous: program.anonymous, file: program.file, recorder });
+    }
+    let Residency { census, own_ranges, .. } = &mut process.residency;
+    if let Some([allocator, mappings, other]) =
+        census.take_if_due(pid, program.anonymous, &process.anonymous, own_ranges)
+    {
+        transcript.record(Record::Census { process: id, allocator, mappings, other });
     }
     if let Some(command) = process.title.check(pid, now_ns) {
         transcript.record(Record::ProcessTitle { process: id, command });

@@ -105,7 +105,14 @@ pub fn parse(kind: u32, flags: u16, body: &[u8], sample: fn(Snapshot) -> What) -
         sys::PERF_RECORD_MMAP2 => {
             let [_, start, length, offset, _, inode, _, _] = std::array::from_fn(|_| fields.word());
             let range = start?..start?.checked_add(length?)?;
-            What::Map(Mapping { range, offset: offset?, inode: inode?, is_code: true, path: fields.text() })
+            What::Map(Mapping {
+                range,
+                offset: offset?,
+                inode: inode?,
+                is_code: true,
+                path: fields.text(),
+                ..Mapping::default()
+            })
         }
         sys::PERF_RECORD_COMM => {
             (record.pid, record.tid) = fields.pair()?;
