@@ -11,13 +11,18 @@ use clap::Parser;
 use memtrace_model::names::printable;
 
 fn main() -> ExitCode {
-    let Err(error) = cli::Command::parse().run() else { return ExitCode::SUCCESS };
+    let command = cli::Command::parse();
+    let is_gate = matches!(command, cli::Command::Check(_));
+    let error = match command.run() {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
     let io_kind = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
         Some(memtrace_ingest::Error::Io(error)) => Some(error.kind()),
         _ => cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind),
     };
     // `memtrace export | head`
-    if error.chain().any(|cause| io_kind(cause) == Some(ErrorKind::BrokenPipe)) {
+    if !is_gate && error.chain().any(|cause| io_kind(cause) == Some(ErrorKind::BrokenPipe)) {
         return ExitCode::SUCCESS;
     }
     eprintln!("memtrace: {}", printable(&format!("{error:#}")));

@@ -67,7 +67,7 @@ pub struct Explorer {
 impl Explorer {
     #[wasm_bindgen(constructor)]
     pub fn new(payload: &[u8]) -> Result<Self, JsError> {
-        let ViewerStacks { unit, stacks, functions, function_count } = bincode::deserialize(payload)?;
+        let ViewerStacks { unit, stacks, functions, function_count, .. } = bincode::deserialize(payload)?;
         Ok(Self {
             top_down: Outline::new(CallTree::top_down(&stacks), &stacks, true),
             bottom_up: Outline::new(CallTree::bottom_up(&stacks), &stacks, false),

@@ -2,9 +2,11 @@
 
 mod manuals;
 mod server;
+mod sources;
 mod transfer;
 mod upload;
 
 pub use manuals::write_manuals;
 pub use server::{DEFAULT_SERVER, Server, fetch};
+pub use sources::{parse_folder, read_sources};
 pub use upload::{Destination, NamedModule, Place};

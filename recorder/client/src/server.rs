@@ -3,8 +3,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use memtrace_model::api::Failure;
+use memtrace_model::api::{self, Failure, Status};
 use memtrace_model::names::printable;
+use memtrace_model::summary::Summary;
 use serde::de::DeserializeOwned;
 use ureq::config::ConfigBuilder;
 use ureq::http::{Response, StatusCode, Uri};
@@ -99,6 +100,24 @@ impl Server {
 
     pub fn get<T: DeserializeOwned>(&self, route: &str, parameters: Parameters) -> Result<T> {
         self.parse(self.download(route, parameters)?)
+    }
+
+    /// Waits until the trace is indexed.
+    pub fn summary_when_ready(&self, id: &str) -> Result<(api::Trace, Summary)> {
+        let mut pauses = 0;
+        loop {
+            let mut trace: api::Trace = self.get(&format!("traces/{id}"), &[])?;
+            match (trace.status, trace.summary.take()) {
+                (Status::Ready, Some(summary)) => return Ok((trace, summary)),
+                (Status::Ready | Status::Failed, _) => {
+                    bail!("the server could not read the trace: {}", trace.error.unwrap_or_default())
+                }
+                _ if pauses == 10 => eprintln!("memtrace: waiting for the server to index the trace"),
+                _ => {}
+            }
+            pauses += 1;
+            std::thread::sleep(Duration::from_millis(200));
+        }
     }
 
     pub fn download(&self, route: &str, parameters: Parameters) -> Result<impl Read + use<>> {

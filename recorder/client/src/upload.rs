@@ -7,6 +7,7 @@ use memtrace_model::names::{printable, shell_word};
 use memtrace_model::units;
 use serde::de::IgnoredAny;
 
+use crate::sources::{parse_folder, send_sources};
 use crate::transfer::send;
 use crate::{DEFAULT_SERVER, Server};
 
@@ -29,6 +30,9 @@ pub struct Destination {
     /// A label for the trace; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
+    /// Also send the source files under this folder that the trace's own functions come from
+    #[arg(long, value_name = "DIR", value_parser = parse_folder)]
+    pub sources: Option<PathBuf>,
 }
 
 fn parse_label(text: &str) -> Result<(String, String), String> {
@@ -85,6 +89,9 @@ impl Destination {
         let by_path = modules.iter().filter(|module| module.is_known_by_path);
         parameters.extend(by_path.map(|module| ("module", format!("{}={}", module.id, module.path.display()))));
         let (accepted, _): (Accepted, _) = send(&server, "traces", &parameters, trace)?;
+        if let Some(Err(error)) = self.sources.as_ref().map(|root| send_sources(&server, &accepted.id, root)) {
+            eprintln!("memtrace: warning: not all source files were sent: {}", printable(&format!("{error:#}")));
+        }
         Ok(format!("{}/traces/{}", server.url(), printable(&accepted.id)))
     }
 
@@ -93,6 +100,7 @@ impl Destination {
         let mut words = vec![trace.to_string_lossy().into_owned(), "--server".into(), self.place.server.clone()];
         words.extend(self.place.project.iter().map(|project| format!("--project={project}")));
         words.extend(self.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+        words.extend(self.sources.iter().map(|root| format!("--sources={}", root.display())));
         format!("memtrace upload {}", words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "))
     }
 }

@@ -11,15 +11,28 @@ use serde::de::DeserializeOwned;
 
 use crate::ledger::{HeapCounts, Sum, grown};
 use crate::profile::{
-    Location, LocationId, Module, ModuleId, ProcessId, Profile, Site, SourceFrame, Stack, StackId, Thread, ThreadId,
+    Location, LocationId, Module, ModuleId, Owner, ProcessId, Profile, Site, SourceFrame, Stack, StackId, Thread,
+    ThreadId,
 };
 use crate::{Error, Result};
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 4;
+pub const INDEX_VERSION: i64 = 5;
 
-const FIXED_SERIES: [&str; 8] =
-    ["rss_anonymous", "rss_file", "rss_recorder", "rss_unsplit", "mapped_bytes", "calls", "instructions", "flow_ns"];
+const FIXED_SERIES: [&str; 12] = [
+    "rss_anonymous",
+    "rss_file",
+    "rss_recorder",
+    "rss_unsplit",
+    "census_allocator",
+    "census_mappings",
+    "census_other",
+    "mapped_bytes",
+    "pinned_bytes",
+    "calls",
+    "instructions",
+    "flow_ns",
+];
 
 /// An empty index inside a transaction that [`write`] commits. An empty path makes a temporary one.
 pub fn create(path: &Path) -> Result<Connection> {
@@ -68,6 +81,9 @@ pub fn write(index: &Connection, profile: &Profile) -> Result<()> {
     insert(index, "threads", 4, numbered(&profile.threads).map(|(id, it)| (id, it.process.0, it.tid, &it.name)))?;
     insert(index, "sites", 3, numbered(&profile.sites).map(|(id, it)| (id, it.thread.0, it.stack.0)))?;
 
+    let owners =
+        numbered(&profile.owners).map(|(id, it)| (id, it.frame.function, it.frame.file, it.frame.line, it.through));
+    insert(index, "owners", 5, owners)?;
     let heap = numbered(&profile.totals.heap).zip(&profile.at_peak);
     let heap =
         heap.map(|((site, it), peak)| (site, it.allocations, it.allocated, it.temporary, it.live, it.leaked, peak));
@@ -147,6 +163,12 @@ fn read_sites(index: &Connection, profile: &mut Profile) -> Result<()> {
     })?;
     profile.sites = select(index, "SELECT thread, stack FROM sites ORDER BY id", |row| {
         Ok(Site { thread: ThreadId(row.get(0)?), stack: StackId(row.get(1)?) })
+    })?;
+    profile.owners = select(index, "SELECT function, file, line, through FROM owners ORDER BY site", |row| {
+        Ok(Owner {
+            frame: SourceFrame { function: row.get(0)?, file: row.get(1)?, line: row.get(2)? },
+            through: row.get(3)?,
+        })
     })?;
     let heap = select(index, "SELECT * FROM heap ORDER BY site", |row| {
         let (allocations, allocated, temporary) = (row.get(1)?, row.get(2)?, row.get(3)?);

@@ -7,13 +7,16 @@ use crate::profile::SiteId;
 pub struct Series(pub u32);
 
 impl Series {
-    /// Anonymous, file-backed, the recorder's, and not split.
-    pub const RSS: [Self; 4] = [Self(0), Self(1), Self(2), Self(3)];
-    pub const MAPPED: Self = Self(4);
+    /// Anonymous, file-backed, the recorder's, and not split. Then the last census of the anonymous part: the
+    /// allocator's, in direct mappings, and other.
+    pub const RSS: [Self; 7] = [Self(0), Self(1), Self(2), Self(3), Self(4), Self(5), Self(6)];
+    pub const MAPPED: Self = Self(7);
+    /// Of one moment, and not in the history.
+    pub const PINNED: Self = Self(8);
     /// The history has these three as slices instead.
-    pub const CALLS: Self = Self(5);
-    pub const INSTRUCTIONS: Self = Self(6);
-    pub const FLOW_TIME: Self = Self(7);
+    pub const CALLS: Self = Self(9);
+    pub const INSTRUCTIONS: Self = Self(10);
+    pub const FLOW_TIME: Self = Self(11);
 
     pub fn of_event(index: usize) -> Self {
         Self(index as u32 + Self::FLOW_TIME.0 + 1)
@@ -134,7 +137,7 @@ impl Totals {
 /// saves its live bytes only when it first changes after one.
 #[derive(Default)]
 pub struct Peak {
-    live: i64,
+    pub live: i64,
     pub highest: i64,
     pub time_ns: u64,
     number: u64,

@@ -6,6 +6,7 @@
 mod builder;
 mod error;
 pub mod export;
+mod findings;
 mod flow;
 mod history;
 mod import;

@@ -62,6 +62,14 @@ pub struct SourceFrame {
     pub line: u32,
 }
 
+/// The user's frame that answers for a site's cost.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub frame: SourceFrame,
+    /// The wrapper that it called, or 0.
+    pub through: u32,
+}
+
 /// Its parent has a lower id.
 #[derive(Clone, Copy, Default)]
 pub struct Stack {
@@ -100,6 +108,8 @@ pub struct Contents {
     pub preferred_event: Option<usize>,
     /// The event that stands for blocked time. Its entries are slices, and not in the ledger's history.
     pub waits: Option<usize>,
+    /// When pinned pages were counted.
+    pub pinned_ns: Option<u64>,
 }
 
 #[derive(Default)]
@@ -119,4 +129,26 @@ pub struct Profile {
     pub totals: Totals,
     /// By site: its live bytes at the peak.
     pub at_peak: Vec<i64>,
+    /// By site, if there is a heap.
+    pub owners: Vec<Owner>,
+}
+
+impl Profile {
+    /// Outermost first.
+    pub fn frames_of(&self, stack: usize) -> &[SourceFrame] {
+        if stack == 0 { &[] } else { &self.locations[self.stacks[stack].location.0 as usize].frames }
+    }
+
+    pub fn function_of(&self, frame: &SourceFrame) -> &Function {
+        &self.functions[frame.function as usize]
+    }
+
+    /// By site: the state after `step` has seen its stack's frames, from the root inwards.
+    pub fn fold_stacks<T: Copy + Default>(&self, step: impl Fn(T, &SourceFrame) -> T) -> Vec<T> {
+        let mut states = vec![T::default(); self.stacks.len()];
+        for (id, stack) in self.stacks.iter().enumerate().skip(1) {
+            states[id] = self.frames_of(id).iter().fold(states[stack.parent.0 as usize], &step);
+        }
+        self.sites.iter().map(|site| states[site.stack.0 as usize]).collect()
+    }
 }

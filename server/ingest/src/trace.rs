@@ -2,12 +2,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use memtrace_model::api::{Query, given};
+use memtrace_model::stacks::Origin;
 use memtrace_model::summary::Summary;
 
 use crate::builder::Builder;
 use crate::history::{History, HistoryWriter};
 use crate::profile::{Module, Profile};
-use crate::{Error, Input, Result, SymbolSource, import, index, symbols};
+use crate::{Error, Input, Result, SymbolSource, findings, import, index, symbols};
 
 /// How much of a trace to keep while reading it.
 #[derive(Clone, Copy)]
@@ -52,9 +53,10 @@ impl Trace {
         };
         let mut builder = Builder::new(index.map(HistoryWriter::new));
         feed(&mut builder, files)?;
-        let (mut profile, mut tables, history) = builder.finish()?;
+        let (mut profile, mut tables, clues, history) = builder.finish()?;
         symbols::name_locations(&mut tables, files, &mut profile.summary);
         tables.move_into(&mut profile);
+        findings::conclude(&mut profile, &clues);
 
         let index = history.map(HistoryWriter::finish).transpose()?;
         if let (Some(index), Keep::Index(_)) = (&index, keep) {
@@ -91,9 +93,16 @@ impl Trace {
             .collect())
     }
 
+    /// The files that the user's own functions come from.
+    pub fn source_files(&self) -> BTreeSet<&str> {
+        let frames = self.profile.locations.iter().flat_map(|location| &location.frames);
+        let own = frames.filter(|frame| frame.file != 0 && self.profile.function_of(frame).origin == Origin::Own);
+        own.map(|frame| self.profile.files[frame.file as usize].as_str()).collect()
+    }
+
     /// Roughly the bytes that it holds in memory.
     pub fn weight(&self) -> usize {
-        self.profile.stacks.len() * 8 + self.profile.sites.len() * 72 + self.profile.locations.len() * 300
+        self.profile.stacks.len() * 8 + self.profile.sites.len() * 88 + self.profile.locations.len() * 300
     }
 
     pub(crate) fn history(&self) -> Result<&History> {

@@ -1,6 +1,9 @@
 //! The command line.
 
 mod admin;
+mod check;
+mod diff;
+mod narrowing;
 mod report;
 mod serve;
 mod source;
@@ -10,6 +13,7 @@ mod upload;
 use std::fs::File;
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
@@ -17,9 +21,9 @@ use clap::{Args, CommandFactory, Parser};
 use memtrace_client::Destination;
 use memtrace_ingest::Keep;
 use memtrace_ingest::export::{EXPORTERS, Exporter};
-use memtrace_model::api::{Query, given};
-use memtrace_model::units::parse_moment;
+use memtrace_model::api::Query;
 
+use narrowing::View;
 use source::Source;
 
 /// Shows where a program's memory and time went. Record a trace with `memtrace-record -- COMMAND`.
@@ -38,6 +42,10 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show what changed between two traces, by function
+    Diff(diff::DiffOptions),
+    /// Fail with status 1 if a trace is over its limits, and with 2 if that cannot be judged
+    Check(check::CheckOptions),
     /// List a trace's processes and threads
     Processes {
         /// A file, - for standard input, or the link of an uploaded trace
@@ -99,43 +107,13 @@ pub enum Command {
 pub struct Question {
     /// A file, - for standard input, or the link of an uploaded trace
     trace: PathBuf,
-    /// What to count, such as leaked_bytes or allocations [default: the trace's first, peak_bytes for a heap]
-    #[arg(long)]
-    metric: Option<String>,
-    /// The start of the range, such as 1s
-    #[arg(long, value_name = "TIME")]
-    from: Option<String>,
-    /// The end of the range, such as 2.5s
-    #[arg(long, value_name = "TIME")]
-    to: Option<String>,
-    /// Only the processes with this id or name
-    #[arg(long, value_name = "PID|NAME")]
-    process: Option<String>,
-    /// Only the threads with this id or name
-    #[arg(long, value_name = "TID|NAME")]
-    thread: Option<String>,
-    /// Hide allocator and standard library frames [default: only in the report, for heap and waits]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    fold: Option<bool>,
+    #[command(flatten)]
+    view: View,
 }
 
 impl Question {
-    /// What is not given as a flag is taken from a link's own parameters, so that a copied view gives the same figures.
     fn query(&self) -> Result<Query> {
-        let linked = source::query_of_link(&self.trace)?;
-        let query = Query {
-            metric: self.metric.clone().or(linked.metric),
-            from: self.from.clone().or(linked.from),
-            to: self.to.clone().or(linked.to),
-            process: self.process.clone().or(linked.process),
-            thread: self.thread.clone().or(linked.thread),
-            fold: self.fold.or(linked.fold),
-        };
-        // Before a long read, as far as it can be told without the trace.
-        for moment in [&query.from, &query.to].into_iter().filter_map(given) {
-            parse_moment(moment).map_err(anyhow::Error::msg)?;
-        }
-        Ok(query)
+        self.view.query(&self.trace)
     }
 }
 
@@ -152,8 +130,10 @@ fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
 }
 
 impl Command {
-    pub fn run(self) -> Result<()> {
-        match self {
+    pub fn run(self) -> Result<ExitCode> {
+        let done = match self {
+            Self::Check(options) => return check::run(&options),
+            Self::Diff(options) => diff::run(&options),
             Self::Serve(options) => block_on(serve::serve(*options)),
             Self::View(options) => block_on(serve::view(options)),
             Self::Symbols(command) => symbols::run(command),
@@ -174,7 +154,8 @@ impl Command {
             Self::Export { question, format, output } => export(&question, Exporter::named(&format)?, output),
             Self::Upload { files, destination } => upload::upload(&files, &destination),
             Self::IndexJob { trace, index } => crate::service::run_index_job(&trace, &index),
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 }
 

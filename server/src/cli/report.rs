@@ -4,7 +4,8 @@ use std::io::{Write, stdout};
 
 use anyhow::Result;
 use memtrace_model::api::{Functions, Query};
-use memtrace_model::names::{file_name, printable, shorten};
+use memtrace_model::finding::Finding;
+use memtrace_model::names::{place, printable, shorten};
 use memtrace_model::summary::{CPU_METRIC, Exit, ProcessInfo, Summary, ThreadInfo, WAIT_METRIC};
 use memtrace_model::units::{bytes, count, counted, duration};
 
@@ -12,11 +13,11 @@ use super::source::Source;
 
 /// Shared by the tables of one screen.
 const ROWS: usize = 15;
-const NAME_WIDTH: usize = 56;
+pub const NAME_WIDTH: usize = 56;
 
 pub fn print_summary(source: &Source, query: Query) -> Result<()> {
     let summary = source.summary(&query)?;
-    let mut lines = describe(&summary, &query);
+    let mut lines = [describe(&summary, &query), findings(&summary, &query)].concat();
 
     let has = |name: &&str| summary.metrics.iter().any(|metric| metric.name == *name);
     let heap_metrics =
@@ -39,7 +40,7 @@ pub fn print_summary(source: &Source, query: Query) -> Result<()> {
     print(&lines)
 }
 
-fn print(lines: &[String]) -> Result<()> {
+pub fn print(lines: &[String]) -> Result<()> {
     let mut out = stdout().lock();
     Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line.trim_end())))?)
 }
@@ -62,8 +63,8 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
     lines.push(facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
     let mut row = |label: &str, value: String| lines.push(format!("  {label:<13} {value}"));
     summary.header.iter().for_each(|fact| row(&fact.name, clipped(&fact.value, 140)));
-    let selection = query.parameters().into_iter().filter(|(name, _)| !matches!(*name, "metric" | "fold"));
-    selection.for_each(|(name, value)| row(name, value));
+    let selection = query.parameters().into_iter().filter(|(name, _)| !matches!(*name, "metric" | "fold" | "suppress"));
+    selection.for_each(|(name, value)| row(name, value.replace('\n', ", ")));
 
     if let Some(heap) = &summary.heap {
         let or_unknown = |value: Option<String>| value.unwrap_or_else(|| "not in this format".into());
@@ -93,16 +94,26 @@ fn describe(summary: &Summary, query: &Query) -> Vec<String> {
     lines
 }
 
+fn findings(summary: &Summary, query: &Query) -> Vec<String> {
+    let line = |finding: &Finding| {
+        let place = place(finding.file.as_deref(), finding.line).map(|place| format!("  ({place})"));
+        format!("  {:<8} {}{}", finding.kind.label(), finding.message, place.unwrap_or_default())
+    };
+    let lines: Vec<_> =
+        summary.growth_note.iter().map(|note| format!("  {note}")).chain(summary.findings.iter().map(line)).collect();
+    let is_narrowed =
+        [&query.from, &query.to, &query.process, &query.thread, &query.focus].iter().any(|it| it.is_some());
+    let title = if is_narrowed { "Findings, in the whole trace" } else { "Findings" };
+    if lines.is_empty() { lines } else { [vec![String::new(), title.into()], lines].concat() }
+}
+
 fn table(functions: &Functions) -> Vec<String> {
     let (metric, unit) = (&functions.metric, functions.metric.unit);
     let title =
         if metric.label == metric.name { metric.name.clone() } else { format!("{} ({})", metric.label, metric.name) };
     let mut lines = vec![String::new(), format!("{title}: {}", unit.format(functions.total))];
     for row in functions.functions.iter().filter(|row| row.own != 0) {
-        let place = match (&row.file, row.line) {
-            (Some(file), Some(line)) => format!("{}:{line}", file_name(file)),
-            _ => row.module.clone().unwrap_or_default(),
-        };
+        let place = place(row.file.as_deref(), row.line).or(row.module.clone()).unwrap_or_default();
         // Growth has both signs, and shares of its net total would mislead.
         let has_share = metric.name != "growth_bytes" && functions.total > 0 && row.own > 0;
         let share =
@@ -113,7 +124,7 @@ fn table(functions: &Functions) -> Vec<String> {
     lines
 }
 
-fn clipped(text: &str, width: usize) -> String {
+pub fn clipped(text: &str, width: usize) -> String {
     if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
 }
 

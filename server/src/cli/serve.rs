@@ -1,15 +1,17 @@
 //! The two commands that start a server.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use memtrace_client::{parse_folder, read_sources};
 use memtrace_ingest::{Keep, Trace};
 use memtrace_model::names::shell_word;
+use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -48,6 +50,12 @@ pub struct ServeOptions {
 pub struct ViewOptions {
     /// A file, - for standard input, or the link of an uploaded trace
     trace: PathBuf,
+    /// Compare it with this earlier file
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Show the source files under this folder
+    #[arg(long, value_name = "DIR", value_parser = parse_folder)]
+    sources: Option<PathBuf>,
     /// The address and port to listen on [default: a free port on loopback]
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0", hide_default_value = true)]
     listen: String,
@@ -78,6 +86,11 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
 }
 
 pub async fn view(options: ViewOptions) -> Result<()> {
+    let has_link = options.baseline.iter().chain([&options.trace]).any(|argument| as_link(argument).is_some());
+    ensure!(
+        !has_link || options.baseline.is_none(),
+        "--baseline is for two files; compare uploaded traces on their server's page"
+    );
     if let Some(link) = as_link(&options.trace) {
         show(link, options.no_open);
         return Ok(());
@@ -88,19 +101,38 @@ pub async fn view(options: ViewOptions) -> Result<()> {
     let listener = listen(&addresses).await?;
     let data = tempfile::Builder::new().prefix("memtrace-view-").tempdir()?;
     let service = Service::open(data.path(), Settings::default()).await?;
-    let copy = copy_of_stream(&options.trace, data.path())?;
-    let file = copy.as_ref().map_or(options.trace.as_path(), |copy| copy.path());
-    // Indexed here instead of as a job, since only this command may use the binaries on this machine.
-    let index = service.store.draft()?;
-    let (trace, _) = read_file(file, |input, files| Trace::read(input, Keep::Index(index.path()), files))?;
-    let id = service.adopt(file, index, trace.summary().clone()).await?;
-    drop(trace);
-    let link = format!("http://{}/traces/{id}", listener.local_addr()?);
+    let (id, _copy) = take_in(&service, &options.trace, options.sources.as_deref(), data.path()).await?;
+    let (page, _other_copy) = match &options.baseline {
+        Some(baseline) => take_in(&service, baseline, None, data.path())
+            .await
+            .map(|(before, copy)| (format!("compare?before={before}&after={id}"), copy))?,
+        None => (format!("traces/{id}"), None),
+    };
+    let link = format!("http://{}/{page}", listener.local_addr()?);
     let announce = || {
         show(&link, options.no_open);
         eprintln!("memtrace: serving the viewer until Ctrl-C");
     };
     run(listener, Arc::clone(&service), router(service, ProxyOptions::default(), true), Duration::ZERO, announce).await
+}
+
+/// Returns the trace's id, and the copy that must be kept if it came as a stream.
+async fn take_in(
+    service: &Service,
+    path: &Path,
+    sources: Option<&Path>,
+    folder: &Path,
+) -> Result<(String, Option<NamedTempFile>)> {
+    let copy = copy_of_stream(path, folder)?;
+    let file = copy.as_ref().map_or(path, |copy| copy.path());
+    // Indexed here instead of as a job, since only this command may use the binaries on this machine.
+    let index = service.store.draft()?;
+    let (trace, _) = read_file(file, |input, files| Trace::read(input, Keep::Index(index.path()), files))?;
+    let id = service.adopt(file, index, trace.summary().clone()).await?;
+    for source in sources.map(|root| read_sources(root, trace.source_files(), trace.summary())).unwrap_or_default() {
+        service.catalogue.add_source(id.clone(), source).await?;
+    }
+    Ok((id, copy))
 }
 
 fn show(link: &str, no_open: bool) {

@@ -3,18 +3,17 @@
 use std::fs::File;
 use std::io::{Write, stdin};
 use std::path::Path;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use memtrace_client::Server;
 use memtrace_ingest::export::Exporter;
 use memtrace_ingest::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
-use memtrace_model::api::{self, Functions, Query, Status};
+use memtrace_model::api::{Functions, Query, Tree};
 use memtrace_model::summary::{ProcessInfo, Summary};
 
 pub enum Source {
     Local(Box<Trace>),
-    Remote { server: Server, route: String },
+    Remote { server: Server, id: String },
 }
 
 pub fn as_link(argument: &Path) -> Option<&str> {
@@ -53,51 +52,53 @@ impl Source {
         let Some((base, id)) = link.split(['?', '#']).next().and_then(|link| link.rsplit_once("/traces/")) else {
             bail!("{link} is not the link of a trace, which looks like SERVER/traces/ID");
         };
-        let (server, route) =
-            (Server::linked(base.trim_end_matches("/api/v1"))?, format!("traces/{}", id.trim_end_matches('/')));
-        for attempt in 0.. {
-            let trace: api::Trace = server.get(&route, &[])?;
-            match trace.status {
-                Status::Ready => break,
-                Status::Failed => bail!("the server could not read the trace: {}", trace.error.unwrap_or_default()),
-                Status::Queued | Status::Indexing if attempt == 10 => {
-                    eprintln!("memtrace: waiting for the server to index the trace")
-                }
-                Status::Queued | Status::Indexing => {}
-            }
-            std::thread::sleep(Duration::from_millis(200));
-        }
-        Ok(Self::Remote { server, route })
+        Self::on(Server::linked(base.trim_end_matches("/api/v1"))?, id.trim_end_matches('/'))
+    }
+
+    pub fn on(server: Server, id: &str) -> Result<Self> {
+        server.summary_when_ready(id)?;
+        Ok(Self::Remote { server, id: id.into() })
+    }
+
+    pub fn tree(&self, query: &Query) -> Result<Tree> {
+        let tree: Tree = match self {
+            Self::Local(trace) => return Ok(trace.tree(query)?),
+            Self::Remote { server, id } => server.get(&format!("traces/{id}/tree"), &query.parameters())?,
+        };
+        ensure!(tree.stacks.is_valid(), "the server's answer is malformed");
+        Ok(tree)
     }
 
     pub fn summary(&self, query: &Query) -> Result<Summary> {
         match self {
             Self::Local(trace) => Ok(trace.summary_of(query)?),
-            Self::Remote { server, route } => server.get(&format!("{route}/summary"), &query.parameters()),
+            Self::Remote { server, id } => server.get(&format!("traces/{id}/summary"), &query.parameters()),
         }
     }
 
     pub fn functions(&self, query: &Query, limit: usize) -> Result<Functions> {
         match self {
             Self::Local(trace) => Ok(trace.functions(query, limit)?),
-            Self::Remote { server, route } => server
-                .get(&format!("{route}/functions"), &[query.parameters(), vec![("limit", limit.to_string())]].concat()),
+            Self::Remote { server, id } => server.get(
+                &format!("traces/{id}/functions"),
+                &[query.parameters(), vec![("limit", limit.to_string())]].concat(),
+            ),
         }
     }
 
     pub fn processes(&self) -> Result<Vec<ProcessInfo>> {
         match self {
             Self::Local(trace) => Ok(trace.processes()),
-            Self::Remote { server, route } => server.get(&format!("{route}/processes"), &[]),
+            Self::Remote { server, id } => server.get(&format!("traces/{id}/processes"), &[]),
         }
     }
 
     pub fn export(&self, exporter: &Exporter, query: &Query, out: &mut dyn Write) -> Result<()> {
         match self {
             Self::Local(trace) => exporter.write(trace, query, out)?,
-            Self::Remote { server, route } => {
+            Self::Remote { server, id } => {
                 let parameters = [query.parameters(), vec![("format", exporter.name.into())]].concat();
-                std::io::copy(&mut server.download(&format!("{route}/export"), &parameters)?, out)?;
+                std::io::copy(&mut server.download(&format!("traces/{id}/export"), &parameters)?, out)?;
             }
         }
         Ok(out.flush()?)

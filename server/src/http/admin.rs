@@ -11,6 +11,7 @@ use memtrace_model::team::{Caller, Proof, Retention, Role, SignIn, Token, TokenR
 use super::App;
 use super::error::Result;
 use super::guard::{COOKIE, holder_of, is_https, session_in, unknown_token};
+use super::parameters::Object;
 use super::rights::{Admin, Reader};
 use crate::service::Refusal;
 
@@ -32,7 +33,7 @@ pub async fn whoami(reader: Reader) -> Json<Caller> {
 
 /// Exchange a token for a cookie
 #[utoipa::path(post, path = "/api/v1/session", security(()), request_body = SignIn, responses((status = 200, description = "Signed in", body = Caller)))]
-pub async fn sign_in(service: App, headers: HeaderMap, Json(request): Json<SignIn>) -> Result<impl IntoResponse> {
+pub async fn sign_in(service: App, headers: HeaderMap, Object(request): Object<SignIn>) -> Result<impl IntoResponse> {
     let token = service.catalogue.token_with(request.token.trim()).await?.ok_or_else(unknown_token)?;
     let secret = service.catalogue.begin_session(token.id.clone(), SESSION_LIFE).await?;
     Ok((cookie(&secret, SESSION_LIFE, &headers), Json(holder_of(token, Proof::Cookie))))
@@ -56,7 +57,11 @@ pub async fn tokens(service: App, admin: Admin) -> Result<Json<Vec<Token>>> {
 
 /// Create a token
 #[utoipa::path(post, path = "/api/v1/tokens", request_body = TokenRequest, responses((status = 201, description = "With its secret", body = Token)))]
-pub async fn create_token(service: App, admin: Admin, Json(request): Json<TokenRequest>) -> Result<impl IntoResponse> {
+pub async fn create_token(
+    service: App,
+    admin: Admin,
+    Object(request): Object<TokenRequest>,
+) -> Result<impl IntoResponse> {
     admin.require_all_projects()?;
     if admin.0.proof == Proof::Open && (request.role != Role::Admin || request.project.is_some()) {
         let message = "the first token ends open access, so make it an admin's for all projects";
@@ -91,7 +96,11 @@ pub async fn retention(service: App, _: Reader) -> Result<Json<Retention>> {
 
 /// Set how long traces are kept; those beyond the limits are deleted at once
 #[utoipa::path(put, path = "/api/v1/retention", request_body = Retention, responses((status = 200, description = "The limits", body = Retention)))]
-pub async fn set_retention(service: App, admin: Admin, Json(retention): Json<Retention>) -> Result<Json<Retention>> {
+pub async fn set_retention(
+    service: App,
+    admin: Admin,
+    Object(retention): Object<Retention>,
+) -> Result<Json<Retention>> {
     admin.require_all_projects()?;
     service.set_retention(retention).await?;
     Ok(Json(retention))

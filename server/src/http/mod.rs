@@ -1,6 +1,7 @@
 //! The routes. `docs/api.md` describes them.
 
 mod admin;
+mod comparison;
 mod error;
 mod guard;
 mod monitoring;
@@ -9,6 +10,7 @@ mod pages;
 mod parameters;
 mod queries;
 mod rights;
+mod sources;
 mod symbols;
 mod traces;
 mod uploads;
@@ -67,7 +69,14 @@ fn described_routes() -> OpenApiRouter<Context> {
         .routes(routes!(queries::lanes))
         .routes(routes!(queries::calls))
         .routes(routes!(queries::stacks))
+        .routes(routes!(queries::tree))
+        .routes(routes!(queries::function))
+        .routes(routes!(queries::blocks))
         .routes(routes!(queries::export))
+        .routes(routes!(comparison::diff))
+        .routes(routes!(comparison::overlay))
+        .routes(routes!(sources::list))
+        .routes(routes!(sources::read, sources::store))
         .routes(routes!(uploads::part_state, uploads::part))
         .routes(routes!(uploads::wanted_symbols))
         .routes(routes!(uploads::symbols))

@@ -7,8 +7,13 @@ use axum::response::{IntoResponse, Response};
 static ASSETS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 
 /// Routes and files. Each needs a caller.
-pub const PAGES: [(&str, &str); 4] =
-    [("/", "list.html"), ("/traces/{id}", "trace.html"), ("/symbols", "symbols.html"), ("/settings", "settings.html")];
+pub const PAGES: [(&str, &str); 5] = [
+    ("/", "list.html"),
+    ("/traces/{id}", "trace.html"),
+    ("/compare", "compare.html"),
+    ("/symbols", "symbols.html"),
+    ("/settings", "settings.html"),
+];
 
 pub fn serve(name: &str) -> Response {
     let Some((_, content)) = ASSETS.iter().find(|(known, _)| *known == name) else {

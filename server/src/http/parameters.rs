@@ -1,8 +1,12 @@
-//! A query string in which names may repeat, and the descriptions of the shared ones.
+//! What a request brings: a query string in which names may repeat, the descriptions of the shared ones, and a body.
 
 use std::ops::RangeInclusive;
 
+use axum::Json;
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
 use memtrace_model::api::Status;
+use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::error::{Error, Result};
@@ -70,5 +74,21 @@ impl Parameters {
         }
         let (project, labels) = (caller.scope(self.get("project"))?, self.pairs("label")?);
         Ok(ListFilter { project, status, labels, search: self.get("search"), ..ListFilter::default() })
+    }
+}
+
+/// A JSON object. `Json` alone would also take an array of the fields' values.
+pub struct Object<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self> {
+        let Json(fields) = Json::<serde_json::Map<_, _>>::from_request(request, state)
+            .await
+            .map_err(|it| Error(it.status(), it.body_text()))?;
+        serde_json::from_value(fields.into())
+            .map(Self)
+            .map_err(|cause| Error(StatusCode::UNPROCESSABLE_ENTITY, format!("the body is wrong: {cause}")))
     }
 }

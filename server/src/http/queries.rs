@@ -8,8 +8,9 @@ use axum::extract::Query;
 use axum::response::IntoResponse;
 use memtrace_ingest::Trace;
 use memtrace_ingest::export::Exporter;
-use memtrace_model::api::{self, Functions};
+use memtrace_model::api::{self, Functions, Tree};
 use memtrace_model::call_chart::CallChart;
+use memtrace_model::function::{BlockCounts, FunctionDetail};
 use memtrace_model::summary::{ProcessInfo, Summary};
 use memtrace_model::timeline::{Lanes, Timeline};
 use serde::Deserialize;
@@ -22,16 +23,22 @@ use super::rights::TraceId;
 use super::traces::download_headers;
 use crate::service::blocking;
 
-type Selection = Query<api::Query>;
+pub type Selection = Query<api::Query>;
 
 #[derive(Deserialize)]
 pub struct Shape {
     limit: Option<u32>,
     steps: Option<u32>,
+    bands: Option<u32>,
     format: Option<String>,
 }
 
-async fn ask<T: Send + 'static>(
+#[derive(Deserialize)]
+pub struct Named {
+    name: String,
+}
+
+pub async fn ask<T: Send + 'static>(
     service: &App,
     id: &str,
     question: impl FnOnce(&Trace) -> anyhow::Result<T> + Send + 'static,
@@ -64,14 +71,15 @@ pub async fn processes(service: App, TraceId(id): TraceId) -> Result<Json<Vec<Pr
 }
 
 /// Memory and rates over time
-#[utoipa::path(get, path = "/api/v1/traces/{id}/timeline", params(("id" = String, Path), api::Query, ("steps" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many equal steps")), responses((status = 200, description = "The answer", body = Timeline)))]
+#[utoipa::path(get, path = "/api/v1/traces/{id}/timeline", params(("id" = String, Path), api::Query, ("steps" = Option<u32>, Query, maximum = 4294967295u32, description = "At most this many equal steps"), ("bands" = Option<u32>, Query, maximum = 4294967295u32, description = "Split the heap by at most this many functions")), responses((status = 200, description = "The answer", body = Timeline)))]
 pub async fn timeline(
     service: App,
     TraceId(id): TraceId,
     query: Selection,
     shape: Query<Shape>,
 ) -> Result<Json<Timeline>> {
-    ask(&service, &id, move |trace| Ok(Json(trace.timeline(&query, shape.steps.unwrap_or(500) as usize)?))).await
+    let (steps, bands) = (shape.steps.unwrap_or(500) as usize, shape.bands.unwrap_or(0) as usize);
+    ask(&service, &id, move |trace| Ok(Json(trace.timeline_with_bands(&query, steps, bands)?))).await
 }
 
 /// When each thread ran and was blocked
@@ -96,6 +104,29 @@ pub async fn calls(
 #[utoipa::path(get, path = "/api/v1/traces/{id}/stacks", params(("id" = String, Path), api::Query), responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")))]
 pub async fn stacks(service: App, TraceId(id): TraceId, query: Selection) -> Result<Vec<u8>> {
     ask(&service, &id, move |trace| Ok(bincode::serialize(&trace.stacks_for_viewer(&query)?)?)).await
+}
+
+/// All stacks, as a tree whose parents come first
+#[utoipa::path(get, path = "/api/v1/traces/{id}/tree", params(("id" = String, Path), api::Query), responses((status = 200, description = "The answer", body = Tree)))]
+pub async fn tree(service: App, TraceId(id): TraceId, query: Selection) -> Result<Json<Tree>> {
+    ask(&service, &id, move |trace| Ok(Json(trace.tree(&query)?))).await
+}
+
+/// One function's lines, callers and callees
+#[utoipa::path(get, path = "/api/v1/traces/{id}/function", params(("id" = String, Path), api::Query, ("name" = String, Query, description = "Whole, or without parameters and template arguments")), responses((status = 200, description = "The answer", body = FunctionDetail)))]
+pub async fn function(
+    service: App,
+    TraceId(id): TraceId,
+    query: Selection,
+    named: Query<Named>,
+) -> Result<Json<FunctionDetail>> {
+    ask(&service, &id, move |trace| Ok(Json(trace.function(&query, &named.name)?))).await
+}
+
+/// The sizes and lifetimes of the blocks allocated in a selection
+#[utoipa::path(get, path = "/api/v1/traces/{id}/blocks", params(("id" = String, Path), api::Query), responses((status = 200, description = "The answer", body = BlockCounts)))]
+pub async fn blocks(service: App, TraceId(id): TraceId, query: Selection) -> Result<Json<BlockCounts>> {
+    ask(&service, &id, move |trace| Ok(Json(trace.blocks(&query)?))).await
 }
 
 /// A selection in another tool's format

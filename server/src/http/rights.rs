@@ -7,7 +7,7 @@ use memtrace_model::team::{Caller, Role};
 
 use super::Context;
 use super::error::{Error, Result};
-use crate::service::{Refusal, check_name};
+use crate::service::{Refusal, Service, check_name};
 
 const DEFAULT_PROJECT: &str = "default";
 
@@ -72,8 +72,14 @@ impl FromRequestParts<Context> for TraceId {
         let Path(id) = Path::<String>::from_request_parts(parts, context)
             .await
             .map_err(|it| Error::bad_request(it.body_text()))?;
-        match context.service.catalogue.project_of(id.clone()).await? {
-            Some(project) if caller.project.is_none_or(|own| own == project) => Ok(Self(id)),
+        Self::seen_by(&caller, &context.service, id).await
+    }
+}
+
+impl TraceId {
+    pub async fn seen_by(caller: &Caller, service: &Service, id: String) -> Result<Self> {
+        match service.catalogue.project_of(id.clone()).await? {
+            Some(project) if caller.project.as_ref().is_none_or(|own| *own == project) => Ok(Self(id)),
             _ => Err(Refusal::NoSuchTrace(id).into()),
         }
     }

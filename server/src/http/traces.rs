@@ -11,7 +11,7 @@ use memtrace_model::team::{Project, Role, TraceChange, Trend};
 use super::App;
 use super::error::{Error, Result};
 use super::openapi::File;
-use super::parameters::{Filters, InProject, Parameters};
+use super::parameters::{Filters, InProject, Object, Parameters};
 use super::rights::{Admin, Reader, TraceId, Uploader, require};
 use crate::service::{Blob, ListFilter, function_metric};
 
@@ -95,7 +95,7 @@ pub async fn change(
     service: App,
     TraceId(id): TraceId,
     uploader: Uploader,
-    Json(change): Json<TraceChange>,
+    Object(change): Object<TraceChange>,
 ) -> Result<Json<Trace>> {
     if change.pinned == Some(false) {
         require(&uploader.0, Role::Admin)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::stacks::Origin;
+use crate::stacks::{Origin, Stacks};
 use crate::summary::{Clock, MetricInfo, Summary};
 use crate::units::parse_moment;
 
@@ -24,6 +24,12 @@ pub struct Query {
     pub thread: Option<String>,
     /// Whether to hide the frames of allocators and standard libraries, so that their callers bear the cost.
     pub fold: Option<bool>,
+    /// Only the stacks through this function. Its name is whole, or without parameters and template arguments.
+    pub focus: Option<String>,
+    /// Functions whose callers bear their cost, one name to a line.
+    pub hide: Option<String>,
+    /// Leaks to set aside, in LeakSanitizer's syntax: lines such as `leak:Cache::*`.
+    pub suppress: Option<String>,
 }
 
 impl Query {
@@ -37,6 +43,9 @@ impl Query {
             ("process", &self.process),
             ("thread", &self.thread),
             ("fold", &fold),
+            ("focus", &self.focus),
+            ("hide", &self.hide),
+            ("suppress", &self.suppress),
         ];
         all.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
     }
@@ -137,6 +146,30 @@ pub struct FunctionRow {
     pub own: i64,
     /// In stacks that pass through it, each counted once.
     pub total: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Tree {
+    pub metric: MetricInfo,
+    pub stacks: Stacks,
+}
+
+/// A file that the user's own functions come from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct SourceFile {
+    pub path: String,
+    pub is_stored: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct SourceText {
+    /// As the trace has it.
+    pub path: String,
+    pub text: String,
 }
 
 /// The role of a file for its build id, named as in the debuginfod protocol.

@@ -9,6 +9,8 @@ pub struct Call {
     pub parent: u32,
     /// The costliest of the frames merged here, which gives the function and a line.
     pub frame: u32,
+    /// The first of the stack nodes merged here.
+    pub node: u32,
     pub own: i64,
     pub total: i64,
     /// The sum of magnitudes. It orders and sizes calls, since growth and shrinkage may cancel in `total`.
@@ -71,7 +73,7 @@ impl CallTree {
         let mut merge = |node: u32, own: i64, (total, weight): (i64, u64), next: Option<(u32, i64)>| {
             let frame = stacks.nodes[node as usize].frame;
             let index = *by_function.entry(stacks.frames[frame as usize].function).or_insert_with(|| {
-                self.calls.push(Call { parent, frame, ..Call::default() });
+                self.calls.push(Call { parent, frame, node, ..Call::default() });
                 self.calls.len() - 1
             });
             let call = &mut self.calls[index];

@@ -4,9 +4,13 @@
 pub mod api;
 pub mod call_chart;
 pub mod call_tree;
+pub mod diff;
+pub mod finding;
+pub mod function;
 pub mod names;
 pub mod stacks;
 pub mod summary;
+pub mod suppressions;
 pub mod team;
 pub mod timeline;
 pub mod units;

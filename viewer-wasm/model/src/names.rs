@@ -77,6 +77,35 @@ fn group_length(text: &str) -> usize {
     text.len()
 }
 
+/// The last part of a short name: `push_back`.
+pub fn leaf_of(short: &str) -> &str {
+    short.rsplit("::").next().unwrap_or(short).trim_end_matches("<…>")
+}
+
+/// Whether a user who wrote `wanted` means this function.
+pub fn answers_to(name: &str, wanted: &str) -> bool {
+    name == wanted || shorten(name) == wanted
+}
+
+/// Whether the name is that of a thin layer over malloc, such as `xmalloc` or `g_strdup`.
+pub fn is_allocator(name: &str) -> bool {
+    let leaf = leaf_of(&shorten(name)).to_lowercase();
+    ["malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup"].iter().any(|word| leaf.contains(word))
+}
+
+/// Whether the name is that of a function that hands what it makes to its caller.
+pub fn is_maker(name: &str) -> bool {
+    let leaf = leaf_of(&shorten(name)).to_lowercase();
+    ["make", "new", "alloc", "dup", "clone", "copy", "create"].iter().any(|word| leaf.starts_with(word))
+        || ["new", "newlen", "alloc", "allocate", "dup", "create"].iter().any(|word| leaf.ends_with(word))
+}
+
+/// `file.c:12`.
+pub fn place(file: Option<&str>, line: Option<u32>) -> Option<String> {
+    let name = file_name(file?);
+    Some(line.map_or(name.into(), |line| format!("{name}:{line}")))
+}
+
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

@@ -33,6 +33,7 @@ pub struct Function {
 
 /// A place in a function. `file` 0 and `line` 0 are unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Frame {
     pub function: u32,
     pub file: u32,
@@ -40,6 +41,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Node {
     pub parent: u32,
     pub frame: u32,
@@ -49,6 +51,7 @@ pub struct Node {
 
 /// A tree whose parents come before their children. Node 0 is the root: it has no frame and no value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Stacks {
     pub functions: Vec<Function>,
     pub files: Vec<String>,
@@ -64,11 +67,22 @@ pub struct ViewerStacks {
     /// Computed before `stacks` was cut to its budget, so these are exact.
     pub functions: Vec<FunctionRow>,
     pub function_count: u64,
+    /// In a comparison: each node's value before and after.
+    pub sides: Vec<[i64; 2]>,
 }
 
 impl Stacks {
     pub fn total(&self) -> i64 {
         self.nodes.iter().fold(0, |sum, node| sum.saturating_add(node.value))
+    }
+
+    /// Whether every index leads somewhere, which must be asked of stacks from elsewhere.
+    pub fn is_valid(&self) -> bool {
+        let is_frame =
+            |it: &Frame| (it.function as usize) < self.functions.len() && (it.file as usize) < self.files.len();
+        let is_node =
+            |(index, it): (usize, &Node)| (it.parent as usize) < index && (it.frame as usize) < self.frames.len();
+        !self.nodes.is_empty() && self.frames.iter().all(is_frame) && self.nodes.iter().enumerate().skip(1).all(is_node)
     }
 
     pub fn frame_of(&self, node: usize) -> Frame {
@@ -89,8 +103,8 @@ impl Stacks {
     }
 
     /// Each node's `value` with those of all below it.
-    fn inclusive(&self, value: impl Fn(&Node) -> i64) -> Vec<i64> {
-        let mut sums: Vec<i64> = self.nodes.iter().map(value).collect();
+    pub fn inclusive(&self, value: impl Fn(usize) -> i64) -> Vec<i64> {
+        let mut sums: Vec<i64> = (0..self.nodes.len()).map(value).collect();
         for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
             sums[node.parent as usize] = sums[node.parent as usize].saturating_add(sums[index]);
         }
@@ -123,7 +137,7 @@ impl Stacks {
 
     /// One row for each function with any cost, the largest own cost first. Recursion counts once.
     pub fn function_rows(&self) -> Vec<FunctionRow> {
-        let inclusive = self.inclusive(|node| node.value);
+        let inclusive = self.inclusive(|node| self.nodes[node].value);
         let mut sums = vec![(0i64, 0i64); self.functions.len()];
         let mut open = vec![0u32; self.functions.len()];
         // A line where cost arises beats one that only calls further.
@@ -171,7 +185,7 @@ impl Stacks {
             *numbers.entry(name_of(function)).or_insert(next)
         };
         let by_function: Vec<_> = self.functions.iter().map(number).collect();
-        let (inclusive, mut sums) = (self.inclusive(|node| node.value), vec![(0i64, 0u32); numbers.len()]);
+        let (inclusive, mut sums) = (self.inclusive(|node| self.nodes[node].value), vec![(0i64, 0u32); numbers.len()]);
         self.traverse(|index, entering| {
             let (total, open) = &mut sums[by_function[self.frame_of(index).function as usize]];
             *total = total.saturating_add(if entering && *open == 0 { inclusive[index] } else { 0 });
@@ -181,12 +195,13 @@ impl Stacks {
     }
 
     /// Keeps the heaviest `budget` nodes. The rest is merged into [`SMALLER_STACKS`] under its nearest kept caller,
-    /// so every kept node's inclusive value stays exact.
-    pub fn pruned(self, budget: usize) -> Self {
+    /// so every kept node's inclusive value stays exact. Also returns where each node went.
+    pub fn pruned(self, budget: usize) -> (Self, Vec<u32>) {
         if self.nodes.len() <= budget {
-            return self;
+            let places = (0..self.nodes.len() as u32).collect();
+            return (self, places);
         }
-        let weights = self.inclusive(|node| node.value.saturating_abs());
+        let weights = self.inclusive(|node| self.nodes[node].value.saturating_abs());
         // Ties go to the lower index, so a kept node's parent is always kept.
         let rank = |index: usize| (std::cmp::Reverse(weights[index]), index);
         let limit = *(0..self.nodes.len()).map(rank).collect::<Vec<_>>().select_nth_unstable(budget.max(1)).1;
@@ -208,7 +223,7 @@ impl Stacks {
             };
             builder.add(placed[index], node.value);
         }
-        builder.finish()
+        (builder.finish(), placed)
     }
 }
 
@@ -305,9 +320,9 @@ pub(crate) mod tests {
     #[test]
     fn pruning_keeps_totals() {
         let full = stacks(&[("main;big", 100), ("main;a;x", 2), ("main;b;y", -3), ("other;z", 1)]);
-        assert_eq!(table(&full.clone().pruned(3)), ["big:0 100 100", "main:0 0 99"]);
-        assert_eq!(full.clone().pruned(3).total(), full.total());
-        assert_eq!(full.clone().pruned(100), full);
+        assert_eq!(table(&full.clone().pruned(3).0), ["big:0 100 100", "main:0 0 99"]);
+        assert_eq!(full.clone().pruned(3).0.total(), full.total());
+        assert_eq!(full.clone().pruned(100).0, full);
     }
 
     #[test]

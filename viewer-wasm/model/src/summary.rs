@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::finding::Finding;
 use crate::units::Unit;
 
 pub const CPU_METRIC: &str = "cpu_ns";
@@ -22,7 +23,10 @@ pub struct Summary {
     pub heap: Option<Heap>,
     pub events: Vec<EventTotal>,
     pub flow: Option<Flow>,
+    /// About the whole trace, whatever the selection.
     pub findings: Vec<Finding>,
+    /// For a heap without a finding of growth: that nothing grows, or why that cannot be told.
+    pub growth_note: Option<String>,
 
     pub command: Option<String>,
     /// Facts about the recording, such as its host, in the order in which to show them.
@@ -43,6 +47,27 @@ impl Summary {
     /// The end of the timeline, on the trace's own clock.
     pub fn length(&self) -> u64 {
         self.clock.as_ref().map_or(self.duration_ns, |clock| clock.length)
+    }
+
+    /// Why its figures cannot be held against another run's.
+    pub fn flaw(&self, allows_failure: bool) -> Option<String> {
+        match self.exit {
+            _ if !self.complete => Some("is incomplete".into()),
+            Some(Exit::Signal(signal)) if !allows_failure => {
+                Some(format!("is of a program that died of signal {signal}"))
+            }
+            Some(Exit::Code(code @ 1..)) if !allows_failure => {
+                Some(format!("is of a program that failed with status {code}"))
+            }
+            _ => None,
+        }
+    }
+
+    /// The share of code addresses that have a function name.
+    pub fn named_share(&self) -> f64 {
+        let (all, named) =
+            self.modules.iter().fold((0, 0), |(all, named), it| (all + it.frames, named + it.named_frames));
+        if all == 0 { 1.0 } else { named as f64 / all as f64 }
     }
 
     /// Whether to fold the runtime's frames unless told. Who called malloc or took a lock matters more than how that
@@ -114,14 +139,6 @@ pub struct Flow {
     /// Its start and end on the trace's clock, unless it has no times on that.
     #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<u64>>))]
     pub span: Option<(u64, u64)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Finding {
-    pub kind: String,
-    pub function: String,
-    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

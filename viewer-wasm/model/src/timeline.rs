@@ -15,6 +15,10 @@ pub struct Timeline {
     pub mapped: Option<Vec<u64>>,
     /// The sample with the highest total within each step, or the last one before it.
     pub rss: Option<Vec<Option<Rss>>>,
+    /// At the end of each step.
+    pub rss_parts: Option<Vec<Option<RssParts>>>,
+    /// The largest holders of the heap, if they were asked for.
+    pub bands: Vec<Band>,
     pub samples: Option<Vec<u64>>,
     pub calls: Option<Vec<u64>>,
 }
@@ -44,6 +48,29 @@ impl Rss {
     pub fn program(self) -> u64 {
         self.anonymous.saturating_add(self.file).saturating_add(self.unsplit)
     }
+}
+
+/// Resident bytes in parts that add up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct RssParts {
+    /// Live blocks, as far as they can be resident.
+    pub heap: u64,
+    /// The rest of the allocator's pages: free space and headers.
+    pub allocator: u64,
+    pub mappings: u64,
+    pub files: u64,
+    /// Stacks, global data, and whatever could not be assigned.
+    pub remainder: u64,
+    pub recorder: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Band {
+    pub function: String,
+    /// Its live bytes at the highest moment of each step. In a long range, only some steps are looked at.
+    pub live: Vec<Option<u64>>,
 }
 
 /// What each thread did, in equal steps.

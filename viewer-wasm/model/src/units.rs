@@ -21,6 +21,11 @@ impl Unit {
         }
     }
 
+    /// With a sign, unless it is zero.
+    pub fn format_change(self, value: i64) -> String {
+        format!("{}{}", if value > 0 { "+" } else { "" }, self.format(value))
+    }
+
     pub fn format_exactly(self, value: i64) -> String {
         match self {
             Self::Bytes => grouped(value) + " bytes",

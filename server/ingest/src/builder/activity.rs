@@ -37,6 +37,8 @@ impl Builder {
         };
         if lane == Lane::BLOCKED {
             let (total, amount) = (&mut self.profile.summary.events[event], (now_ns - last.since_ns) as i64);
+            let longest = grown(&mut self.clues.longest_waits, site.0 as usize);
+            *longest = (*longest).max((amount as u64, last.since_ns));
             (total.samples, total.period) = (total.samples + 1, total.period + i128::from(amount));
             self.profile.totals.apply(&Entry { change: Change::Add(Series::of_event(event)), site, amount, age: 0 });
         }

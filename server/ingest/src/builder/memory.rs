@@ -11,8 +11,8 @@ use rustc_hash::FxHashSet;
 
 use super::Builder;
 use super::blocks::{Blocks, LARGEST_BLOCK};
-use crate::history::LiveBlock;
-use crate::ledger::{Change, Entry, Series, grown};
+use crate::history::{Gauges, LiveBlock};
+use crate::ledger::{Change, Entry, Series, add, grown};
 use crate::profile::{ProcessId, SiteId, StackId, ThreadId};
 
 /// What it means when a live block's address is allocated again.
@@ -28,7 +28,7 @@ pub enum Reuse {
 struct Space {
     blocks: Blocks,
     mappings: RangeMap<u64, SiteId>,
-    rss: [i64; 4],
+    rss: [i64; 7],
     /// RSS is booked on it.
     first_thread: Option<ThreadId>,
 }
@@ -50,10 +50,11 @@ pub struct Memory {
     last_to_end: Option<ProcessId>,
     block_count: usize,
     missed_frees: u64,
-    rss: i64,
+    /// Summed over processes.
+    pub rss: [i64; 7],
     peak_rss: Option<u64>,
     /// 0 if every block is recorded.
-    sample_bytes: u64,
+    pub sample_bytes: u64,
     /// By site: what rounding has left over of its estimated count.
     count_remainders: Vec<f64>,
 }
@@ -76,6 +77,13 @@ impl Memory {
 
     pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
         self.spaces.iter().flat_map(|space| space.blocks.iter())
+    }
+
+    /// By site: the unused bytes of the pages that its blocks keep from being given back.
+    pub fn pinned(&self) -> Vec<i64> {
+        let mut pinned = Vec::new();
+        self.spaces.iter().for_each(|space| space.blocks.add_pinned(&mut pinned));
+        pinned
     }
 
     pub fn peak_rss(&self) -> Option<u64> {
@@ -199,22 +207,30 @@ impl Builder {
 
     /// `process` exists.
     pub fn set_rss(&mut self, process: ProcessId, rss: Rss) {
+        self.set_rss_series(process, 0, [rss.anonymous, rss.file, rss.recorder, rss.unsplit]);
+        let total = Gauges { rss: self.memory.rss, ..Gauges::default() }.program_rss();
+        self.memory.peak_rss = self.memory.peak_rss.max((total > 0).then_some(total as u64));
+    }
+
+    /// `process` exists. Its anonymous bytes are the allocator's, in direct mappings, and other.
+    pub fn set_census(&mut self, process: ProcessId, parts: [u64; 3]) {
+        self.set_rss_series(process, 4, parts);
+    }
+
+    fn set_rss_series<const N: usize>(&mut self, process: ProcessId, first: usize, values: [u64; N]) {
         let space = &mut self.memory.spaces[process.0 as usize];
         let Some(thread) = space.first_thread else { return };
-        let parts = [rss.anonymous, rss.file, rss.recorder, rss.unsplit].map(|bytes| bytes.min(LARGEST_BLOCK) as i64);
-        let before = std::mem::replace(&mut space.rss, parts);
-        let mut changes: [_; 4] = std::array::from_fn(|part| (parts[part] - before[part], Series::RSS[part]));
-        self.memory.rss = self.memory.rss.wrapping_add(changes[0].0 + changes[1].0 + changes[3].0);
-        if self.memory.rss > 0 {
-            self.memory.peak_rss = self.memory.peak_rss.max(Some(self.memory.rss as u64));
-        }
+        let mut changes: [_; N] = std::array::from_fn(|index| {
+            let (part, value) = (first + index, values[index].min(LARGEST_BLOCK) as i64);
+            (value - std::mem::replace(&mut space.rss[part], value), part)
+        });
         // Decreases first, so that no sum in between exceeds both samples.
-        changes.sort_by_key(|(amount, _)| *amount);
+        changes.sort_unstable();
         let site = self.site(thread, StackId(0));
-        changes
-            .into_iter()
-            .filter(|(amount, _)| *amount != 0)
-            .for_each(|(amount, part)| self.add_to(part, site, amount));
+        for (amount, part) in changes.into_iter().filter(|(amount, _)| *amount != 0) {
+            add(&mut self.memory.rss[part], amount);
+            self.add_to(Series::RSS[part], site, amount);
+        }
     }
 
     /// `process` exists. It exited or called exec.
@@ -234,7 +250,7 @@ impl Builder {
     }
 
     fn release(&mut self, process: ProcessId) {
-        self.set_rss(process, Rss::default());
+        self.set_rss_series(process, 0, [0; 7]);
         let space = &mut self.memory.spaces[process.0 as usize];
         let (blocks, mappings) = (std::mem::take(&mut space.blocks), std::mem::take(&mut space.mappings));
         blocks.iter().for_each(|block| self.end_block(block, Change::Release));

@@ -2,6 +2,7 @@
 
 mod activity;
 mod blocks;
+mod clues;
 mod flow;
 mod memory;
 mod tables;
@@ -20,6 +21,7 @@ use crate::{Error, Result};
 use activity::Activity;
 use memory::Memory;
 
+pub use clues::{Clues, Curves};
 pub use memory::Reuse;
 pub use tables::{NamedFrame, TRUNCATED, Tables};
 
@@ -41,6 +43,7 @@ pub struct Builder {
     recent_sites: Vec<(ThreadId, SiteId)>,
     other_sites: FxHashMap<Site, SiteId>,
     memory: Memory,
+    clues: Clues,
     /// By thread.
     activities: Vec<Activity>,
 }
@@ -62,6 +65,7 @@ impl Builder {
             recent_sites,
             other_sites,
             memory,
+            clues: Clues::default(),
             activities,
         }
     }
@@ -112,6 +116,9 @@ impl Builder {
         let time_ns = time_ns.min(i64::MAX as u64);
         if time_ns <= self.time_ns {
             return;
+        }
+        if time_ns >= self.clues.step_end_ns() {
+            self.close_steps(time_ns);
         }
         if let Some(history) = &mut self.history {
             history.checkpoint_if_due(&self.profile.totals, self.memory.block_count(), || self.memory.blocks());
@@ -228,14 +235,15 @@ impl Builder {
         if !matches!(entry.change, Change::Add(_)) {
             self.peak.observe(&entry, &self.profile.totals, self.time_ns);
         }
+        self.clues.observe(&entry, self.time_ns);
         self.profile.totals.apply(&entry);
         if let Some(history) = &mut self.history {
             history.push(&entry);
         }
     }
 
-    /// Returns the profile without symbols, and what is needed to add them.
-    pub fn finish(mut self) -> Result<(Profile, Tables, Option<HistoryWriter>)> {
+    /// Returns the profile without symbols, and what is needed to add them and the findings.
+    pub fn finish(mut self) -> Result<(Profile, Tables, Clues, Option<HistoryWriter>)> {
         self.check_limits()?;
         self.end_activities();
         self.note_missed_frees();
@@ -246,7 +254,8 @@ impl Builder {
         summary.peak_rss_bytes = self.memory.peak_rss();
         self.profile.at_peak = self.peak.shares(&self.profile.totals);
         crate::query::complete_summary(&mut self.profile, self.peak.time_ns);
-        Ok((self.profile, self.tables, self.history))
+        self.clues.sample_bytes = self.memory.sample_bytes;
+        Ok((self.profile, self.tables, self.clues, self.history))
     }
 
     /// As `ps` names them, but without the kernel's cut at 15 bytes where the command line has the rest.

@@ -101,7 +101,7 @@ impl<'a> Writer<'a> {
 }
 
 fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-    let (profile, selection) = (&trace.profile, Selection::new(trace, query)?);
+    let (profile, selection) = (&trace.profile, Selection::focused(trace, query)?);
     if profile.contents.heap < HeapDetail::Events {
         return Err(Error::Query(
             "this trace has no single allocations, which heaptrack's format is made of; try pprof".into(),
@@ -136,7 +136,7 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
             Change::Free | Change::FreeTemporary if before.tick - entry.age >= selection.start.tick => {
                 writer.event(&entry)
             }
-            Change::Add(series) if Series::RSS.contains(&series) && !selection.splits_processes => {
+            Change::Add(series) if Series::RSS[..4].contains(&series) && !selection.splits_processes => {
                 gauges.include(before, &entry);
                 writeln!(writer.out, "R {:x}", gauges.end.program_rss().max(0) / PAGE)
             }

@@ -168,7 +168,7 @@ impl Writer<'_> {
 }
 
 fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-    let (selection, stored) = (Selection::new(trace, query)?, trace.history()?.packets()?);
+    let (selection, stored) = (Selection::focused(trace, query)?, trace.history()?.packets()?);
     if stored.is_empty() {
         return Err(Error::Query("this format holds control flow, and the trace has none; record with --flow".into()));
     } else if !selection.is_everything() {

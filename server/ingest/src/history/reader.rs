@@ -63,6 +63,17 @@ impl History {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// A position at or just after the last entry's end.
+    pub fn end(&self) -> u64 {
+        self.spans.len() as u64 * BLOCK_ENTRIES
+    }
+
+    /// The time of a tick, to within one block.
+    pub fn time_near(&self, tick: u64) -> u64 {
+        let after = self.spans.partition_point(|span| span.start.tick <= tick);
+        after.checked_sub(1).map_or(0, |index| self.spans[index].start.time_ns.midpoint(self.spans[index].last_time_ns))
+    }
+
     /// The blocks that hold any of `positions`, with their spans.
     pub fn spans_in(&self, positions: &Range<u64>) -> impl Iterator<Item = &Span> {
         let first = (positions.start / BLOCK_ENTRIES) as usize;

@@ -1,5 +1,6 @@
 use memtrace_format::file::Malformed;
 use memtrace_format::file::varint::{put, take};
+use memtrace_model::timeline::RssParts;
 
 use super::Moment;
 use crate::ledger::{Change, Entry, Series, add};
@@ -9,7 +10,7 @@ use crate::ledger::{Change, Entry, Series, add};
 pub struct Gauges {
     pub live: i64,
     pub mapped: i64,
-    pub rss: [i64; 4],
+    pub rss: [i64; 7],
     pub allocations: i64,
     pub samples: i64,
 }
@@ -18,9 +19,24 @@ impl Gauges {
     pub fn program_rss(&self) -> i64 {
         program_rss(self.rss)
     }
+
+    /// A census is older than the other figures. What has changed since, and is not live heap, is in the remainder.
+    pub fn rss_parts(&self) -> RssParts {
+        let [anonymous, files, recorder, unsplit, allocator, mappings, other] =
+            self.rss.map(|bytes| bytes.max(0) as u64);
+        let mut rest = anonymous + unsplit;
+        let mut take = |wanted: u64| {
+            let taken = wanted.min(rest);
+            rest -= taken;
+            taken
+        };
+        let (other, mappings, heap) = (take(other), take(mappings), take(self.live.max(0) as u64));
+        let allocator = take(allocator.saturating_sub(heap));
+        RssParts { heap, allocator, mappings, files, remainder: other + rest, recorder }
+    }
 }
 
-fn program_rss([anonymous, file, _, unsplit]: [i64; 4]) -> i64 {
+fn program_rss([anonymous, file, _, unsplit, ..]: [i64; 7]) -> i64 {
     anonymous.wrapping_add(file).wrapping_add(unsplit)
 }
 
@@ -36,7 +52,7 @@ pub struct Span {
     pub peak_position: u64,
     pub peak_time_ns: u64,
     pub highest_mapped: i64,
-    pub highest_rss: [i64; 4],
+    pub highest_rss: [i64; 7],
     /// Entries that leave a block leaked for good.
     pub losses: u64,
 }
@@ -98,7 +114,7 @@ impl Span {
         self.losses += next.losses;
     }
 
-    fn raise_rss(&mut self, rss: [i64; 4]) {
+    fn raise_rss(&mut self, rss: [i64; 7]) {
         if (program_rss(rss), rss[2]) > (program_rss(self.highest_rss), self.highest_rss[2]) {
             self.highest_rss = rss;
         }

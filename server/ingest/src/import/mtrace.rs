@@ -167,6 +167,9 @@ impl State<'_> {
                 self.process(process)
                     .map(|it| self.builder.set_rss(it, Rss { anonymous, file, recorder, unsplit: 0 }))?;
             }
+            Record::Census { process, allocator, mappings, other } => {
+                self.process(process).map(|it| self.builder.set_census(it, [allocator, mappings, other]))?;
+            }
             Record::Diagnostic { code, message, data_missing: true } => self.builder.lack(&text(&code), text(&message)),
             Record::Diagnostic { code, message, .. } => self.builder.remark(&text(&code), text(&message)),
             Record::Exited { code } => self.builder.set_exit(Exit::Code(code)),

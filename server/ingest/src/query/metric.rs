@@ -1,6 +1,6 @@
 use memtrace_model::api::{Query, given};
 use memtrace_model::summary::{CPU_METRIC, MetricInfo};
-use memtrace_model::units::Unit;
+use memtrace_model::units::{Unit, duration};
 
 use crate::ledger::Series;
 use crate::profile::{HeapDetail, Profile};
@@ -16,6 +16,7 @@ pub enum Metric {
     Allocations,
     Temporary,
     Mapped,
+    Pinned,
     Flow(Series),
     /// The weights of the summary's event at this index.
     Event(usize),
@@ -44,6 +45,12 @@ pub fn available(profile: &Profile) -> Vec<(Metric, MetricInfo)> {
     }
     if profile.contents.has_mappings {
         all.push((Metric::Mapped, info("mapped_bytes", "Mapped directly", Unit::Bytes)));
+    }
+    if let Some(time_ns) = profile.contents.pinned_ns {
+        all.push((
+            Metric::Pinned,
+            info("pinned_bytes", &format!("Pages pinned at {}", duration(time_ns)), Unit::Bytes),
+        ));
     }
     if let Some(flow) = &profile.summary.flow {
         all.extend(

@@ -1,5 +1,7 @@
 //! Questions about a trace.
 
+mod bands;
+mod blocks;
 mod flow;
 mod lanes;
 mod metric;
@@ -8,15 +10,20 @@ mod stacks;
 mod timeline;
 mod values;
 
-use memtrace_model::api::{Functions, Query};
+use memtrace_model::api::{Functions, Query, Tree, given};
+use memtrace_model::diff::Overlay;
+use memtrace_model::finding::FindingKind;
+use memtrace_model::function::FunctionDetail;
 use memtrace_model::stacks::{Stacks, ViewerStacks};
 use memtrace_model::summary::{CPU_METRIC, Heap, MetricInfo, ProcessInfo, Summary, ThreadInfo};
+use memtrace_model::suppressions::Suppressions;
 use memtrace_model::timeline::Timeline;
 use rustc_hash::FxHashSet;
 
+use crate::findings::leaks;
 use crate::ledger::Series;
 use crate::profile::{HeapDetail, Profile};
-use crate::{Result, Trace};
+use crate::{Error, Result, Trace};
 use metric::Metric;
 
 pub use selection::Selection;
@@ -25,16 +32,41 @@ pub use selection::Selection;
 const VIEWER_NODES: usize = 150_000;
 const VIEWER_FUNCTIONS: usize = 20_000;
 
+fn suppressions(query: &Query) -> Result<Suppressions> {
+    Suppressions::parse(given(&query.suppress).unwrap_or_default()).map_err(Error::Query)
+}
+
 impl Trace {
+    /// The focus does not move the peak, so that a function has the same figure with and without it.
     pub(crate) fn values_by_site(&self, query: &Query) -> Result<(MetricInfo, Vec<i64>)> {
         let (metric, info) = metric::choose(&self.profile, query)?;
-        Ok((info, self.values(metric, &Selection::new(self, query)?)?))
+        let mut values = self.values(metric, &Selection::new(self, query)?)?;
+        let in_focus = selection::sites_in_focus(&self.profile, query).unwrap_or_default();
+        values.iter_mut().zip(in_focus).filter(|(_, is_in)| !is_in).for_each(|(value, _)| *value = 0);
+        Ok((info, values))
     }
 
     /// The stacks of one metric, without those whose value is 0.
     pub fn stacks(&self, query: &Query) -> Result<(MetricInfo, Stacks)> {
-        let (info, values) = self.values_by_site(query)?;
-        Ok((info, stacks::gather(&self.profile, &values, query.fold == Some(true))))
+        let ((info, values), suppressions) = (self.values_by_site(query)?, suppressions(query)?);
+        let has_excuses = info.name == "leaked_bytes" && (query.fold == Some(true) || !suppressions.is_empty());
+        let excuses = if has_excuses { leaks::excuses(&self.profile, &suppressions) } else { Vec::new() };
+        Ok((info, stacks::gather(&self.profile, &values, query, &excuses)))
+    }
+
+    pub fn tree(&self, query: &Query) -> Result<Tree> {
+        self.stacks(query).map(|(metric, stacks)| Tree { metric, stacks })
+    }
+
+    pub fn function(&self, query: &Query, name: &str) -> Result<FunctionDetail> {
+        self.stacks(query).map(|(metric, stacks)| FunctionDetail::of(metric, &stacks, name))
+    }
+
+    /// This trace's stacks laid over the baseline's. The query names the metric.
+    pub fn overlay_for_viewer(&self, baseline: &Self, query: &Query) -> Result<ViewerStacks> {
+        let ((_, before), (metric, after)) = (baseline.stacks(query)?, self.stacks(query)?);
+        let Overlay { stacks, sides } = Overlay::of(&before, &after).pruned(VIEWER_NODES);
+        Ok(ViewerStacks { unit: metric.unit, stacks, functions: Vec::new(), function_count: 0, sides })
     }
 
     pub fn functions(&self, query: &Query, limit: usize) -> Result<Functions> {
@@ -53,17 +85,33 @@ impl Trace {
             functions[VIEWER_FUNCTIONS / 2..].sort_by_key(|row| std::cmp::Reverse(row.total.unsigned_abs()));
             functions.truncate(VIEWER_FUNCTIONS);
         }
-        Ok(ViewerStacks { unit: metric.unit, stacks: stacks.pruned(VIEWER_NODES), functions, function_count })
+        Ok(ViewerStacks {
+            unit: metric.unit,
+            stacks: stacks.pruned(VIEWER_NODES).0,
+            functions,
+            function_count,
+            sides: Vec::new(),
+        })
     }
 
     /// At most `steps` equal steps over the selected range.
     pub fn timeline(&self, query: &Query, steps: usize) -> Result<Timeline> {
-        timeline::build(self, &Selection::new(self, query)?, steps)
+        self.timeline_with_bands(query, steps, 0)
+    }
+
+    pub fn timeline_with_bands(&self, query: &Query, steps: usize, bands: usize) -> Result<Timeline> {
+        timeline::build(self, &Selection::focused(self, query)?, steps, bands)
     }
 
     /// The summary with its heap and event figures narrowed to the selection.
     pub fn summary_of(&self, query: &Query) -> Result<Summary> {
         let (selection, mut summary) = (Selection::new(self, query)?, self.profile.summary.clone());
+        let suppressions = suppressions(query)?;
+        if !suppressions.is_empty() {
+            summary.findings.retain(|finding| finding.kind != FindingKind::Leak);
+            summary.findings.extend(leaks::find(&self.profile, &suppressions));
+            summary.findings.sort_by_key(|finding| finding.kind);
+        }
         if selection.is_everything() {
             return Ok(summary);
         }
@@ -101,7 +149,7 @@ impl Trace {
         } else {
             summary.flow = None;
         }
-        let rss = timeline::build(self, &selection, 1)?.rss;
+        let rss = timeline::build(self, &selection, 1, 0)?.rss;
         summary.peak_rss_bytes = rss.and_then(|steps| Some(steps.first()?.as_ref()?.program()));
         (summary.processes, summary.threads) = count_members(&self.profile, |thread| selection.has_thread(thread));
         Ok(summary)

@@ -1,4 +1,5 @@
 use memtrace_model::api::{Query, given};
+use memtrace_model::names::answers_to;
 use memtrace_model::units::duration;
 
 use crate::history::Moment;
@@ -48,6 +49,16 @@ impl Selection {
         })
     }
 
+    /// Also narrowed to the stacks through the query's `focus`.
+    pub fn focused(trace: &Trace, query: &Query) -> Result<Self> {
+        let mut selection = Self::new(trace, query)?;
+        if let Some(mut sites) = sites_in_focus(&trace.profile, query) {
+            sites.iter_mut().enumerate().for_each(|(site, is_in)| *is_in &= selection.has_site(site));
+            (selection.sites, selection.splits_processes) = (Some(sites), true);
+        }
+        Ok(selection)
+    }
+
     pub fn has_start(&self) -> bool {
         self.start.position > 0
     }
@@ -79,6 +90,13 @@ impl Selection {
     pub fn has_site(&self, site: usize) -> bool {
         self.sites.as_ref().is_none_or(|sites| sites.get(site) == Some(&true))
     }
+}
+
+/// By site; `None` without a focus.
+pub fn sites_in_focus(profile: &Profile, query: &Query) -> Option<Vec<bool>> {
+    let focus = given(&query.focus)?;
+    let is_meant: Vec<_> = profile.functions.iter().map(|function| answers_to(&function.name, focus)).collect();
+    Some(profile.fold_stacks(|found, frame| found || is_meant[frame.function as usize]))
 }
 
 fn select_threads(profile: &Profile, query: &Query) -> Result<Option<Vec<bool>>> {

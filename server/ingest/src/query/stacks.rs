@@ -1,18 +1,23 @@
 //! From values by site to stacks of named frames.
 
+use memtrace_model::api::{Query, given};
+use memtrace_model::names::answers_to;
 use memtrace_model::stacks::{Function, Origin, Stacks, StacksBuilder};
 
-use crate::ledger::add;
+use crate::findings::leaks::Excuse;
 use crate::profile::{Profile, SourceFrame};
 use crate::symbols::origin::is_recorders;
 
 const NO_STACK: &str = "[no stack]";
+const SUPPRESSED: &str = "[suppressed]";
+const KEPT_BY_RUNTIME: &str = "[kept by the runtime]";
 const UNPLACED: u32 = u32::MAX;
 
 /// Places a profile's stacks in the tree being built, each once.
 struct Placer<'a> {
     profile: &'a Profile,
-    folds: bool,
+    /// By function.
+    is_hidden: Vec<bool>,
     /// By stack.
     nodes: Vec<u32>,
     /// By location: its frames in the tree's numbering.
@@ -20,10 +25,10 @@ struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    fn new(profile: &'a Profile, folds: bool) -> Self {
+    fn new(profile: &'a Profile, is_hidden: Vec<bool>) -> Self {
         let mut nodes = vec![UNPLACED; profile.stacks.len()];
         nodes[0] = 0;
-        Self { profile, folds, nodes, frames: vec![None; profile.locations.len()] }
+        Self { profile, is_hidden, nodes, frames: vec![None; profile.locations.len()] }
     }
 
     fn place(&mut self, stack: usize, tree: &mut StacksBuilder) -> u32 {
@@ -36,8 +41,8 @@ impl<'a> Placer<'a> {
             let frames = self.frames[location].get_or_insert_with(|| {
                 let function = |frame: &SourceFrame| &profile.functions[frame.function as usize];
                 let file = |frame: &SourceFrame| (frame.file != 0).then(|| profile.files[frame.file as usize].as_str());
-                let is_hidden = |it: &Function| is_recorders(&it.name) || (self.folds && it.origin == Origin::Runtime);
-                let shown = profile.locations[location].frames.iter().filter(|frame| !is_hidden(function(frame)));
+                let shown =
+                    profile.locations[location].frames.iter().filter(|frame| !self.is_hidden[frame.function as usize]);
                 shown.map(|frame| tree.frame(function(frame), file(frame), frame.line)).collect()
             });
             self.nodes[stack] = frames.iter().fold(self.nodes[parent], |node, &frame| tree.child(node, frame));
@@ -46,31 +51,31 @@ impl<'a> Placer<'a> {
     }
 }
 
-/// By stack: whether any frame would be left after folding.
-fn survivors_of_folding(profile: &Profile) -> Vec<bool> {
-    let survives = |frame: &SourceFrame| {
-        !matches!(profile.functions[frame.function as usize].origin, Origin::Runtime | Origin::Marker)
+/// The frames that the query folds or hides are left out, except from stacks that have no others. Excused leaks are
+/// gathered under a marker, so that the total stays what it is.
+pub fn gather(profile: &Profile, by_site: &[i64], query: &Query, excuses: &[Excuse]) -> Stacks {
+    let (folds, hidden) = (query.fold == Some(true), given(&query.hide).unwrap_or_default());
+    let by_function = |is_hidden: &dyn Fn(&Function) -> bool| {
+        profile.functions.iter().map(|it| is_recorders(&it.name) || is_hidden(it)).collect()
     };
-    let locations: Vec<_> = profile.locations.iter().map(|location| location.frames.iter().any(survives)).collect();
-    let mut stacks = vec![false; profile.stacks.len()];
-    for (id, stack) in profile.stacks.iter().enumerate().skip(1) {
-        stacks[id] = stacks[stack.parent.0 as usize] || locations[stack.location.0 as usize];
-    }
-    stacks
-}
-
-/// With `fold`, runtime frames are left out, except from stacks that have no others.
-pub fn gather(profile: &Profile, by_site: &[i64], fold: bool) -> Stacks {
-    let mut by_stack = vec![0; profile.stacks.len()];
-    profile.sites.iter().zip(by_site).for_each(|(site, value)| add(&mut by_stack[site.stack.0 as usize], *value));
-
+    let mut whole = Placer::new(profile, by_function(&|_| false));
+    let mut folded = (folds || !hidden.is_empty()).then(|| {
+        let is_hidden = by_function(&|it| {
+            (folds && it.origin == Origin::Runtime) || hidden.lines().any(|name| answers_to(&it.name, name))
+        });
+        let placer = Placer::new(profile, is_hidden);
+        let survives = |frame: &SourceFrame| {
+            !placer.is_hidden[frame.function as usize] && profile.function_of(frame).origin != Origin::Marker
+        };
+        (profile.fold_stacks(|found, frame| found || survives(frame)), placer)
+    });
     let mut tree = StacksBuilder::default();
-    let mut whole = Placer::new(profile, false);
-    let mut folded = fold.then(|| (Placer::new(profile, true), survivors_of_folding(profile)));
-    for (stack, &value) in by_stack.iter().enumerate().filter(|(_, value)| **value != 0) {
-        let node = match &mut folded {
-            Some((folded, survivors)) if survivors[stack] => folded.place(stack, &mut tree),
-            _ => whole.place(stack, &mut tree),
+    for (id, (site, &value)) in profile.sites.iter().zip(by_site).enumerate().filter(|(_, (_, value))| **value != 0) {
+        let node = match (excuses.get(id), &mut folded) {
+            (Some(Excuse::Suppressed), _) => tree.marker_under(0, SUPPRESSED),
+            (Some(Excuse::Runtime), _) if folds => tree.marker_under(0, KEPT_BY_RUNTIME),
+            (_, Some((survivors, folded))) if survivors[id] => folded.place(site.stack.0 as usize, &mut tree),
+            _ => whole.place(site.stack.0 as usize, &mut tree),
         };
         let node = if node == 0 { tree.marker_under(0, NO_STACK) } else { node };
         tree.add(node, value);

@@ -5,7 +5,7 @@ use crate::history::{Gauges, Span};
 use crate::profile::HeapDetail;
 use crate::{Result, Trace};
 
-pub fn build(trace: &Trace, selection: &Selection, steps: usize) -> Result<Timeline> {
+pub fn build(trace: &Trace, selection: &Selection, steps: usize, bands: usize) -> Result<Timeline> {
     let (contents, summary) = (&trace.profile.contents, &trace.profile.summary);
     let (step_ns, count) = selection.steps(steps);
     let spans = trace.spans_of(selection, step_ns, count)?;
@@ -18,16 +18,21 @@ pub fn build(trace: &Trace, selection: &Selection, steps: usize) -> Result<Timel
     let level =
         |span: &Span| Level { min: span.lowest_live as u64, max: span.highest_live as u64, last: span.end.live as u64 };
     let rss = |span: &Span| {
-        let [anonymous, file, recorder, unsplit] = span.highest_rss.map(|bytes| bytes as u64);
+        let [anonymous, file, recorder, unsplit, ..] = span.highest_rss.map(|bytes| bytes as u64);
         Some(Rss { anonymous, file, recorder, unsplit }).filter(|rss| rss.program() > 0)
     };
+    let parts = |span: &Span| (span.end.program_rss() > 0).then(|| span.end.rss_parts());
+    let (has_heap, has_rss) =
+        (contents.heap != HeapDetail::None, summary.peak_rss_bytes.is_some() && !selection.splits_processes);
     Ok(Timeline {
         start_ns: selection.from_ns,
         step_ns,
-        heap: (contents.heap != HeapDetail::None).then(|| spans.iter().map(level).collect()),
+        heap: has_heap.then(|| spans.iter().map(level).collect()),
         allocations: (contents.heap >= HeapDetail::Events).then(|| per_step(|gauges| gauges.allocations)),
         mapped: contents.has_mappings.then(|| spans.iter().map(|span| span.highest_mapped as u64).collect()),
-        rss: (summary.peak_rss_bytes.is_some() && !selection.splits_processes).then(|| spans.iter().map(rss).collect()),
+        rss: has_rss.then(|| spans.iter().map(rss).collect()),
+        rss_parts: (has_rss && has_heap).then(|| spans.iter().map(parts).collect()),
+        bands: if has_heap && bands > 0 { trace.bands(selection, &spans, bands)? } else { Vec::new() },
         samples: (summary.events.iter().enumerate().any(|(index, it)| it.samples > 0 && contents.waits != Some(index)))
             .then(|| per_step(|gauges| gauges.samples)),
         calls: summary

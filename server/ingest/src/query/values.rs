@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use memtrace_model::units::duration;
+
 use super::{Metric, Selection};
 use crate::history::{BLOCK_ENTRIES, Gauges, Moment, Span};
 use crate::ledger::{Series, Totals, add};
@@ -19,6 +21,20 @@ impl Trace {
             Metric::Flow(series) if selection.has_range() => self.flow_in(selection)?.take(series),
             Metric::Peak if selection.is_everything() => self.profile.at_peak.clone(),
             Metric::Peak => self.column(Metric::Live, Some(self.span_of(selection)?.peak_position))?,
+            Metric::Pinned => match self
+                .profile
+                .contents
+                .pinned_ns
+                .filter(|time| !(selection.from_ns..=selection.to_ns).contains(time))
+            {
+                Some(time) => {
+                    return Err(Error::Query(format!(
+                        "pinned pages were counted only at {}; widen the range",
+                        duration(time)
+                    )));
+                }
+                None => self.column(metric, None)?,
+            },
             Metric::Leaked if selection.has_start() => self.leaked_in(selection)?,
             Metric::Leaked | Metric::Live | Metric::Mapped => self.column(metric, selection.end)?,
             _ => {
@@ -53,6 +69,7 @@ impl Trace {
             Metric::Allocations => totals.heap_of(site).allocations,
             Metric::Temporary => totals.heap_of(site).temporary,
             Metric::Mapped => totals.sum_of(Series::MAPPED, site).amount,
+            Metric::Pinned => totals.sum_of(Series::PINNED, site).amount,
             Metric::Flow(series) => totals.sum_of(series, site).amount,
             Metric::Event(index) => totals.sum_of(Series::of_event(index), site).amount,
             Metric::SampleCount(index) => totals.sum_of(Series::of_event(index), site).entries,
@@ -81,9 +98,10 @@ impl Trace {
         let step_of = |time_ns: u64| ((time_ns.saturating_sub(selection.from_ns) / step_ns) as usize).min(count - 1);
         let start = Moment { time_ns: selection.from_ns, ..selection.start };
         let mut steps = vec![Span::starting(start, self.gauges_at_start(selection)?)];
-        let reach = |steps: &mut Vec<Span>, step: usize| {
+        // A step in which the heap does not rise is highest where it begins.
+        let reach = |steps: &mut Vec<Span>, step: usize, position: u64| {
             if step >= steps.len() {
-                steps.resize(step + 1, Span::starting(start, steps[steps.len() - 1].end));
+                steps.resize(step + 1, Span::starting(Moment { position, ..start }, steps[steps.len() - 1].end));
             }
             step
         };
@@ -92,7 +110,7 @@ impl Trace {
             let step = step_of(span.start.time_ns);
             let is_whole = positions.start <= block.start && block.end <= positions.end && selection.sites.is_none();
             if is_whole && step == step_of(span.last_time_ns) {
-                let step = reach(&mut steps, step);
+                let step = reach(&mut steps, step, block.start);
                 steps[step].append(span);
                 continue;
             }
@@ -100,13 +118,13 @@ impl Trace {
             history.replay(block.start.max(positions.start)..block.end.min(positions.end), |before, entry| {
                 if selection.has_site(entry.site.0 as usize) {
                     if current.0 != before.tick {
-                        current = (before.tick, reach(&mut steps, step_of(before.time_ns)));
+                        current = (before.tick, reach(&mut steps, step_of(before.time_ns), before.position));
                     }
                     steps[current.1].include(before, &entry);
                 }
             })?;
         }
-        reach(&mut steps, count - 1);
+        reach(&mut steps, count - 1, positions.end.min(history.end()).max(positions.start));
         Ok(steps)
     }
 

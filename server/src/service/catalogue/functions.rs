@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use memtrace_model::api::{Query, Trace};
-use memtrace_model::names::shorten;
+use memtrace_model::names::{leaf_of, shorten};
 use rusqlite::types::Value;
 use rusqlite::{OptionalExtension, Transaction, params_from_iter};
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,7 @@ pub(super) fn replace(db: &Transaction, job: &Job, totals: FunctionTotals) -> Re
     let mut insert =
         db.prepare_cached("INSERT INTO function_totals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")?;
     for (name, values) in totals.rows {
-        let leaf = name.rsplit("::").next().unwrap_or(&name).trim_end_matches("<…>");
+        let leaf = leaf_of(&name);
         let id: i64 = match known.query_row((&name, &job.project), |row| row.get(0)).optional()? {
             Some(id) => id,
             None => add.query_row((&job.project, &name, leaf), |row| row.get(0))?,

@@ -5,6 +5,7 @@
 mod access;
 mod functions;
 mod jobs;
+mod sources;
 mod symbols;
 mod traces;
 mod upkeep;

@@ -48,13 +48,14 @@ impl Catalogue {
         .await
     }
 
-    /// Forgets function names that no trace has, and old symbol files that no trace uses.
+    /// Forgets function names and source texts that no trace has, and old symbol files that no trace uses.
     pub async fn forget_unused(&self, retention: Retention) -> Result<()> {
         self.write(move |db| {
             db.execute(
                 "DELETE FROM functions WHERE NOT EXISTS (SELECT 1 FROM function_totals WHERE function = id)",
                 [],
             )?;
+            db.execute("DELETE FROM source_texts WHERE hash NOT IN (SELECT hash FROM sources)", [])?;
             let sql = "DELETE FROM symbol_files WHERE uploaded_us < $1 AND NOT EXISTS (
                            SELECT 1 FROM trace_modules JOIN traces ON traces.id = trace
                            WHERE trace_modules.module = symbol_files.module AND traces.project = symbol_files.project)
