@@ -1,10 +1,10 @@
 // The stacks of the selection: the chosen view, and the top functions beside it.
 
-import { byId, element, span } from "./dom.js";
+import { byId } from "./dom.js";
 import { FlameView } from "./flame-view.js";
 import { counted, rounded } from "./format.js";
-import { describeOnHover, shareBar, shareText } from "./items.js";
-import { update } from "./state.js";
+import { FunctionView } from "./function-view.js";
+import { describeOnHover, rankingEntry, shareText } from "./items.js";
 import { TableView } from "./table-view.js";
 import { hideTooltip } from "./tooltip.js";
 import { Explorer } from "./viewer.js";
@@ -16,24 +16,12 @@ const TOP_FUNCTIONS = 25;
 /**
  * @param {import("./items.js").Item} item
  * @param {import("./items.js").Overview} overview
- * @param {string | undefined} search
  * @returns {HTMLElement}
  */
-function topEntry(item, overview, search) {
-  const button = element(
-    "button",
-    {
-      className: item.isMatch ? "match" : "",
-      onclick: () => update({ search: search === item.name ? undefined : item.name }),
-    },
-    span("name", item.shortName),
-    span("number", rounded(overview.unit, item.own)),
-    span("place muted", item.place),
-    span("number muted", shareText(item.own, overview)),
-    shareBar(item, item.own, overview),
-  );
-  describeOnHover(button, item, overview);
-  return element("li", {}, button);
+function topEntry(item, overview) {
+  const entry = rankingEntry(item, item.own, overview);
+  describeOnHover(entry, item, overview);
+  return entry;
 }
 
 /**
@@ -46,8 +34,11 @@ function footnote({ isPruned, omittedFunctions }, view) {
     return omittedFunctions ? `${counted(omittedFunctions, "smaller function")} not listed.` : "";
   if (view === "calls")
     return "Scroll or click a call to zoom, drag to move, Shift-scroll for deeper calls; Esc shows all.";
+  if (view === "callers") return "Click a caller or a callee to go there.";
   if (isPruned) return "The smallest stacks are merged; the function table is exact.";
-  return view === "flame" ? "Click a frame to zoom; Esc backs out." : "Click a row to open or close it.";
+  return view === "flame"
+    ? "Click a frame to select it and zoom; Esc backs out."
+    : "Click a row to select it, and to open or close it.";
 }
 
 export class AnswerView {
@@ -56,11 +47,21 @@ export class AnswerView {
   /** @type {Answer | undefined} */
   #answer;
   #problem = "Loading…";
+  /** @type {FunctionView} */
+  #function;
+
+  /**
+   * @param {string} route
+   * @param {import("./api.js").Summary} summary
+   */
+  constructor(route, summary) {
+    this.#function = new FunctionView(route, summary);
+  }
 
   /** @param {Uint8Array | string} outcome the server's stacks, or why there are none */
   replace(outcome) {
-    this.#flame.show(undefined);
-    this.#table.show(undefined, "");
+    this.#flame.show(undefined, {});
+    this.#table.show(undefined, {});
     this.#answer?.explorer.free();
     this.#answer = undefined;
     if (typeof outcome === "string") {
@@ -73,20 +74,23 @@ export class AnswerView {
   }
 
   /** @param {import("./state.js").State} state with its defaults filled in */
-  show({ view, search }) {
+  show(state) {
+    const { view, search } = state;
     const answer = this.#answer?.overview.weight ? this.#answer : undefined;
     const matched = answer?.explorer.search(search ?? "") ?? 0;
     hideTooltip();
     Object.assign(byId("view-message"), { hidden: Boolean(answer) || view === "calls", textContent: this.#problem });
-    this.#flame.show(view === "flame" ? answer : undefined);
-    this.#table.show(view === "flame" || view === "calls" ? undefined : answer, view ?? "");
+    this.#flame.show(view === "flame" ? answer : undefined, state);
+    this.#table.show(["top-down", "bottom-up", "functions"].includes(view ?? "") ? answer : undefined, state);
+    /** @type {import("./items.js").Item[]} */
+    const top = JSON.parse(answer?.explorer.topFunctions(TOP_FUNCTIONS) ?? "[]");
+    byId("neighbours").hidden = !answer || view !== "callers";
+    this.#function.show(state.function ?? (view === "callers" ? top[0]?.name : undefined), state, answer?.overview);
     for (const id of ["top", "total", "matches", "footnote"]) byId(id).replaceChildren();
     if (!answer) return;
 
     const { explorer, overview } = answer;
-    /** @type {import("./items.js").Item[]} */
-    const top = JSON.parse(explorer.topFunctions(TOP_FUNCTIONS));
-    byId("top").append(...top.map((item) => topEntry(item, overview, search)));
+    byId("top").append(...top.map((item) => topEntry(item, overview)));
     byId("total").append(`of ${rounded(overview.unit, overview.total)}`);
     byId("footnote").append(footnote(overview, view));
     byId("shrunk-key").hidden = !overview.hasNegatives;

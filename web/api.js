@@ -6,7 +6,10 @@
  *   peak_bytes: number, leaked_bytes: number | null, peak_ns: number | null }} Heap
  * @typedef {{ instructions: number, calls: number, time_ns: number | null, span: [number, number] | null }} Flow
  * @typedef {{ path: string, symbols: string, frames: number, named_frames: number }} Module
- * @typedef {{ format: string, complete: boolean, estimated: boolean,
+ * @typedef {{ kind: string, function: string, message: string, file: string | null, line: number | null,
+ *   evidence: Record<string, string> }} Finding
+ * @typedef {{ format: string, findings: Finding[], growth_note: string | null,
+ *   complete: boolean, estimated: boolean,
  *   diagnostics: { code: string, message: string }[],
  *   duration_ns: number, exit: { code?: number, signal?: number } | null, heap: Heap | null,
  *   events: { name: string, metric: string, samples: number, period: number }[], command: string | null,
@@ -69,6 +72,16 @@ export async function request(route, parameters = {}, options = {}) {
  */
 export async function ask(route, parameters = {}, options = {}) {
   return (await request(route, parameters, options)).json();
+}
+
+/**
+ * @param {string} route
+ * @param {Parameters} parameters
+ * @param {RequestInit} options
+ * @returns {Promise<Uint8Array>}
+ */
+export async function askBytes(route, parameters, options) {
+  return new Uint8Array(await (await request(route, parameters, options)).arrayBuffer());
 }
 
 /**

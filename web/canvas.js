@@ -1,7 +1,8 @@
 import { Painter } from "./viewer.js";
 
 const COLORS = `surface grid text muted accent heap rss mapped rate own library runtime kernel marker shrunk match
-  frame-text frame-value running blocked`.split(/\s+/);
+  frame-text frame-value running blocked more less band0 band1 band2 band3 band4 band5
+  part-files part-remainder part-mappings part-heap part-allocator part-recorder`.split(/\s+/);
 
 /**
  * Sizes a canvas to `box` at the screen's density, and returns a surface for one drawing.

@@ -49,3 +49,18 @@ export function byId(id) {
 export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
 }
+
+/**
+ * @param {HTMLElement} button
+ * @param {() => string} text
+ */
+export function copyOnClick(button, text) {
+  const label = button.textContent;
+  button.onclick = async () => {
+    // Browsers withhold the clipboard from pages without HTTPS.
+    if (!navigator.clipboard) return void prompt("Copy this:", text());
+    await navigator.clipboard.writeText(text());
+    button.textContent = "Copied";
+    setTimeout(() => (button.textContent = label), 1500);
+  };
+}

@@ -1,6 +1,7 @@
 import { keepDrawn, painterFor } from "./canvas.js";
 import { byId, typed } from "./dom.js";
 import { describeItem } from "./items.js";
+import { update } from "./state.js";
 import { hideTooltip } from "./tooltip.js";
 
 const ROOT = 0;
@@ -13,6 +14,7 @@ export class FlameView {
   /** @type {import("./items.js").Answer | undefined} */
   #answer;
   #focus = ROOT;
+  #selected = "";
   /** @type {number | undefined} */
   #marked;
 
@@ -25,10 +27,14 @@ export class FlameView {
     this.#canvas.onclick = (event) => this.#zoom(this.#callAt(event));
   }
 
-  /** @param {import("./items.js").Answer | undefined} answer none hides the view */
-  show(answer) {
-    if (answer !== this.#answer) [this.#focus, this.#marked] = [ROOT, undefined];
-    this.#answer = answer;
+  /**
+   * @param {import("./items.js").Answer | undefined} answer none hides the view
+   * @param {import("./state.js").State} state
+   */
+  show(answer, state) {
+    if (answer !== this.#answer) this.#marked = undefined;
+    [this.#answer, this.#selected] = [answer, state.function ?? ""];
+    this.#focus = answer?.explorer.callOf(state.zoom ?? "") ?? ROOT;
     this.#box.hidden = !answer;
     this.#layOut();
   }
@@ -40,7 +46,12 @@ export class FlameView {
   }
 
   #draw() {
-    this.#answer?.explorer.drawFlame(painterFor(this.#canvas, this.#box), this.#box.scrollTop, this.#marked);
+    this.#answer?.explorer.drawFlame(
+      painterFor(this.#canvas, this.#box),
+      this.#box.scrollTop,
+      this.#marked,
+      this.#selected,
+    );
   }
 
   /**
@@ -67,8 +78,9 @@ export class FlameView {
 
   /** @param {number | undefined} call */
   #zoom(call) {
-    this.#focus = call ?? this.#focus;
-    this.#layOut();
+    const explorer = this.#answer?.explorer;
+    if (call === undefined || !explorer) return;
+    update({ zoom: explorer.pathOf(call), function: JSON.parse(explorer.describeCall(call))?.name });
   }
 
   /** @param {KeyboardEvent} event */

@@ -66,3 +66,20 @@ export function dated(time) {
 export function shellWord(text) {
   return /^[\w./+-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`;
 }
+
+/**
+ * @param {string} unit
+ * @param {number} value
+ * @returns {string}
+ */
+export function signed(unit, value) {
+  return (value > 0 ? "+" : "") + rounded(unit, value);
+}
+
+/**
+ * @param {{ file: string | null, line: number | null }} source
+ * @returns {string} such as `file.c:12`, or empty
+ */
+export function place({ file, line }) {
+  return [file?.split("/").at(-1), file && line].filter(Boolean).join(":");
+}

@@ -1,9 +1,10 @@
 // What the trace page says about the trace as a whole.
 
-import { address, queryString } from "./api.js";
-import { byId, element, span } from "./dom.js";
-import { counted, percent, rounded } from "./format.js";
-import { SYMBOLS, labelChip, statusChip } from "./status.js";
+import { address, ask, queryString } from "./api.js";
+import { byId, element, messageOf, span } from "./dom.js";
+import { counted, dated, percent, rounded } from "./format.js";
+import { current } from "./state.js";
+import { SYMBOLS, labelChip, statusChip, titleOf } from "./status.js";
 
 /** @typedef {import("./api.js").Summary} Summary */
 
@@ -71,7 +72,7 @@ function factChips(summary) {
  * @param {Summary} summary
  */
 export function showHeader(trace, summary) {
-  const title = summary.command ?? trace.labels.file ?? `${summary.format} file`;
+  const title = titleOf(trace);
   document.title = `${title} · memtrace`;
   Object.assign(byId("command"), { textContent: title, title });
   const labels = Object.entries(trace.labels).map(([key, value]) => labelChip(key, value));
@@ -138,13 +139,29 @@ export function showExports(route, query, summary) {
   byId("export-button").hidden = false;
 }
 
-export function offerCopy() {
-  const button = byId("copy");
-  button.onclick = async () => {
-    // Browsers withhold the clipboard from pages without HTTPS.
-    if (!navigator.clipboard) return void prompt("Copy this link:", location.href);
-    await navigator.clipboard.writeText(location.href);
-    button.textContent = "Copied";
-    setTimeout(() => (button.textContent = "Copy link"), 1500);
+/**
+ * Lists the project's other traces when the menu opens.
+ * @param {import("./api.js").Trace} trace
+ */
+export function offerComparison(trace) {
+  const menu = byId("baselines");
+  /** @param {import("./api.js").Trace} other */
+  const link = (other) => {
+    const pair = other.uploaded_at <= trace.uploaded_at ? [other, trace] : [trace, other];
+    const href = `/compare${queryString({ before: pair[0]?.id, after: pair[1]?.id, metric: current().metric })}`;
+    const facts = [other.labels.branch, other.labels.commit?.slice(0, 8), dated(other.uploaded_at)];
+    return element("a", { href }, span("name", titleOf(other)), span("muted", facts.filter(Boolean).join(" · ")));
   };
+  menu.ontoggle = async ({ newState }) => {
+    if (newState !== "open") return;
+    try {
+      /** @type {{ traces: import("./api.js").Trace[] }} */
+      const { traces } = await ask("traces", { project: trace.project, status: "ready", limit: "13" });
+      const all = element("a", { href: `/${queryString({ project: trace.project })}` }, "Tick any two in the list…");
+      menu.replaceChildren(...traces.filter(({ id }) => id !== trace.id).map(link), all);
+    } catch (error) {
+      menu.textContent = messageOf(error);
+    }
+  };
+  byId("compare-button").hidden = false;
 }

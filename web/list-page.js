@@ -3,7 +3,7 @@ import { byId, element, span, typed } from "./dom.js";
 import { acceptFiles } from "./file-drop.js";
 import { dated, exact, rounded } from "./format.js";
 import { complain, offerProjects, showBar } from "./frame.js";
-import { labelChip, statusChip } from "./status.js";
+import { labelChip, statusChip, titleOf } from "./status.js";
 import { TrendView } from "./trend-view.js";
 import init from "./viewer.js";
 
@@ -15,6 +15,30 @@ const loading = new Latest();
 let filters = {};
 let pageCount = 1;
 let refresh = 0;
+/** @type {Trace[]} */
+let ticked = [];
+/** @type {Trace[]} */
+let listed = [];
+/** @type {(trace: Trace) => number} */
+const rank = (trace) => listed.findIndex(({ id }) => id === trace.id);
+
+/**
+ * @param {Trace} trace
+ * @returns {HTMLElement}
+ */
+function tick(trace) {
+  const box = element("input", { type: "checkbox", ariaLabel: "Compare", disabled: trace.status !== "ready" });
+  box.checked = ticked.some(({ id }) => id === trace.id);
+  box.onchange = () => {
+    ticked = [...ticked.filter(({ id }) => id !== trace.id), ...(box.checked ? [trace] : [])];
+    const button = typed("compare", HTMLButtonElement);
+    Object.assign(button, { hidden: ticked.length === 0, disabled: ticked.length !== 2 });
+    button.textContent = ticked.length === 2 ? "Compare" : "Tick two to compare";
+    const [before, after] = ticked.toSorted((a, b) => a.uploaded_at.localeCompare(b.uploaded_at) || rank(b) - rank(a));
+    button.onclick = () => location.assign(`/compare${queryString({ before: before?.id, after: after?.id })}`);
+  };
+  return box;
+}
 
 /**
  * @param {Trace} trace
@@ -22,7 +46,7 @@ let refresh = 0;
  */
 function row(trace) {
   const { summary, project } = trace;
-  const title = summary?.command ?? `${summary?.format ?? "trace"} ${trace.id.slice(0, 8)}`;
+  const title = titleOf(trace);
   const labels = Object.entries(trace.labels).map(([key, value]) => labelChip(key, value));
   /** @type {(unit: string, value: number | null | undefined, isEstimate?: boolean) => HTMLElement} */
   const figure = (unit, value, isEstimate = summary?.estimated) =>
@@ -33,6 +57,7 @@ function row(trace) {
   return element(
     "tr",
     {},
+    element("td", { className: "tick" }, tick(trace)),
     element("td", { className: "lead", title }, link, ...note),
     element("td", {}, element("a", { className: "muted", href: `/${queryString({ project })}` }, project)),
     element("td", { className: "labels" }, span("chips", ...labels)),
@@ -64,6 +89,7 @@ async function fetchPages(options) {
 
 /** @param {{ traces: Trace[], hasMore: boolean }} list */
 function show({ traces, hasMore }) {
+  listed = traces;
   byId("rows").replaceChildren(...traces.map(row));
   byId("traces").hidden = traces.length === 0;
   const isFiltered = Boolean(filters.label ?? filters.search ?? filters.function);

@@ -31,3 +31,11 @@ export function labelChip(key, value) {
   const text = `${key} ${key === "commit" ? value.slice(0, 8) : value}`;
   return element("a", { className: "chip", title: label, href: `/?${new URLSearchParams({ label })}` }, text);
 }
+
+/**
+ * @param {import("./api.js").Trace} trace
+ * @returns {string}
+ */
+export function titleOf({ id, summary, labels }) {
+  return summary?.command ?? labels.file ?? `${summary?.format ?? "trace"} ${id.slice(0, 8)}`;
+}

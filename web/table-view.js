@@ -1,13 +1,13 @@
-// The two call trees and the function table. Only the rows on screen exist in the DOM.
+// The two call trees and the function table.
 
 import { byId, element, span } from "./dom.js";
 import { rounded } from "./format.js";
 import { describeOnHover, shareBar } from "./items.js";
+import { ROW_HEIGHT, rowsOnScreen } from "./rows.js";
+import { current, update } from "./state.js";
 
 /** @typedef {import("./items.js").Item} Item */
 
-/** As `.row` in trace.css. */
-const ROW_HEIGHT = 24;
 const INDENT = 12;
 
 export class TableView {
@@ -18,27 +18,25 @@ export class TableView {
   #view = "";
   #column = "own";
   #selected = -1;
+  /** @type {string | undefined} */
+  #function;
 
   constructor() {
     new ResizeObserver(() => this.#render()).observe(this.#body);
     this.#body.onscroll = () => this.#render();
     this.#body.onkeydown = (event) => this.#press(event);
-    for (const header of this.#headers) {
-      header.onclick = () => {
-        this.#column = header.dataset.column ?? "own";
-        this.show(this.#answer, this.#view);
-      };
-    }
+    for (const header of this.#headers) header.onclick = () => update({ sort: header.dataset.column });
   }
 
   /**
    * @param {import("./items.js").Answer | undefined} answer none hides the view
-   * @param {string} view
+   * @param {import("./state.js").State} state
    */
-  show(answer, view) {
+  show(answer, { view = "", sort = "own", rows, function: name }) {
     byId("table").hidden = !answer;
     if (answer !== this.#answer || view !== this.#view) [this.#selected, this.#body.scrollTop] = [-1, 0];
-    [this.#answer, this.#view] = [answer, view];
+    [this.#answer, this.#view, this.#column, this.#function] = [answer, view, sort, name];
+    answer?.explorer.setToggled(view, Uint32Array.from(rows?.split(".") ?? [], Number));
     const isSortable = view === "functions";
     for (const header of this.#headers) {
       header.disabled = !isSortable;
@@ -52,14 +50,12 @@ export class TableView {
   #render() {
     if (!this.#answer) return;
     const { explorer, overview } = this.#answer;
-    const [rows, count] = [byId("table-rows"), explorer.rowCount(this.#view)];
-    rows.style.height = `${count * ROW_HEIGHT}px`;
-    const first = Math.min(count, Math.floor(this.#body.scrollTop / ROW_HEIGHT));
+    const rows = byId("table-rows");
+    const [first, length] = rowsOnScreen(this.#body, rows, explorer.rowCount(this.#view));
     /** @type {Item[]} */
-    const items = JSON.parse(explorer.rows(this.#view, first, Math.ceil(this.#body.clientHeight / ROW_HEIGHT) + 1));
+    const items = JSON.parse(explorer.rows(this.#view, first, length));
     // Deep in a tree, indentation counts from the shallowest row on screen, so that names stay in view.
     const base = Math.max(0, Math.min(...items.map(({ depth }) => depth)) - 4);
-    rows.style.paddingTop = `${first * ROW_HEIGHT}px`;
     rows.replaceChildren(...items.map((item, offset) => this.#row(item, first + offset, base, overview)));
   }
 
@@ -88,7 +84,7 @@ export class TableView {
       role: "row",
       ariaLevel: String(item.depth + 1),
       ariaExpanded: item.isOpen === null ? null : String(item.isOpen),
-      ariaSelected: String(index === this.#selected),
+      ariaSelected: String(item.name === this.#function && (this.#selected < 0 || index === this.#selected)),
       onclick: () => this.#select(index, true),
     };
     return element("div", properties, ...cells);
@@ -101,10 +97,12 @@ export class TableView {
   #select(index, toggles) {
     if (!this.#answer) return;
     this.#selected = Math.max(0, Math.min(index, this.#answer.explorer.rowCount(this.#view) - 1));
-    if (toggles) this.#answer.explorer.toggle(this.#view, this.#selected);
     const top = this.#selected * ROW_HEIGHT;
     this.#body.scrollTop = Math.min(Math.max(this.#body.scrollTop, top + ROW_HEIGHT - this.#body.clientHeight), top);
-    this.#render();
+    /** @type {Item | undefined} */
+    const item = JSON.parse(this.#answer.explorer.rows(this.#view, this.#selected, 1))[0];
+    const toggled = [current().rows, toggles && item?.isOpen !== null ? String(this.#selected) : ""];
+    update({ function: item?.name, rows: toggled.filter(Boolean).join(".") }, { isTyping: Boolean(this.#function) });
   }
 
   /** @param {KeyboardEvent} event */

@@ -1,28 +1,19 @@
 import { Latest, request } from "./api.js";
 import { keepDrawn, painterFor } from "./canvas.js";
-import { byId, element, messageOf, span, typed } from "./dom.js";
-import { rounded, seconds } from "./format.js";
+import { byId, element, messageOf, typed } from "./dom.js";
+import { rounded, seconds, signed } from "./format.js";
 import { LanesView } from "./lanes-view.js";
-import { update } from "./state.js";
+import { BANDS, legend, readingAt, tooltipLines } from "./readings.js";
+import { current, update } from "./state.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 import { Axis, TimelineChart, parseTime } from "./viewer.js";
 
 /** @typedef {[number, number]} Range in nanoseconds */
 
-/** @type {Record<string, string>} */
-const LABELS = {
-  heap: "Heap",
-  rss: "RSS",
-  mapped: "Mapped",
-  allocations: "Allocation rate",
-  samples: "Sample rate",
-  calls: "Call rate",
-  running: "Running",
-  blocked: "Blocked",
-};
 const LABELS_PX = { plain: 62, withLanes: 150 };
 const LEAST_DRAG_PX = 4;
 const NARROWEST_VIEW_NS = 100_000;
+const TABS = [...byId("charts").querySelectorAll("button")];
 const NO_RANGE = { from: undefined, to: undefined };
 
 export class TimelineView {
@@ -46,6 +37,9 @@ export class TimelineView {
   /** @type {import("./api.js").Parameters | undefined} */
   #filters;
   #reload = 0;
+  /** As the URL has it. */
+  #window = "";
+  #showsParts = false;
   /** @type {Axis} */
   #axis;
   /** @type {LanesView | undefined} */
@@ -58,6 +52,7 @@ export class TimelineView {
    * @param {import("./api.js").Summary} summary
    */
   constructor(route, { clock, duration_ns, metrics, threads }) {
+    for (const tab of TABS) tab.onclick = () => update({ chart: tab.dataset.chart });
     [this.#route, this.#clock, this.#durationNs] = [route, clock, clock?.length ?? duration_ns];
     this.#view = [0, this.#durationNs];
     const has = (/** @type {string} */ metric) => threads > 0 && metrics.some(({ name }) => name === metric);
@@ -83,15 +78,17 @@ export class TimelineView {
   }
 
   /** @param {import("./state.js").State} state */
-  show({ from, to, process, thread }) {
+  show({ from, to, process, thread, chart, window = "" }) {
     this.#selection = from || to ? [parseTime(from ?? "0") ?? 0, parseTime(to ?? "") ?? this.#durationNs] : undefined;
     const filters = { process, thread };
-    if (JSON.stringify(filters) !== JSON.stringify(this.#filters)) {
-      this.#filters = filters;
+    if (JSON.stringify(filters) !== JSON.stringify(this.#filters) || window !== this.#window) {
+      const [start = 0, end = 0] = window.split("-").map(Number);
+      this.#view = start >= 0 && start < end && end <= this.#durationNs ? [start, end] : [0, this.#durationNs];
+      [this.#filters, this.#window] = [filters, window];
       this.#load();
     }
-    this.#describeRange();
-    this.#draw();
+    this.#showsParts = chart === "rss";
+    this.#present();
   }
 
   #load() {
@@ -99,7 +96,7 @@ export class TimelineView {
     const parameters = { ...this.#filters, from, to, steps: String(Math.max(100, this.#box.clientWidth >> 1)) };
     this.#lanes?.load(this.#route, parameters, () => this.#draw());
     void this.#loading.run(
-      async (options) => (await request(`${this.#route}/timeline`, parameters, options)).text(),
+      async (options) => (await request(`${this.#route}/timeline`, { ...parameters, bands: BANDS }, options)).text(),
       (json) => this.#replaceChart(new TimelineChart(json)),
       (error) => {
         this.#replaceChart(undefined);
@@ -113,14 +110,22 @@ export class TimelineView {
     this.#chart?.free();
     this.#chart = chart;
     this.#canvas.hidden = !chart;
+    this.#present();
+  }
+
+  #present() {
+    const chart = this.#chart;
+    this.#describeRange();
+    if (!chart) return;
     /** @type {string[]} */
-    const series = JSON.parse(chart?.series() ?? "[]");
+    const series = JSON.parse(chart.series());
+    byId("charts").hidden = !series.includes("heap") || !series.includes("rss");
+    chart.showsParts = this.#showsParts && !byId("charts").hidden;
+    for (const tab of TABS) tab.ariaSelected = String(Boolean(tab.dataset.chart) === chart.showsParts);
     // Without memory to show, the lanes or calls are what matters.
     this.#box.classList.toggle("short", (Boolean(this.#lanes) || series.includes("calls")) && !series.includes("heap"));
     this.#box.classList.toggle("bare", Boolean(this.#lanes) && !series.length);
-    byId("legend").replaceChildren(
-      ...[...series, ...this.#laneSeries].map((name) => span(`key ${name}`, LABELS[name] ?? name)),
-    );
+    byId("legend").replaceChildren(...legend(chart, [...series, ...this.#laneSeries]));
     this.#draw();
   }
 
@@ -140,6 +145,19 @@ export class TimelineView {
     return this.#clock ? `${Math.round(timeNs)}${this.#clock.suffix}` : seconds(timeNs, spanNs);
   }
 
+  /**
+   * @param {number} from
+   * @param {number} to
+   * @returns {string} as far as the chart's steps tell
+   */
+  #heapChange(from, to) {
+    const chart = this.#chart;
+    if (!chart || from < this.#view[0] || to > this.#view[1]) return "";
+    const [start = null, end = null] = [from, to].map((time) => readingAt(chart, time).heap_before);
+    if (start === null || end === null) return "";
+    return `Heap ≈ ${rounded("bytes", start)} → ${rounded("bytes", end)} (${signed("bytes", end - start)})`;
+  }
+
   #describeRange() {
     /** @type {(text: string, onclick: () => void) => HTMLElement} */
     const chip = (text, onclick) => element("button", { className: "chip", onclick }, `${text} ×`);
@@ -150,6 +168,7 @@ export class TimelineView {
       const [from, to] = this.#selection;
       const length = this.#clock?.name ?? rounded("nanoseconds", to - from);
       parts.push(
+        this.#heapChange(from, to),
         chip(`${this.#text(from, to - from)} to ${this.#text(to, to - from)} (${length})`, () => update(NO_RANGE)),
       );
     }
@@ -167,21 +186,7 @@ export class TimelineView {
     }
     this.#draw();
     if (event.target !== this.#canvas) return this.#lanes?.describe(event, timeNs, this.#text(timeNs));
-    const { heap, mapped, rss, rate, rate_name } = JSON.parse(this.#chart.readingAt(timeNs));
-    /** @type {[string, number | null | undefined][]} */
-    const sizes = [
-      ["Heap", heap],
-      ["Mapped directly", mapped],
-      ["RSS", rss && rss.anonymous + rss.file + rss.unsplit],
-      ["· anonymous", rss?.anonymous || null],
-      ["· file-backed", rss?.file || null],
-      ["Recorder, besides", rss?.recorder || null],
-    ];
-    /** @type {[string, string][]} */
-    const lines = sizes.filter(([, value]) => value !== null).map(([label, value]) => [label, rounded("bytes", value)]);
-    const pace = this.#clock ? `${rounded("count", rate / 1000)} per million` : `${rounded("count", rate)} /s`;
-    if (rate !== null) lines.push([LABELS[rate_name] ?? "", pace]);
-    showTooltip(event, this.#text(timeNs), "", lines);
+    showTooltip(event, this.#text(timeNs), "", tooltipLines(this.#chart, timeNs, !this.#clock));
   }
 
   /** @param {PointerEvent} event */
@@ -214,6 +219,7 @@ export class TimelineView {
     this.#describeRange();
     this.#draw();
     clearTimeout(this.#reload);
-    this.#reload = setTimeout(() => this.#load(), 100);
+    const window = view[1] - view[0] < this.#durationNs ? view.map(Math.round).join("-") : undefined;
+    this.#reload = setTimeout(() => update({ window }, { isTyping: Boolean(current().window && window) }), 100);
   }
 }

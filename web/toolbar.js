@@ -1,5 +1,6 @@
 // The controls above the stacks. They only change the state; `showToolbar` reflects it.
 
+import { showChips } from "./chips.js";
 import { byId, element, typed } from "./dom.js";
 import { current, update } from "./state.js";
 
@@ -62,22 +63,7 @@ export function showToolbar(state, processes) {
   const threads = chosen.flatMap((process) => process.threads.map(member));
   showFilter("process", "All processes", owners, state.process);
   showFilter("thread", "All threads", threads, state.thread);
-}
-
-/** @param {KeyboardEvent} event */
-function press(event) {
-  if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.key === "Escape" && !document.querySelector(":popover-open")) {
-    update(current().search || event.target === search ? { search: undefined } : { from: undefined, to: undefined });
-    search.blur();
-  } else if (event.target === search || event.target instanceof HTMLSelectElement) {
-    return;
-  } else if (event.key === "/") {
-    event.preventDefault();
-    search.select();
-  } else {
-    tabs.filter((tab) => !tab.hidden)[Number(event.key) - 1]?.click();
-  }
+  showChips(state);
 }
 
 /** @param {import("./api.js").Metric[]} metrics */
@@ -91,5 +77,4 @@ export function connectToolbar(metrics) {
   for (const tab of tabs) tab.onclick = () => update({ view: tab.dataset.view });
   fold.onchange = () => update({ fold: String(fold.checked) });
   search.oninput = () => update({ search: search.value }, { isTyping: Boolean(current().search) });
-  document.addEventListener("keydown", press);
 }

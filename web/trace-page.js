@@ -1,11 +1,14 @@
 import { AnswerView } from "./answer-view.js";
-import { Latest, ask, request } from "./api.js";
+import { Latest, ask, askBytes } from "./api.js";
 import { CallsView } from "./calls-view.js";
-import { byId, messageOf, typed } from "./dom.js";
+import { byId, copyOnClick, messageOf, typed } from "./dom.js";
 import { showFigures } from "./figures.js";
-import { offerCopy, showExports, showHeader } from "./header.js";
+import { showFindings } from "./findings.js";
+import { offerComparison, showExports, showHeader } from "./header.js";
 import { offerKeeping } from "./keeping.js";
-import { current, watch } from "./state.js";
+import { connectKeys } from "./keys.js";
+import { FLOW_METRICS, foldsByDefault } from "./metrics.js";
+import { current, queryOf, watch } from "./state.js";
 import { TimelineView } from "./timeline-view.js";
 import { connectToolbar, showToolbar } from "./toolbar.js";
 import init from "./viewer.js";
@@ -16,8 +19,7 @@ import init from "./viewer.js";
  */
 
 const route = `traces/${location.pathname.split("/").at(-1)}`;
-const VIEWS = ["flame", "top-down", "bottom-up", "functions"];
-const FLOW_METRICS = ["flow_ns", "instructions", "calls"];
+const VIEWS = ["flame", "top-down", "bottom-up", "functions", "callers"];
 
 /**
  * @param {string} title
@@ -54,10 +56,7 @@ function withDefaults(state, summary) {
   const usual = summary.metrics.find(({ name }) => view !== "calls" || FLOW_METRICS.includes(name))?.name;
   // Within a range, "allocated and still live" would make a bounded cache look like a leak.
   const metric = state.metric ?? (usual === "peak_bytes" && (state.from || state.to) ? "growth_bytes" : usual);
-  // Who called malloc or took a lock matters more than how that works; time in memcpy is worth seeing as such.
-  const isAboutCode = [...FLOW_METRICS, ...summary.events.map((event) => event.metric)].includes(metric ?? "");
-  const folds = metric === "wait_ns" || (Boolean(summary.heap) && !isAboutCode);
-  return { ...state, view, metric, fold: state.fold ?? String(folds) };
+  return { ...state, view, metric, fold: state.fold ?? String(foldsByDefault(summary, metric)) };
 }
 
 /**
@@ -65,12 +64,12 @@ function withDefaults(state, summary) {
  * @param {import("./api.js").Process[]} processes
  */
 function explore(summary, processes) {
-  byId("timeline-box").hidden = !summary.timed;
+  byId("timeline-box").hidden = byId("chart-head").hidden = !summary.timed;
   if (!summary.timed) byId("range").textContent = "This file has no times, so there is no timeline.";
   const timeline = summary.timed ? new TimelineView(route, summary) : undefined;
   const calls = summary.flow?.span ? new CallsView(route, summary, summary.flow.span) : undefined;
-  const [answer, loading] = [new AnswerView(), new Latest()];
-  let asked = "";
+  const [answer, loading] = [new AnswerView(route, summary), new Latest()];
+  let [asked, latest] = ["", summary];
 
   /**
    * @param {Uint8Array | string} stacks
@@ -82,13 +81,15 @@ function explore(summary, processes) {
     answer.replace(stacks);
     answer.show(state);
     showFigures(figures, state.metric);
+    showFindings((latest = figures ?? latest));
   };
 
   connectToolbar(summary.metrics);
+  connectKeys();
   watch((chosen) => {
     const state = withDefaults(chosen, summary);
-    const { metric, from, to, process, thread, fold } = state;
-    const query = { metric, from, to, process, thread, fold };
+    const query = queryOf(state);
+    showFindings(latest);
     showToolbar(state, processes);
     showExports(route, query, summary);
     timeline?.show(state);
@@ -100,9 +101,7 @@ function explore(summary, processes) {
     void loading.run(
       (options) =>
         Promise.all([
-          request(`${route}/stacks`, query, options)
-            .then((reply) => reply.arrayBuffer())
-            .then((bytes) => new Uint8Array(bytes), messageOf),
+          askBytes(`${route}/stacks`, query, options).catch(messageOf),
           ask(`${route}/summary`, query, options),
         ]),
       ([stacks, figures]) => present(stacks, figures),
@@ -112,13 +111,14 @@ function explore(summary, processes) {
 }
 
 try {
-  offerCopy();
+  copyOnClick(byId("copy"), () => location.href);
   const [trace] = await Promise.all([settled(), init()]);
   await offerKeeping(route, trace);
   if (trace.status === "failed" || !trace.summary) throw new Error(trace.error ?? "");
   const processes = await ask(`${route}/processes`);
   [byId("waiting").hidden, byId("page").hidden] = [true, false];
   showHeader(trace, trace.summary);
+  offerComparison(trace);
   explore(trace.summary, processes);
 } catch (error) {
   showWaiting("This trace cannot be shown", messageOf(error));

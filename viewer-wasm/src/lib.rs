@@ -32,6 +32,11 @@ pub fn parse_time(text: &str) -> Option<f64> {
     memtrace_model::units::parse_moment(text).ok().map(|(moment, _)| moment as f64)
 }
 
+#[wasm_bindgen]
+pub fn shorten(name: &str) -> String {
+    memtrace_model::names::shorten(name)
+}
+
 fn json(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).unwrap_or_else(|_| "null".into())
 }

@@ -12,19 +12,26 @@ pub struct Row {
 pub struct Outline {
     pub tree: CallTree,
     pub rows: Vec<Row>,
+    first_rows: Vec<Row>,
 }
 
 impl Outline {
     /// With `opens_hot_path`, the heaviest call of each level starts open.
     pub fn new(mut tree: CallTree, stacks: &Stacks, opens_hot_path: bool) -> Self {
         let rows = tree.children(stacks, 0).iter().map(|&call| Row { call, depth: 0 }).collect();
-        let mut outline = Self { tree, rows };
+        let mut outline = Self { tree, rows, first_rows: Vec::new() };
         let mut index = 0;
         // Bounded, since opening a row moves all rows after it.
         while opens_hot_path && index < 200 && outline.toggle(stacks, index) {
             index += 1;
         }
+        outline.first_rows = outline.rows.clone();
         outline
+    }
+
+    pub fn replay(&mut self, stacks: &Stacks, toggled: &[u32]) {
+        self.rows.clone_from(&self.first_rows);
+        toggled.iter().for_each(|&row| _ = self.toggle(stacks, row as usize));
     }
 
     pub fn is_open(&self, index: usize) -> bool {

@@ -1,5 +1,7 @@
 //! The answer to one query, as a flame graph, two trees and a table.
 
+mod graph;
+
 use memtrace_model::api::FunctionRow;
 use memtrace_model::call_tree::{Call, CallTree};
 use memtrace_model::names::{file_name, shorten};
@@ -8,14 +10,9 @@ use memtrace_model::units::Unit;
 use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
-use crate::flame::{self, Cell, ROW_HEIGHT};
+use crate::flame::Cell;
 use crate::json;
 use crate::outline::Outline;
-use crate::painter::Painter;
-
-const LABEL_PADDING: f64 = 5.0;
-const NARROWEST_LABEL: f64 = 44.0;
-const VALUE_ROOM: f64 = 85.0;
 
 /// A function or a call, as a table row or a tooltip shows it.
 #[derive(Serialize)]
@@ -29,6 +26,8 @@ struct Item<'a> {
     full_place: String,
     own: i64,
     total: i64,
+    /// In a comparison: the total before and after.
+    sides: Option<[i64; 2]>,
     is_match: bool,
     depth: u32,
     /// `None` without children.
@@ -52,6 +51,8 @@ struct Overview {
 pub struct Explorer {
     unit: Unit,
     stacks: Stacks,
+    /// In a comparison, by node: its inclusive value before and after.
+    sides: Vec<[i64; 2]>,
     functions: Vec<FunctionRow>,
     function_count: u64,
     /// Indexes into `functions`: those that match the search, in the table's order.
@@ -67,13 +68,15 @@ pub struct Explorer {
 impl Explorer {
     #[wasm_bindgen(constructor)]
     pub fn new(payload: &[u8]) -> Result<Self, JsError> {
-        let ViewerStacks { unit, stacks, functions, function_count, .. } = bincode::deserialize(payload)?;
+        let ViewerStacks { unit, stacks, functions, function_count, sides } = bincode::deserialize(payload)?;
+        let [before, after] = [0, 1].map(|side| stacks.inclusive(|node| sides.get(node).map_or(0, |it| it[side])));
         Ok(Self {
             top_down: Outline::new(CallTree::top_down(&stacks), &stacks, true),
             bottom_up: Outline::new(CallTree::bottom_up(&stacks), &stacks, false),
             listed: (0..functions.len()).collect(),
             search: String::new(),
             cells: Vec::new(),
+            sides: (0..sides.len()).map(|node| [before[node], after[node]]).collect(),
             unit,
             stacks,
             functions,
@@ -159,72 +162,10 @@ impl Explorer {
         )
     }
 
-    pub fn toggle(&mut self, view: &str, row: usize) {
-        self.outline_mut(view).into_iter().for_each(|(outline, stacks)| _ = outline.toggle(stacks, row));
-    }
-
-    /// Lays the flame graph out under the call `focus` (0 is the root), and returns its height.
-    #[wasm_bindgen(js_name = layOutFlame)]
-    pub fn lay_out_flame(&mut self, focus: u32, width: f64) -> f64 {
-        self.cells = flame::layout(&mut self.top_down.tree, &self.stacks, focus, width);
-        self.cells.last().map_or(0.0, |cell| f64::from(cell.depth + 1) * ROW_HEIGHT)
-    }
-
-    /// `y` counts from the top of the whole graph.
-    #[wasm_bindgen(js_name = callAt)]
-    pub fn call_at(&self, x: f64, y: f64) -> Option<u32> {
-        flame::call_at(&self.cells, x, y)
-    }
-
-    pub fn neighbour(&self, call: u32, right: i32, down: i32) -> Option<u32> {
-        flame::neighbour(&self.cells, call, right, down)
-    }
-
-    /// The top edge of a call in the whole graph.
-    #[wasm_bindgen(js_name = topOf)]
-    pub fn top_of(&self, call: u32) -> Option<f64> {
-        self.cells.iter().find(|cell| cell.call == Some(call)).map(|cell| f64::from(cell.depth) * ROW_HEIGHT)
-    }
-
-    /// `null` for the root.
-    #[wasm_bindgen(js_name = describeCall)]
-    pub fn describe_call(&self, call: u32) -> String {
-        json(&(call != 0).then(|| self.call_item(self.top_down.tree.call(call))))
-    }
-
-    #[wasm_bindgen(js_name = drawFlame)]
-    pub fn draw_flame(&self, painter: Painter, scroll: f64, marked: Option<u32>) {
-        for cell in &self.cells {
-            let y = f64::from(cell.depth) * ROW_HEIGHT - scroll;
-            if y < -ROW_HEIGHT || y > painter.height {
-                continue;
-            }
-            let area = [cell.x, y, (cell.width - 1.0).max(1.0), ROW_HEIGHT - 1.0];
-            let Some(index) = cell.call else {
-                painter.rectangle("marker", 0.6, area);
-                continue;
-            };
-            let call = self.top_down.tree.call(index);
-            let (name, color, alpha) = self.appearance(index, call);
-            painter.rectangle(color, alpha, area);
-            if cell.width >= NARROWEST_LABEL {
-                let (room, middle) = (cell.width - 2.0 * LABEL_PADDING, y + ROW_HEIGHT / 2.0);
-                let (label, used) = flame::fitted(&name, room, |text| painter.width_of(text));
-                painter.text("frame-text", "left", &label, cell.x + LABEL_PADDING, middle);
-                if room - used > VALUE_ROOM {
-                    painter.text(
-                        "frame-value",
-                        "right",
-                        &self.unit.format(call.total),
-                        cell.x + LABEL_PADDING + room,
-                        middle,
-                    );
-                }
-            }
-            if marked == Some(index) {
-                painter.outline("text", area);
-            }
-        }
+    /// Opens or closes these rows in turn, from the tree as it first shows.
+    #[wasm_bindgen(js_name = setToggled)]
+    pub fn set_toggled(&mut self, view: &str, rows: &[u32]) {
+        self.outline_mut(view).into_iter().for_each(|(outline, stacks)| outline.replay(stacks, rows));
     }
 }
 
@@ -243,21 +184,6 @@ impl Explorer {
     fn outline_mut(&mut self, view: &str) -> Option<(&mut Outline, &Stacks)> {
         let outlines = [("top-down", &mut self.top_down), ("bottom-up", &mut self.bottom_up)];
         outlines.into_iter().find(|it| it.0 == view).map(|it| (it.1, &self.stacks))
-    }
-
-    /// Label, colour and opacity. The shade comes from the name, so it stays with a function in every view.
-    fn appearance(&self, index: u32, call: &Call) -> (String, &'static str, f64) {
-        if index == 0 {
-            return ("all".into(), "marker", 1.0);
-        }
-        let function = &self.stacks.functions[self.stacks.frames[call.frame as usize].function as usize];
-        let shade = function.name.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into())) % 4;
-        let color = match function.origin {
-            _ if self.is_match(&function.name) => return (shorten(&function.name), "match", 1.0),
-            _ if call.total < 0 => "shrunk",
-            origin => flame::color_of(origin),
-        };
-        (shorten(&function.name), color, if self.search.is_empty() { 0.7 + 0.1 * f64::from(shade) } else { 0.35 })
     }
 
     fn item<'a>(
@@ -281,6 +207,7 @@ impl Explorer {
             full_place,
             own,
             total,
+            sides: None,
             is_match: self.is_match(name),
             depth: 0,
             is_open: None,
@@ -296,6 +223,7 @@ impl Explorer {
         let frame = self.stacks.frames[call.frame as usize];
         let function = &self.stacks.functions[frame.function as usize];
         let source = self.stacks.file_of(frame).map(|file| (file, frame.line));
-        self.item(&function.name, function.origin, &function.module, source, [call.own, call.total])
+        let sides = self.sides.get(call.node as usize).copied();
+        Item { sides, ..self.item(&function.name, function.origin, &function.module, source, [call.own, call.total]) }
     }
 }

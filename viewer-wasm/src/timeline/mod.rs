@@ -1,11 +1,12 @@
 //! The chart of memory over time, with the rate of allocations or samples under it.
 
-use memtrace_model::timeline::{Rss, Timeline};
-use memtrace_model::units;
+mod memory;
+
+use memtrace_model::timeline::{Rss, RssParts, Timeline};
 use serde::Serialize;
 use wasm_bindgen::prelude::*;
 
-use crate::axis::{Axis, round_step};
+use crate::axis::Axis;
 use crate::json;
 use crate::painter::Painter;
 
@@ -15,8 +16,12 @@ const RATE_HEIGHT: f64 = 24.0;
 
 /// The values at one time; `None` where the trace has none.
 #[derive(Serialize)]
-struct Reading {
+struct Reading<'a> {
     heap: Option<u64>,
+    /// At the end of the step before.
+    heap_before: Option<u64>,
+    bands: Vec<(&'a str, Option<u64>)>,
+    parts: Option<RssParts>,
     mapped: Option<u64>,
     rss: Option<Rss>,
     /// Per second.
@@ -27,13 +32,19 @@ struct Reading {
 #[wasm_bindgen]
 pub struct TimelineChart {
     data: Timeline,
+    /// Whether to stack the parts of RSS instead of the heap's holders.
+    #[wasm_bindgen(js_name = showsParts)]
+    pub shows_parts: bool,
+    /// The scale reaches at least this many bytes, so that two charts can share one.
+    #[wasm_bindgen(js_name = leastTop)]
+    pub least_top: f64,
 }
 
 #[wasm_bindgen]
 impl TimelineChart {
     #[wasm_bindgen(constructor)]
     pub fn new(timeline: &str) -> Result<Self, JsError> {
-        Ok(Self { data: serde_json::from_str(timeline)? })
+        Ok(Self { data: serde_json::from_str(timeline)?, shows_parts: false, least_top: 0.0 })
     }
 
     #[wasm_bindgen(js_name = readingAt)]
@@ -44,6 +55,14 @@ impl TimelineChart {
         }
         json(&Reading {
             heap: at(self.data.heap.as_ref(), step).map(|level| level.max),
+            heap_before: at(self.data.heap.as_ref(), step.saturating_sub(1)).map(|level| level.last),
+            bands: self
+                .data
+                .bands
+                .iter()
+                .map(|band| (band.function.as_str(), at(Some(&band.live), step).flatten()))
+                .collect(),
+            parts: at(self.data.rss_parts.as_ref(), step).flatten(),
             mapped: at(self.mapped(), step),
             rss: at(self.data.rss.as_ref(), step).flatten(),
             rate: at(self.rates(), step).map(|count| count as f64 * 1e9 / self.data.step_ns as f64),
@@ -98,50 +117,6 @@ impl TimelineChart {
 
     fn x_of_step(&self, axis: &Axis, step: usize) -> f64 {
         axis.x_of(self.data.start_ns as f64 + step as f64 * self.data.step_ns as f64)
-    }
-
-    fn draw_memory(&self, painter: &Painter, axis: &Axis, base_y: f64) {
-        let heap: Vec<_> = self.data.heap.iter().flatten().map(|level| Some(level.max)).collect();
-        let rss: Vec<_> = self.data.rss.iter().flatten().map(|step| step.map(Rss::program)).collect();
-        let mapped: Vec<_> = self.mapped().into_iter().flatten().map(|&bytes| Some(bytes)).collect();
-        let highest = |series: &[Option<u64>]| series.iter().flatten().copied().max().unwrap_or(0) as f64;
-        // Runtimes reserve terabytes that they never touch; such a line leaves the chart instead of flattening it.
-        let used = highest(&heap).max(highest(&rss)).max(10.0);
-        let top = if highest(&mapped) < 2.0 * used { used.max(highest(&mapped)) } else { used };
-        let y_of = |bytes: f64| base_y - bytes / top * (base_y - TOP);
-
-        let step = round_step(top * 26.0 / (base_y - TOP).max(26.0));
-        for bytes in (0..=(top / step) as u32).map(|tick| f64::from(tick) * step) {
-            painter.rectangle("grid", 1.0, [axis.left, y_of(bytes).round(), axis.width, 1.0]);
-            painter.text("muted", "right", &units::bytes(bytes as u64), axis.left - 8.0, y_of(bytes));
-        }
-        painter.clipped([axis.left, 0.0, axis.width, base_y + 1.0], || {
-            for (series, color, alpha) in [(&rss, "rss", 0.07), (&mapped, "mapped", 0.0), (&heap, "heap", 0.22)] {
-                let steps: Vec<_> = series.iter().enumerate().collect();
-                // What is not known stays a gap.
-                for run in steps.split(|(_, value)| value.is_none()) {
-                    let corners = |&(step, value): &(usize, &Option<u64>)| {
-                        [step, step + 1].map(|at| (self.x_of_step(axis, at), y_of(value.unwrap_or(0) as f64)))
-                    };
-                    let points: Vec<_> = run.iter().flat_map(corners).collect();
-                    painter.area(color, alpha, &points, base_y);
-                    painter.line(color, &points);
-                }
-            }
-        });
-        if let Some(step) =
-            heap.iter().position(|bytes| bytes.is_some_and(|bytes| bytes > 0 && bytes as f64 == highest(&heap)))
-        {
-            let (x, y) = (self.x_of_step(axis, step), y_of(highest(&heap)));
-            let label = format!("peak {}", units::bytes(highest(&heap) as u64));
-            let width = painter.width_of(&label);
-            let left = if x + width + 12.0 > axis.left + axis.width { x - width - 8.0 } else { x + 8.0 };
-            painter.clipped([axis.left - 3.0, 0.0, axis.width + 6.0, base_y], || {
-                painter.rectangle("heap", 1.0, [x - 2.5, y - 2.5, 5.0, 5.0]);
-                painter.rectangle("surface", 0.85, [left - 3.0, y - 16.0, width + 6.0, 14.0]);
-                painter.text("text", "left", &label, left, y - 8.5);
-            });
-        }
     }
 
     fn draw_rates(&self, painter: &Painter, axis: &Axis, base_y: f64, height: f64) {

@@ -1,0 +1,60 @@
+// The sentences under the timeline. Each is a link to its evidence.
+
+import { queryString } from "./api.js";
+import { byId, element, span } from "./dom.js";
+import { place } from "./format.js";
+import { current, only, update } from "./state.js";
+import { shorten } from "./viewer.js";
+
+/** @type {Record<string, string>} */
+const LABELS = {
+  growth: "Growing",
+  leak: "Leak",
+  rss_gap: "RSS gap",
+  peak: "Peak",
+  stall: "Stall",
+  churn: "Churn",
+  hot: "Hot",
+};
+
+/**
+ * @param {import("./api.js").Finding} finding
+ * @returns {HTMLElement}
+ */
+function link(finding) {
+  const { kind, message } = finding;
+  const evidence = { ...finding.evidence, suppress: current().suppress };
+  const name = shorten(finding.function);
+  const at = name ? message.indexOf(name) : -1;
+  const text = at < 0 ? [message] : [message.slice(0, at), element("b", {}, name), message.slice(at + name.length)];
+  const shown = new URLSearchParams(location.search);
+  const properties = {
+    className: "finding",
+    href: location.pathname + queryString(evidence),
+    title: message,
+    ariaCurrent: String(Object.entries(finding.evidence).every(([key, value]) => shown.get(key) === value)),
+    onclick: (/** @type {MouseEvent} */ event) => {
+      if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+      event.preventDefault();
+      update(only(evidence));
+    },
+  };
+  return element(
+    "a",
+    properties,
+    span(`kind ${kind}`, LABELS[kind] ?? kind),
+    span("name", ...text),
+    span("muted", place(finding)),
+  );
+}
+
+/** @param {import("./api.js").Summary} summary */
+export function showFindings({ findings, growth_note }) {
+  const box = byId("findings");
+  const focused = [...box.children].findIndex((row) => row === document.activeElement);
+  const note = growth_note ? [element("div", { className: "finding" }, span("muted", "Growth"), growth_note)] : [];
+  const rows = [...note, ...findings.map(link)];
+  box.replaceChildren(...rows);
+  box.hidden = rows.length === 0;
+  rows[focused]?.focus();
+}
