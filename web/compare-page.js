@@ -103,7 +103,7 @@ function showVerdict(outcome) {
       span("muted", place(change)),
     );
   byId("culprits").replaceChildren(...(functions.length ? culprits.map(sentence) : ["No function changed."]));
-  byId("culprits").hidden = functions.length > 0 && culprits.length === 0;
+  byId("culprits").hidden = functions.length > 0 && after <= before;
   byId("diagnostics").replaceChildren(...warnings.map((text) => element("div", {}, `Caution: ${text}.`)));
   byId("diagnostics").hidden = warnings.length === 0;
 }

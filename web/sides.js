@@ -4,7 +4,7 @@ import { request } from "./api.js";
 import { keepDrawn, painterFor } from "./canvas.js";
 import { byId, element, span, typed } from "./dom.js";
 import { dated, rounded } from "./format.js";
-import { tooltipLines } from "./readings.js";
+import { legend, tooltipLines } from "./readings.js";
 import { labelChip, titleOf } from "./status.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 import { Axis, TimelineChart } from "./viewer.js";
@@ -55,6 +55,7 @@ export async function showSides(traces) {
     const longest = Math.max(...sides.filter((it) => it.clock?.name === clock?.name).map((it) => it.length));
     const axis = new Axis(LABELS_PX, !clock);
     chart.leastTop = top;
+    byId("legend").replaceChildren(...legend(chart, JSON.parse(chart.series())));
     keepDrawn(box, () => {
       axis.set(box.clientWidth, Float64Array.of(0, longest), new Float64Array());
       chart.draw(painterFor(canvas, box), axis);

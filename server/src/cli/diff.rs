@@ -80,8 +80,9 @@ pub fn run(options: &DiffOptions) -> Result<()> {
         describe_change(unit, diff.before, diff.after)
     )];
     lines.extend(diff.warnings.iter().map(|warning| format!("! {warning}")));
+    let culprits = if diff.after > diff.before { &diff.culprits[..] } else { &[] };
     for (title, changes) in
-        [("The increase comes from", &diff.culprits), ("Function, with all that it calls", &diff.functions)]
+        [("The increase comes from", culprits), ("Function, with all that it calls", &diff.functions)]
     {
         if !changes.is_empty() {
             lines.extend([String::new(), heading(title)].into_iter().chain(rows(unit, changes).take(ROWS)));

@@ -18,7 +18,7 @@ use crate::service::ListFilter;
 #[expect(dead_code, reason = "it only describes the API")]
 pub struct InProject {
     /// By default the token's own; else all for a question, and `default` for an upload.
-    #[param(min_length = 1, max_length = 200, pattern = r"^[^\x00-\x1f\x7f-\x9f]+$")]
+    #[param(max_length = 200, pattern = r"^[^\x00-\x1f\x7f-\x9f]*$")]
     project: Option<String>,
 }
 

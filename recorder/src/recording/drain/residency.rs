@@ -59,6 +59,8 @@ impl Residency {
 #[derive(Default)]
 pub struct Sampler {
     next_ns: u64,
+    /// A census costs more than a sample, so it has a share of its own.
+    next_census_ns: u64,
 }
 
 impl Sampler {
@@ -78,7 +80,22 @@ impl Sampler {
         transcript.totals.peak_rss = transcript.totals.peak_rss.max(Some(total));
         // Early on, memory changes fastest, and a short program would otherwise get a single sample.
         self.next_ns = now_ns + INTERVAL_NS.min(now_ns / 4).max((thread_cpu_ns() - began) * TIME_SHARE);
+        if now_ns >= self.next_census_ns {
+            let began = thread_cpu_ns();
+            processes.iter_mut().filter(is_running).for_each(|process| _ = take_census(process, transcript));
+            self.next_census_ns = now_ns + (thread_cpu_ns() - began) * TIME_SHARE;
+        }
     }
+}
+
+fn take_census(process: &mut Process, transcript: &mut Transcript) -> Option<()> {
+    let Residency { census, own_ranges, last, .. } = &mut process.residency;
+    let anonymous = last.as_ref()?.0.anonymous;
+    let [allocator, mappings, other] =
+        census.take_if_due(process.local_pid?, anonymous, &process.anonymous, own_ranges)?;
+    let id = process.id(transcript);
+    transcript.record(Record::Census { process: id, allocator, mappings, other });
+    Some(())
 }
 
 /// Returns the program's resident bytes.
@@ -91,12 +108,6 @@ fn sample(process: &mut Process, transcript: &mut Transcript) -> Option<u64> {
     };
     if process.residency.last.replace((program, recorder)) != Some((program, recorder)) {
         transcript.record(Record::Rss { process: id, anonymous: program.anonymous, file: program.file, recorder });
-    }
-    let Residency { census, own_ranges, .. } = &mut process.residency;
-    if let Some([allocator, mappings, other]) =
-        census.take_if_due(pid, program.anonymous, &process.anonymous, own_ranges)
-    {
-        transcript.record(Record::Census { process: id, allocator, mappings, other });
     }
     if let Some(command) = process.title.check(pid, now_ns) {
         transcript.record(Record::ProcessTitle { process: id, command });

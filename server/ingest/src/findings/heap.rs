@@ -120,7 +120,8 @@ impl<'a> Heap<'a> {
             owner.via(profile),
         );
         let metric = if is_mapped { "mapped_bytes" } else { "growth_bytes" };
-        let view = [("metric", metric.into()), ("from", moment(from_ns)), ("to", moment(to_ns))];
+        // Without start-up, in which caches fill too.
+        let view = [("metric", metric.into()), ("from", moment(from_ns.max(to_ns / 5))), ("to", moment(to_ns))];
         Some(finding(profile, FindingKind::Growth, Some(owner), message, &view))
     }
 

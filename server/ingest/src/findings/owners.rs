@@ -151,12 +151,12 @@ fn single_paths(profile: &Profile) -> Vec<bool> {
 
 fn is_wrapper(profile: &Profile, function: u32, has_one_path: bool, callers: &FxHashMap<u32, Fate>) -> bool {
     let name_of = |function: u32| profile.functions[function as usize].name.as_str();
-    let is_maker = is_maker(name_of(function));
-    if is_allocator(name_of(function)) || (is_maker && callers.len() > 1) {
+    let (is_allocator, is_maker) = (is_allocator(name_of(function)), is_maker(name_of(function)));
+    if (is_allocator || is_maker) && callers.len() > 1 {
         return true;
     }
     // `main` explains nothing.
-    if is_maker && has_one_path {
+    if is_allocator || (is_maker && has_one_path) {
         return callers.keys().all(|&caller| leaf_of(&shorten(name_of(caller))) != "main");
     }
     let Some((_, &largest)) = callers.iter().max_by(|a, b| a.1.allocated.total_cmp(&b.1.allocated).then(a.0.cmp(b.0)))

@@ -1,7 +1,7 @@
 //! From values by site to stacks of named frames.
 
 use memtrace_model::api::{Query, given};
-use memtrace_model::names::answers_to;
+use memtrace_model::names::{answers_to, is_allocator};
 use memtrace_model::stacks::{Function, Origin, Stacks, StacksBuilder};
 
 use crate::findings::leaks::Excuse;
@@ -51,6 +51,24 @@ impl<'a> Placer<'a> {
     }
 }
 
+/// By function: whether it is a program's own layer over malloc, which has such a name and several callers.
+fn allocator_layers(profile: &Profile) -> Vec<bool> {
+    let has_name: Vec<_> =
+        profile.functions.iter().map(|it| it.origin != Origin::Runtime && is_allocator(&it.name)).collect();
+    let (mut first_callers, mut layers) = (vec![None; has_name.len()], vec![false; has_name.len()]);
+    for (id, stack) in
+        profile.stacks.iter().enumerate().skip(1).take(if has_name.contains(&true) { usize::MAX } else { 0 })
+    {
+        let mut caller = profile.frames_of(stack.parent.0 as usize).last().map(|frame| frame.function as usize);
+        for function in profile.frames_of(id).iter().map(|frame| frame.function as usize) {
+            let is_shared = *first_callers[function].get_or_insert(caller) != caller;
+            layers[function] |= has_name[function] && (is_shared || caller.is_some_and(|caller| has_name[caller]));
+            caller = Some(function);
+        }
+    }
+    layers
+}
+
 /// The frames that the query folds or hides are left out, except from stacks that have no others. Excused leaks are
 /// gathered under a marker, so that the total stays what it is.
 pub fn gather(profile: &Profile, by_site: &[i64], query: &Query, excuses: &[Excuse]) -> Stacks {
@@ -63,7 +81,14 @@ pub fn gather(profile: &Profile, by_site: &[i64], query: &Query, excuses: &[Excu
         let is_hidden = by_function(&|it| {
             (folds && it.origin == Origin::Runtime) || hidden.lines().any(|name| answers_to(&it.name, name))
         });
-        let placer = Placer::new(profile, is_hidden);
+        let mut placer = Placer::new(profile, is_hidden);
+        if folds {
+            placer
+                .is_hidden
+                .iter_mut()
+                .zip(allocator_layers(profile))
+                .for_each(|(is_hidden, is_layer)| *is_hidden |= is_layer);
+        }
         let survives = |frame: &SourceFrame| {
             !placer.is_hidden[frame.function as usize] && profile.function_of(frame).origin != Origin::Marker
         };
