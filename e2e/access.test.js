@@ -4,7 +4,7 @@ import { request } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { build, memtrace, output, record, run, scratch } from "./support/programs.js";
+import { build, memtrace, output, record, run, scratch, source } from "./support/programs.js";
 import { bearer, createToken, post, serve, withJson } from "./support/server.js";
 
 const MODULE = "ab0123456789";
@@ -13,6 +13,8 @@ const program = build("workloads/churn.c", `-Wl,--build-id=0x${MODULE}`);
 const trace = readFileSync(record([program, 1000]).path);
 const RANKS = ["public", "read", "upload", "admin"];
 const QUESTIONS = ["summary", "functions", "processes", "timeline", "lanes", "calls", "stacks", "raw"];
+QUESTIONS.push("tree", "blocks", "sources", "function?name=main", "diff?baseline={id}", "overlay?baseline={id}");
+const SOURCE = { path: source("workloads/churn.c"), text: "" };
 
 // The route, the least role, the status for that role, and that for an admin of another project.
 const ROUTES = [
@@ -22,7 +24,7 @@ const ROUTES = [
   ["GET /api/v1/openapi.json", "public", 200, 200],
   ["POST /api/v1/session", "public", 422, 422, withJson("POST", {})],
   ["DELETE /api/v1/session", "public", 204, 204],
-  ...["", "traces/{id}", "symbols", "settings"].map((page) => [`GET /${page}`, "read", 200, 200]),
+  ...["", "traces/{id}", "compare", "symbols", "settings"].map((page) => [`GET /${page}`, "read", 200, 200]),
   ...["session", "projects", "retention"].map((name) => [`GET /api/v1/${name}`, "read", 200, 200]),
   ...["traces", "trend", "functions", "symbols"].map((name) => [`GET /api/v1/${name}?project=shop`, "read", 200, 403]),
   ["GET /api/v1/traces/{id}", "read", 200, 404],
@@ -36,6 +38,8 @@ const ROUTES = [
   ["PATCH /api/v1/uploads/{sha256}?project=shop", "upload", 200, 403, { body: "part" }],
   ["POST /api/v1/symbols/wanted?project=shop", "upload", 200, 403, withJson("POST", [])],
   ["POST /api/v1/symbols/{id}/{kind}?project=shop", "upload", 200, 403, post(readFileSync(program))],
+  ["POST /api/v1/traces/{id}/source", "upload", 201, 404, withJson("POST", SOURCE)],
+  [`GET /api/v1/traces/{id}/source?path=${SOURCE.path}`, "read", 200, 404],
   ["PATCH /api/v1/traces/{id}", "upload", 200, 404, withJson("PATCH", { note: "seen" })],
   ["POST /api/v1/traces/{id}/reindex", "upload", 202, 404],
   ["PATCH /api/v1/traces/{id}", "admin", 200, 404, withJson("PATCH", { pinned: false })],
@@ -95,7 +99,7 @@ test("a project's token sees and fills that project alone", async (context) => {
   const server = await closedServer(context);
   const env = { MEMTRACE_TOKEN: createToken(server.data, "--project=own") };
   const headers = bearer(env.MEMTRACE_TOKEN);
-  await server.settled(await server.upload(trace, "?project=shop&label=commit=1"));
+  const other = await server.settled(await server.upload(trace, "?project=shop&label=commit=1"));
   for (const route of ["projects", "functions", "symbols"]) assert.deepEqual(await server.json(route, { headers }), []);
   assert.deepEqual((await server.json("trend", { headers })).commits, []);
 
@@ -107,6 +111,8 @@ test("a project's token sees and fills that project alone", async (context) => {
   );
   assert.match(output([memtrace, "report", link], { env: { ...env, MEMTRACE_SERVER: server.url } }), /site_kept/);
   assert.match(run([memtrace, "report", link], { env }).stderr, /MEMTRACE_SERVER/, "it goes to no other origin");
+  for (const name of ["diff", "overlay"])
+    await server.json(`traces/${id}/${name}?baseline=${other.id}`, { headers }, 404);
 });
 
 test("tokens are stored hashed, and a revoked one ends its sessions without opening the server", async (context) => {

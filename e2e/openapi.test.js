@@ -19,7 +19,13 @@ test("schemathesis finds no answer that the description does not allow", async (
 
   // Once with the real trace, so that the questions are answered, and once with invented ids.
   const passes = [
-    [`[parameters]\n"path.id" = "${id}"`, "--include-path-regex", "^/api/v1/traces/", "--exclude-method", "DELETE"],
+    [
+      `[parameters]\n"path.id" = "${id}"\n"query.baseline" = "${id}"`,
+      "--include-path-regex",
+      "^/api/v1/traces/",
+      "--exclude-method",
+      "DELETE",
+    ],
     [""],
   ];
   for (const [settings, ...flags] of passes) {

@@ -48,10 +48,10 @@ test("record, upload, open, drag a range, and see the figures change", async (co
     await page.locator("#flame-canvas").hover({ position: { x: 20, y: 50 } });
     await shows(tooltip, /Catalog::load\(\).*planted\.cpp/);
     await page.locator("#flame-canvas").click({ position: { x: 20, y: 50 } });
-    await page.locator("#flame-canvas").hover({ position: { x: 900, y: 50 } });
+    await page.locator("#flame-canvas").hover({ position: { x: 860, y: 50 } });
     await shows(tooltip, /Catalog::load/);
     await page.keyboard.press("Escape");
-    await page.locator("#flame-canvas").hover({ position: { x: 901, y: 50 } });
+    await page.locator("#flame-canvas").hover({ position: { x: 861, y: 50 } });
     await tooltip.filter({ hasText: /Catalog::load/ }).waitFor({ state: "hidden" });
   });
 
@@ -59,9 +59,10 @@ test("record, upload, open, drag a range, and see the figures change", async (co
     const names = page.locator("#table-rows .name");
     await page.getByRole("tab", { name: "Top-down" }).click();
     assert.deepEqual((await names.allTextContents()).slice(0, 3), ["main", "Catalog::load", "make_blob"]);
-    await page.keyboard.press("3");
+    await page.keyboard.press("2");
     await names.first().click();
     assert.deepEqual((await names.allTextContents()).slice(0, 2), ["make_blob", "Catalog::load"]);
+    await page.keyboard.press("Escape");
   });
 
   await context.test("metric, search and view are in the link", async () => {
