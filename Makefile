@@ -25,8 +25,11 @@ lint: build
 	npx tsc --checkJs
 
 bench: build
-	scripts/setup bench
+	scripts/setup test
 	node bench/overhead.js
+	node bench/analysis.js
+	node bench/scale.js
+	node bench/viewer.js
 	node bench/sampling.js
 	node bench/decoding.js
 	node bench/service.js

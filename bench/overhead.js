@@ -28,3 +28,13 @@ for (const [name, command] of Object.entries(WORKLOADS)) {
   const slowdowns = [ours, theirs].map((time) => `${(time / native).toFixed(2)}x`);
   printRow(name, `${native.toFixed(2)} s`, ...slowdowns, lead, `${size.toFixed(0)}%`);
 }
+
+const COMMANDS = 500;
+const loop = ["sh", "-c", `i=0; while [ $i -lt ${COMMANDS} ]; do /bin/true; i=$((i + 1)); done`];
+const [native, ours] = bestTimes(PREFIXES.slice(0, 2), loop, ROUNDS);
+printHead(ROUNDS, "Start-up", "Native", "memtrace", "Added for each process");
+printRow(
+  `${COMMANDS} short commands`,
+  ...[native, ours].map((time) => `${time.toFixed(2)} s`),
+  `${(((ours - native) * 1000) / COMMANDS).toFixed(2)} ms`,
+);

@@ -1,6 +1,7 @@
+import { readFileSync } from "node:fs";
 import { cpus } from "node:os";
 
-import { output } from "../e2e/support/programs.js";
+import { output, scratch } from "../e2e/support/programs.js";
 
 /** The best time in seconds of `command` behind each prefix. Rounds are interleaved, so that drift hits all alike. */
 export function bestTimes(prefixes, command, rounds) {
@@ -23,3 +24,21 @@ export function printHead(rounds, ...titles) {
   printRow(...titles);
   console.log(`${"|---".repeat(titles.length)}|`);
 }
+
+/** The least seconds and peak bytes that a command takes. */
+export function cost(command, rounds = 3) {
+  const [memory, best] = [scratch("memory"), { seconds: Infinity, bytes: Infinity }];
+  for (let round = 0; round < rounds; round++) {
+    const start = performance.now();
+    output(["/usr/bin/time", "-f", "%M", "-o", memory, ...command], {
+      timeout: 900_000,
+      stdio: ["ignore", "ignore", "pipe"],
+    });
+    best.seconds = Math.min(best.seconds, (performance.now() - start) / 1000);
+    best.bytes = Math.min(best.bytes, 1024 * Number(readFileSync(memory, "utf8")));
+  }
+  return best;
+}
+
+export const describe = ({ seconds, bytes }) => `${seconds.toFixed(2)} s, ${(bytes / 1e6).toFixed(0)} MB`;
+export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
