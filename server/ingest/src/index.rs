@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use memtrace_format::file::varint::{put, take, unzigzag, zigzag};
 use memtrace_model::api::Query;
 use memtrace_model::stacks::Function;
 use memtrace_model::summary::ProcessInfo;
-use rusqlite::{Connection, OpenFlags, Params, Row};
+use rusqlite::{Connection, OpenFlags, Params, Row, params_from_iter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,7 +18,7 @@ use crate::profile::{
 use crate::{Error, Result};
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 5;
+pub const INDEX_VERSION: i64 = 6;
 
 const FIXED_SERIES: [&str; 12] = [
     "rss_anonymous",
@@ -48,6 +49,25 @@ fn insert<P: Params>(index: &Connection, table: &str, columns: usize, rows: impl
     rows.into_iter().try_for_each(|row| statement.execute(row).map(drop)).map_err(Error::from)
 }
 
+/// A table of numbers by id. It is stored packed too, since reading a million rows takes SQLite a second.
+fn insert_numbers<const N: usize>(index: &Connection, table: &str, rows: impl Iterator<Item = [i64; N]>) -> Result<()> {
+    let mut packed = Vec::new();
+    let rows = rows.inspect(|row| row.iter().for_each(|&number| put(&mut packed, zigzag(number))));
+    insert(index, table, N + 1, (0..).zip(rows).map(|(id, row)| params_from_iter([id].into_iter().chain(row))))?;
+    insert(index, "packed", 2, [(table, zstd::bulk::compress(&packed, 1)?)])
+}
+
+fn select_numbers<const N: usize, T>(index: &Connection, table: &str, read: impl Fn([i64; N]) -> T) -> Result<Vec<T>> {
+    let stored: Vec<u8> = index.query_row("SELECT data FROM packed WHERE name = ?1", [table], |row| row.get(0))?;
+    let packed = zstd::decode_all(&stored[..])?;
+    let (mut rest, mut rows, mut row) = (&packed[..], Vec::new(), [0; N]);
+    while !rest.is_empty() {
+        row.iter_mut().try_for_each(|number| take(&mut rest).map(|raw| *number = unzigzag(raw)))?;
+        rows.push(read(row));
+    }
+    Ok(rows)
+}
+
 fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the model has only string keys")
 }
@@ -73,21 +93,22 @@ pub fn write(index: &Connection, profile: &Profile) -> Result<()> {
         numbered(&location.frames).map(move |(depth, it)| (id, depth, it.function, it.file, it.line))
     });
     insert(index, "frames", 5, frames)?;
-    insert(index, "stacks", 3, numbered(&profile.stacks).map(|(id, it)| (id, it.parent.0, it.location.0)))?;
+    insert_numbers(index, "stacks", profile.stacks.iter().map(|it| [it.parent.0, it.location.0].map(i64::from)))?;
 
     let processes = numbered(&profile.processes)
         .map(|(id, it)| (id, it.pid, &it.name, &it.command, it.start_ns as i64, it.end_ns.map(|time| time as i64)));
     insert(index, "processes", 6, processes)?;
     insert(index, "threads", 4, numbered(&profile.threads).map(|(id, it)| (id, it.process.0, it.tid, &it.name)))?;
-    insert(index, "sites", 3, numbered(&profile.sites).map(|(id, it)| (id, it.thread.0, it.stack.0)))?;
-
+    insert_numbers(index, "sites", profile.sites.iter().map(|it| [it.thread.0, it.stack.0].map(i64::from)))?;
     let owners =
-        numbered(&profile.owners).map(|(id, it)| (id, it.frame.function, it.frame.file, it.frame.line, it.through));
-    insert(index, "owners", 5, owners)?;
-    let heap = numbered(&profile.totals.heap).zip(&profile.at_peak);
-    let heap =
-        heap.map(|((site, it), peak)| (site, it.allocations, it.allocated, it.temporary, it.live, it.leaked, peak));
-    insert(index, "heap", 7, heap)?;
+        profile.owners.iter().map(|it| [it.frame.function, it.frame.file, it.frame.line, it.through].map(i64::from));
+    insert_numbers(index, "owners", owners)?;
+    let heap = profile.totals.heap.iter().zip(&profile.at_peak);
+    insert_numbers(
+        index,
+        "heap",
+        heap.map(|(it, &peak)| [it.allocations, it.allocated, it.temporary, it.live, it.leaked, peak]),
+    )?;
     let events = profile.contents.event_metrics.iter().map(|metric| metric.name.as_str());
     insert(index, "series", 2, (0i64..).zip(FIXED_SERIES.into_iter().chain(events)))?;
     let sums = numbered(&profile.totals.series).flat_map(|(series, column)| {
@@ -138,9 +159,9 @@ fn read_code(index: &Connection, profile: &mut Profile) -> Result<()> {
         grown(&mut profile.locations, row.get::<_, u32>(0)? as usize).frames.push(frame);
         Ok(())
     })?;
-    profile.stacks = select(index, "SELECT parent, location FROM stacks ORDER BY id", |row| {
-        Ok(Stack { parent: StackId(row.get(0)?), location: LocationId(row.get(1)?) })
-    })?;
+    let stack =
+        |[parent, location]: [i64; 2]| Stack { parent: StackId(parent as u32), location: LocationId(location as u32) };
+    profile.stacks = select_numbers(index, "stacks", stack)?;
     Ok(())
 }
 
@@ -161,21 +182,14 @@ fn read_sites(index: &Connection, profile: &mut Profile) -> Result<()> {
     profile.threads = select(index, "SELECT process, tid, name FROM threads ORDER BY id", |row| {
         Ok(Thread { process: ProcessId(row.get(0)?), tid: row.get(1)?, name: row.get(2)? })
     })?;
-    profile.sites = select(index, "SELECT thread, stack FROM sites ORDER BY id", |row| {
-        Ok(Site { thread: ThreadId(row.get(0)?), stack: StackId(row.get(1)?) })
+    let site = |[thread, stack]: [i64; 2]| Site { thread: ThreadId(thread as u32), stack: StackId(stack as u32) };
+    profile.sites = select_numbers(index, "sites", site)?;
+    profile.owners = select_numbers(index, "owners", |row| {
+        let [function, file, line, through] = row.map(|number| number as u32);
+        Owner { frame: SourceFrame { function, file, line }, through }
     })?;
-    profile.owners = select(index, "SELECT function, file, line, through FROM owners ORDER BY site", |row| {
-        Ok(Owner {
-            frame: SourceFrame { function: row.get(0)?, file: row.get(1)?, line: row.get(2)? },
-            through: row.get(3)?,
-        })
-    })?;
-    let heap = select(index, "SELECT * FROM heap ORDER BY site", |row| {
-        let (allocations, allocated, temporary) = (row.get(1)?, row.get(2)?, row.get(3)?);
-        Ok((
-            HeapCounts { allocations, allocated, temporary, live: row.get(4)?, leaked: row.get(5)? },
-            row.get::<_, i64>(6)?,
-        ))
+    let heap = select_numbers(index, "heap", |[allocations, allocated, temporary, live, leaked, peak]| {
+        (HeapCounts { allocations, allocated, temporary, live, leaked }, peak)
     })?;
     (profile.totals.heap, profile.at_peak) = heap.into_iter().unzip();
     select(index, "SELECT series, site, value, entries FROM series_totals", |row| {

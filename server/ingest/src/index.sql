@@ -55,6 +55,9 @@ CREATE TABLE series_totals (
 -- Filled only in an export.
 CREATE TABLE selection (site INTEGER PRIMARY KEY, value INTEGER NOT NULL);
 
+-- The large tables again, to load them fast.
+CREATE TABLE packed (name TEXT PRIMARY KEY, data BLOB NOT NULL);
+
 -- The history for time ranges, in an encoding that is private to one release.
 CREATE TABLE spans (block INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE TABLE blocks (block INTEGER PRIMARY KEY, data BLOB NOT NULL);

@@ -5,10 +5,11 @@ use std::io::{Write, stdin};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use memtrace_client::Server;
+use memtrace_client::{Server, with_progress};
 use memtrace_ingest::export::Exporter;
 use memtrace_ingest::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
 use memtrace_model::api::{Functions, Query, Tree};
+use memtrace_model::names::printable;
 use memtrace_model::summary::{ProcessInfo, Summary};
 
 pub enum Source {
@@ -39,7 +40,11 @@ pub fn read_file<T>(
     } else {
         File::open(path).and_then(Input::from_file)
     };
-    let result = input.map_err(Into::into).and_then(|input| read(input, &mut files));
+    let (name, size) =
+        (printable(&path.to_string_lossy()), path.metadata().ok().filter(|it| it.is_file()).map(|it| it.len()));
+    let result = input
+        .map_err(Into::into)
+        .and_then(|input| with_progress(&name, &input.progress(), size, || read(input, &mut files)));
     Ok((result.with_context(|| format!("cannot read {}", path.display()))?, files))
 }
 

@@ -233,6 +233,10 @@ pub struct StacksBuilder {
     functions: FxHashMap<Function, u32>,
     files: FxHashMap<String, u32>,
     frames: FxHashMap<Frame, u32>,
+    /// By node: its newest listed child, and its next listed sibling. Those lie close by, where a hash would miss the
+    /// cache.
+    links: Vec<[u32; 2]>,
+    /// The children that came after their parent's list was full.
     nodes: FxHashMap<(u32, u32), u32>,
 }
 
@@ -240,7 +244,7 @@ impl Default for StacksBuilder {
     fn default() -> Self {
         let stacks = Stacks { files: vec![String::new()], nodes: vec![Node::default()], ..Stacks::default() };
         let (functions, files, frames, nodes) = Default::default();
-        Self { stacks, functions, files, frames, nodes }
+        Self { stacks, functions, files, frames, links: vec![[0; 2]], nodes }
     }
 }
 
@@ -271,10 +275,23 @@ impl StacksBuilder {
     }
 
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
-        *self.nodes.entry((parent, frame)).or_insert_with(|| {
-            self.stacks.nodes.push(Node { parent, frame, value: 0 });
-            self.stacks.nodes.len() as u32 - 1
-        })
+        const MOST_LISTED: usize = 6;
+        let (first, new) = (self.links[parent as usize][0], self.stacks.nodes.len() as u32);
+        let (mut child, mut listed) = (first, 0);
+        while child != 0 {
+            if self.stacks.nodes[child as usize].frame == frame {
+                return child;
+            }
+            (child, listed) = (self.links[child as usize][1], listed + 1);
+        }
+        if listed < MOST_LISTED {
+            self.links[parent as usize][0] = new;
+        } else if *self.nodes.entry((parent, frame)).or_insert(new) != new {
+            return self.nodes[&(parent, frame)];
+        }
+        self.links.push([0, first]);
+        self.stacks.nodes.push(Node { parent, frame, value: 0 });
+        new
     }
 
     pub fn add(&mut self, node: u32, value: i64) {

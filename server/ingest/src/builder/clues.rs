@@ -11,6 +11,7 @@ const FEWEST_STEPS: usize = 32;
 const MOST_POINTS: usize = 4_000_000;
 /// The allocator must hold this much for pinned pages to be looked for.
 const LEAST_HELD: u64 = 4_000_000;
+const FREE_VISITS: usize = 1_000_000;
 
 /// Each site's level over time, as its mean within each step. Unlike samples, means do not beat against a sawtooth,
 /// and unlike minima they add up and do not dip at a realloc.
@@ -48,6 +49,8 @@ pub struct Clues {
     pub gauges: Vec<Gauges>,
     /// What the allocator held when pinned pages were last counted.
     pub held_when_pinned: u64,
+    /// Of blocks, for that.
+    visits: usize,
     /// By site: the length and start of its longest wait.
     pub longest_waits: Vec<(u64, u64)>,
     pub sample_bytes: u64,
@@ -56,7 +59,16 @@ pub struct Clues {
 impl Default for Clues {
     fn default() -> Self {
         let (heap, mapped, gauges, longest_waits) = Default::default();
-        Self { step_ns: FIRST_STEP_NS, heap, mapped, gauges, held_when_pinned: 0, longest_waits, sample_bytes: 0 }
+        Self {
+            step_ns: FIRST_STEP_NS,
+            heap,
+            mapped,
+            gauges,
+            held_when_pinned: 0,
+            visits: 0,
+            longest_waits,
+            sample_bytes: 0,
+        }
     }
 }
 
@@ -97,13 +109,22 @@ impl Builder {
         }
     }
 
-    /// It visits every block, so it runs again only for a quarter more held memory, or after twice the time.
+    /// It visits every block, so it runs again only for a quarter more held memory, or after twice the time, and
+    /// within a share of the work so far.
     fn look_for_pins(&mut self, time_ns: u64) {
         // A gap must last, or the frees at the program's end would always make the largest.
         let held = self.clues.gauges.iter().rev().take(5).map(|it| it.rss_parts().allocator).min().unwrap_or(0);
         let is_due = held > self.clues.held_when_pinned / 4 * 5
             || self.profile.contents.pinned_ns.is_some_and(|last| time_ns / 2 > last);
-        if is_due && held >= LEAST_HELD && self.memory.sample_bytes == 0 {
+        if !is_due || held < LEAST_HELD.max(self.peak.live as u64 / 4) || self.memory.sample_bytes > 0 {
+            return;
+        }
+        let (allocations, visits) = (
+            self.profile.totals.heap.iter().map(|it| it.allocations as usize).sum::<usize>(),
+            self.clues.visits + self.memory.block_count(),
+        );
+        if visits <= FREE_VISITS + allocations / 8 {
+            self.clues.visits = visits;
             let sum = |amount| Sum { amount, entries: i64::from(amount != 0) };
             *grown(&mut self.profile.totals.series, Series::PINNED.0 as usize) =
                 self.memory.pinned().into_iter().map(sum).collect();

@@ -37,7 +37,7 @@ struct Space {
 struct ThreadState {
     process: ProcessId,
     /// The block from its last heap call, if that was an allocation.
-    last_block: Option<u64>,
+    last_block: Option<(u64, SiteId)>,
 }
 
 #[derive(Default)]
@@ -121,7 +121,7 @@ impl Builder {
         let site = self.site(thread, stack);
         let size = if self.memory.sample_bytes == 0 { size } else { self.scale_up(site, size) };
         let block = LiveBlock { site, size: size.min(LARGEST_BLOCK), birth: self.tick };
-        self.memory.threads[thread.0 as usize].last_block = Some(address);
+        self.memory.threads[thread.0 as usize].last_block = Some((address, site));
         self.memory.block_count += 1;
         if let Some(old) = self.memory.space_of(thread).blocks.insert(address, block) {
             self.replace_block(old, reuse);
@@ -143,11 +143,10 @@ impl Builder {
         if block.is_none() && address & REPORTED_BLOCK != 0 {
             return;
         }
-        let is_temporary = self.memory.threads[thread.0 as usize].last_block.take() == Some(address);
+        let last_block = self.memory.threads[thread.0 as usize].last_block.take();
         if let Some(block) = block {
-            // The address may since have gone to another thread's block.
-            let is_own = || self.profile.sites[block.site.0 as usize].thread == thread;
-            let is_temporary = is_temporary && is_own() && self.memory.sample_bytes == 0;
+            // The address may since have gone to another thread's block, which has another site.
+            let is_temporary = last_block == Some((address, block.site)) && self.memory.sample_bytes == 0;
             self.end_block(block, if is_temporary { Change::FreeTemporary } else { Change::Free });
         }
     }

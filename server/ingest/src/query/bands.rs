@@ -56,10 +56,9 @@ impl Trace {
     }
 
     pub(super) fn bands(&self, selection: &Selection, steps: &[Span], count: usize) -> Result<Vec<Band>> {
-        let mut functions: Vec<_> =
-            self.profile.owners.iter().map(|owner| owner.frame.function as usize).filter(|&id| id != 0).collect();
-        functions.sort_unstable();
-        functions.dedup();
+        let mut is_owner = vec![false; self.profile.functions.len()];
+        self.profile.owners.iter().for_each(|owner| is_owner[owner.frame.function as usize] = true);
+        let functions: Vec<_> = (1..is_owner.len()).filter(|&id| is_owner[id]).collect();
         let (mut curves, mut is_known) = (FxHashMap::<usize, Vec<u64>>::default(), vec![false; steps.len()]);
         // One that never holds a hundredth of the highest heap gets no band.
         let least = steps.iter().map(|step| step.highest_live).max().unwrap_or(0) / 100;

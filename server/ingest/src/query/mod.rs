@@ -29,7 +29,7 @@ use metric::Metric;
 pub use selection::Selection;
 
 /// More nodes than a screen has pixels for, and few enough for a browser to take in at once.
-const VIEWER_NODES: usize = 150_000;
+const VIEWER_NODES: usize = 100_000;
 const VIEWER_FUNCTIONS: usize = 20_000;
 
 fn suppressions(query: &Query) -> Result<Suppressions> {

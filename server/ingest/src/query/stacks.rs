@@ -22,20 +22,21 @@ struct Placer<'a> {
     nodes: Vec<u32>,
     /// By location: its frames in the tree's numbering.
     frames: Vec<Option<Vec<u32>>>,
+    unplaced: Vec<usize>,
 }
 
 impl<'a> Placer<'a> {
     fn new(profile: &'a Profile, is_hidden: Vec<bool>) -> Self {
         let mut nodes = vec![UNPLACED; profile.stacks.len()];
         nodes[0] = 0;
-        Self { profile, is_hidden, nodes, frames: vec![None; profile.locations.len()] }
+        Self { profile, is_hidden, nodes, frames: vec![None; profile.locations.len()], unplaced: Vec::new() }
     }
 
     fn place(&mut self, stack: usize, tree: &mut StacksBuilder) -> u32 {
         let profile = self.profile;
         let ancestry = std::iter::successors(Some(stack), |&stack| Some(profile.stacks[stack].parent.0 as usize));
-        let unplaced: Vec<_> = ancestry.take_while(|&stack| self.nodes[stack] == UNPLACED).collect();
-        for stack in unplaced.into_iter().rev() {
+        self.unplaced.extend(ancestry.take_while(|&stack| self.nodes[stack] == UNPLACED));
+        while let Some(stack) = self.unplaced.pop() {
             let (parent, location) =
                 (profile.stacks[stack].parent.0 as usize, profile.stacks[stack].location.0 as usize);
             let frames = self.frames[location].get_or_insert_with(|| {
