@@ -139,14 +139,17 @@ impl Writer {
             self.advance(self.words_left);
         }
         let capacity = ((RING_PAGES - 1) * PAGE_WORDS) as u64;
+        let mut pause_us = 100;
         let number = loop {
             // After another attach, nobody reads this pool any more.
             process::open_pool().filter(|&pool| core::ptr::eq(pool, self.pool))?;
             let has_room = self.head.wrapping_sub(self.ring.tail.0.load(Acquire)) <= capacity;
             match has_room.then(|| self.pool.pages_taken.take_lowest()).flatten() {
                 Some(number) => break number,
-                None => sys::sleep_us(100),
+                None => sys::sleep_us(pause_us),
             }
+            // Many threads that wake often would starve the recorder that they wait for.
+            pause_us = (pause_us * 2).min(12_800);
         };
         self.ring.page_at(self.head).store(number as u16, Relaxed);
         self.cursor = self.pool.pages.get(number)?.0.as_ptr().cast_mut().cast();
