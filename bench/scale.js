@@ -40,7 +40,7 @@ compare("Indexing 2 and 20 million live blocks", [2e6, 20e6], (count) => index(r
 const recording = (threads) => cost([recorder, "-o", scratch("run.mtrace"), "--", scale, "threads", threads]);
 compare("Recording 8 million allocations in 2 and 64 threads", [2, 64], recording);
 compare("Indexing those", [2, 64], (threads) => index(record([scale, "threads", threads]).path));
-const programs = [15, 150].map(withDebugInfo);
+const programs = [80, 800].map(withDebugInfo);
 const sizes = programs.map((program) => (statSync(program).size / 1e6).toFixed(0)).join(" and ");
 compare(`A report with ${sizes} MB of debug information`, programs, (it) =>
   cost([memtrace, "report", record([it]).path]),

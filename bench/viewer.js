@@ -39,6 +39,8 @@ try {
       const before = page.url();
       zooms.push(await page.evaluate(zoom, row));
       await page.waitForURL((url) => url.href !== before);
+      // As a user would, so that the server is done with the selected function.
+      await page.waitForTimeout(1000);
     }
     printRow(
       (4 ** depth).toLocaleString("en"),

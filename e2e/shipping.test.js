@@ -5,7 +5,7 @@ import { existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Trace, build, output, root, run, scratch, start, target, until } from "./support/programs.js";
+import { Trace, build, memtrace, output, root, run, scratch, start, target, until } from "./support/programs.js";
 import { bearer, serve } from "./support/server.js";
 
 async function doMainJob(context, prefix) {
@@ -67,6 +67,16 @@ test("the container's settings and commands work outside one", async (context) =
   const [url] = await running.said(/http:\S+(?=\n)/);
   output(JSON.parse(line("HEALTHCHECK CMD").replace("http://127.0.0.1:7878", url)), { env: { no_proxy: "*" } });
   assert.equal((await fetch(`${url}/api/v1/tokens`, { headers: bearer(token) })).status, 200);
+});
+
+test("long work shows its progress on a terminal, and only there", () => {
+  const fifo = scratch("slow.folded");
+  const report = `mkfifo ${fifo}; (echo 'main 1'; sleep 1; echo 'main 2') > ${fifo} & ${memtrace} report ${fifo}; rm ${fifo}`;
+  assert.match(
+    output(["script", "-qec", `stty cols 200; ${report}`, "/dev/null"], { env: { TERM: "xterm" } }),
+    /reading .*slow\.folded 7 B/,
+  );
+  assert.equal(run(["sh", "-c", report]).stderr, "");
 });
 
 test("the demo prints a link that answers", async (context) => {

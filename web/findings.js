@@ -27,12 +27,10 @@ function link(finding) {
   const name = shorten(finding.function);
   const at = name ? message.indexOf(name) : -1;
   const text = at < 0 ? [message] : [message.slice(0, at), element("b", {}, name), message.slice(at + name.length)];
-  const shown = new URLSearchParams(location.search);
   const properties = {
     className: "finding",
     href: location.pathname + queryString(evidence),
     title: message,
-    ariaCurrent: String(Object.entries(finding.evidence).every(([key, value]) => shown.get(key) === value)),
     onclick: (/** @type {MouseEvent} */ event) => {
       if (event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
@@ -48,13 +46,20 @@ function link(finding) {
   );
 }
 
+/** @type {import("./api.js").Finding[] | undefined} */
+let shown;
+
 /** @param {import("./api.js").Summary} summary */
 export function showFindings({ findings, growth_note }) {
-  const box = byId("findings");
-  const focused = [...box.children].findIndex((row) => row === document.activeElement);
-  const note = growth_note ? [element("div", { className: "finding" }, span("muted", "Growth"), growth_note)] : [];
-  const rows = [...note, ...findings.map(link)];
-  box.replaceChildren(...rows);
-  box.hidden = rows.length === 0;
-  rows[focused]?.focus();
+  const [box, url] = [byId("findings"), new URLSearchParams(location.search)];
+  if (findings !== shown) {
+    const focused = [...box.children].findIndex((row) => row === document.activeElement);
+    const note = growth_note ? [element("div", { className: "finding" }, span("muted", "Growth"), growth_note)] : [];
+    const rows = [...note, ...findings.map(link)];
+    box.replaceChildren(...rows);
+    [box.hidden, shown] = [rows.length === 0, findings];
+    rows[focused]?.focus();
+  }
+  for (const row of box.querySelectorAll("a"))
+    row.ariaCurrent = String([...new URL(row.href).searchParams].every(([name, value]) => url.get(name) === value));
 }

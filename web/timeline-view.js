@@ -40,6 +40,7 @@ export class TimelineView {
   /** As the URL has it. */
   #window = "";
   #showsParts = false;
+  #shown = "";
   /** @type {Axis} */
   #axis;
   /** @type {LanesView | undefined} */
@@ -79,6 +80,9 @@ export class TimelineView {
 
   /** @param {import("./state.js").State} state */
   show({ from, to, process, thread, chart, window = "" }) {
+    const shown = JSON.stringify([from, to, process, thread, chart, window]);
+    if (shown === this.#shown && !this.#selection === !(from || to)) return;
+    this.#shown = shown;
     this.#selection = from || to ? [parseTime(from ?? "0") ?? 0, parseTime(to ?? "") ?? this.#durationNs] : undefined;
     const filters = { process, thread };
     if (JSON.stringify(filters) !== JSON.stringify(this.#filters) || window !== this.#window) {

@@ -69,7 +69,7 @@ function explore(summary, processes) {
   const timeline = summary.timed ? new TimelineView(route, summary) : undefined;
   const calls = summary.flow?.span ? new CallsView(route, summary, summary.flow.span) : undefined;
   const [answer, loading] = [new AnswerView(route, summary), new Latest()];
-  let [asked, latest] = ["", summary];
+  let [asked, shown, latest] = ["", "", summary];
 
   /**
    * @param {Uint8Array | string} stacks
@@ -90,8 +90,13 @@ function explore(summary, processes) {
     const state = withDefaults(chosen, summary);
     const query = queryOf(state);
     showFindings(latest);
-    showToolbar(state, processes);
-    showExports(route, query, summary);
+    // A zoom in the flame graph should cost little more than its drawing.
+    const controls = JSON.stringify([query, state.view, state.search]);
+    if (controls !== shown) {
+      showToolbar(state, processes);
+      showExports(route, query, summary);
+    }
+    shown = controls;
     timeline?.show(state);
     calls?.show(state);
     answer.show(state);

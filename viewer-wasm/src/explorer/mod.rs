@@ -101,6 +101,9 @@ impl Explorer {
         self.search = text.to_lowercase();
         let is_listed = |index: &usize| self.search.is_empty() || self.is_match(&self.functions[*index].function);
         self.listed = (0..self.functions.len()).filter(is_listed).collect();
+        if text.is_empty() {
+            return 0.0;
+        }
         let matches: Vec<_> = self.stacks.functions.iter().map(|function| self.is_match(&function.name)).collect();
         let (mut is_under, mut total) = (vec![false; self.stacks.nodes.len()], 0.0);
         for (index, node) in self.stacks.nodes.iter().enumerate().skip(1) {
