@@ -10,7 +10,7 @@ CREATE UNIQUE INDEX traces_by_fingerprint ON traces (fingerprint);
 CREATE INDEX traces_by_project ON traces (project, uploaded_us, id);
 -- These two spare lists and searches the wide rows with their summaries.
 CREATE INDEX traces_by_size ON traces (project, size_bytes, index_bytes);
-CREATE INDEX traces_by_text ON traces (uploaded_us, id, project, status, command, note);
+CREATE INDEX traces_by_text ON traces (uploaded_us, id, project, status, command, note); -- SQLite only
 DROP INDEX traces_by_time;
 CREATE INDEX labels_by_value ON labels (key, value, trace);
 

@@ -1,21 +1,12 @@
-//! The commands that work on a server's data folder, also while it runs.
-
-use std::path::{Path, PathBuf};
+//! The commands that work on a server's storage instead of its API.
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use memtrace_model::names::printable;
 use memtrace_model::team::{Role, TokenRequest};
 use memtrace_model::units::counted;
 
-use crate::service::{copy_data, open_catalogue};
-
-#[derive(Args)]
-pub struct DataFolder {
-    /// The server's folder for traces, symbols and the catalogue
-    #[arg(long, value_name = "DIR", env = "MEMTRACE_DATA", default_value = "memtrace-data", global = true)]
-    pub data: PathBuf,
-}
+use crate::service::{Scope, Storage, transfer};
 
 #[derive(Subcommand)]
 pub enum TokenCommand {
@@ -40,19 +31,15 @@ pub enum TokenCommand {
     },
 }
 
-pub async fn token(command: TokenCommand, data: &Path) -> Result<()> {
-    let is_creating = matches!(command, TokenCommand::Create { .. });
-    ensure!(is_creating || data.is_dir(), "there is no data folder {}; name the server's with --data", data.display());
-    let catalogue = open_catalogue(data).with_context(|| format!("cannot use the data folder {}", data.display()))?;
+pub async fn token(command: TokenCommand, storage: &Storage) -> Result<()> {
+    if !matches!(command, TokenCommand::Create { .. }) {
+        storage.check_exists()?;
+    }
+    let catalogue = storage.catalogue().await.with_context(|| format!("cannot use {storage}"))?;
     match command {
         TokenCommand::Create { name, role, project } => {
             let token = catalogue.create_token(TokenRequest { name, role, project }).await?;
-            eprintln!(
-                "memtrace: created {} token {} in {}; it is shown only this once",
-                role.name(),
-                token.id,
-                data.display()
-            );
+            eprintln!("memtrace: created {} token {} in {storage}; it is shown only this once", role.name(), token.id);
             println!("{}", token.secret.unwrap_or_default());
         }
         TokenCommand::List => {
@@ -74,8 +61,8 @@ pub async fn token(command: TokenCommand, data: &Path) -> Result<()> {
     Ok(())
 }
 
-pub async fn copy(from: &Path, to: &Path) -> Result<()> {
-    let count = copy_data(from, to).await?;
-    eprintln!("memtrace: copied the catalogue and {} to {}", counted(count as u64, "file"), to.display());
+pub async fn copy(from: &Storage, to: &Storage, scope: Scope) -> Result<()> {
+    let count = transfer(from, to, scope).await?;
+    eprintln!("memtrace: copied the catalogue and {} to {to}, and verified them", counted(count as u64, "file"));
     Ok(())
 }

@@ -9,13 +9,14 @@ mod serve;
 mod source;
 mod symbols;
 mod upload;
+mod view;
 
 use std::fs::File;
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, CommandFactory, Parser};
 use memtrace_client::Destination;
@@ -23,6 +24,7 @@ use memtrace_ingest::Keep;
 use memtrace_ingest::export::{EXPORTERS, Exporter};
 use memtrace_model::api::Query;
 
+use crate::service::{Scope, Storage};
 use narrowing::View;
 use source::Source;
 
@@ -32,8 +34,10 @@ use source::Source;
 pub enum Command {
     /// Run the server that traces are uploaded to
     Serve(Box<serve::ServeOptions>),
+    /// Index traces for the servers that share a database and a store
+    Worker(Box<serve::NodeOptions>),
     /// Open a trace in the viewer, on a temporary local server
-    View(serve::ViewOptions),
+    View(view::ViewOptions),
     /// Print one screen about a trace
     Report {
         #[command(flatten)]
@@ -79,21 +83,28 @@ pub enum Command {
         #[command(subcommand)]
         command: admin::TokenCommand,
         #[command(flatten)]
-        folder: admin::DataFolder,
+        storage: Storage,
     },
     /// Copy a server's data to a new folder, also while it runs
     Backup {
         /// A new or empty folder
         to: PathBuf,
         #[command(flatten)]
-        folder: admin::DataFolder,
+        storage: Storage,
     },
-    /// Fill a new data folder from a backup
+    /// Fill a new data folder, or database and store, from a backup
     Restore {
         /// The backup
         from: PathBuf,
         #[command(flatten)]
-        folder: admin::DataFolder,
+        storage: Storage,
+    },
+    /// Copy a stopped server's data folder to an empty database and store, and verify the copy
+    Move {
+        /// The data folder, which is left as it is
+        from: PathBuf,
+        #[command(flatten)]
+        storage: Storage,
     },
     /// Write the man pages and shell completions
     #[command(hide = true)]
@@ -123,6 +134,9 @@ fn print_json(value: &impl serde::Serialize) -> Result<()> {
 
 /// Does not wait for a query or a download that is still running on a thread of its own.
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    // For S3 and PostgreSQL.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc doubles the time to install")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
@@ -135,11 +149,16 @@ impl Command {
             Self::Check(options) => return check::run(&options),
             Self::Diff(options) => diff::run(&options),
             Self::Serve(options) => block_on(serve::serve(*options)),
-            Self::View(options) => block_on(serve::view(options)),
+            Self::View(options) => block_on(view::view(options)),
             Self::Symbols(command) => symbols::run(command),
-            Self::Token { command, folder } => block_on(admin::token(command, &folder.data)),
-            Self::Backup { to, folder } => block_on(admin::copy(&folder.data, &to)),
-            Self::Restore { from, folder } => block_on(admin::copy(&from, &folder.data)),
+            Self::Worker(options) => block_on(serve::work(*options)),
+            Self::Token { command, storage } => block_on(admin::token(command, &storage)),
+            Self::Backup { to, storage } => block_on(admin::copy(&storage, &Storage::folder(&to), Scope::Essentials)),
+            Self::Restore { from, storage } => {
+                block_on(admin::copy(&Storage::folder(&from), &storage, Scope::Essentials))
+            }
+            Self::Move { storage, .. } if storage.is_local() => bail!("say where to, with --database and --store"),
+            Self::Move { from, storage } => block_on(admin::copy(&Storage::folder(&from), &storage, Scope::Everything)),
             Self::Manuals { folder } => memtrace_client::write_manuals(Self::command(), &folder),
             Self::Report { question, json } => {
                 let query = question.query()?;

@@ -1,25 +1,17 @@
-//! The two commands that start a server.
+//! The commands that run until they are stopped: a server, and a worker.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use memtrace_client::{parse_folder, read_sources};
-use memtrace_ingest::{Keep, Trace};
 use memtrace_model::names::shell_word;
-use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::admin::DataFolder;
-use super::source::{as_link, read_file};
-use super::upload::copy_of_stream;
 use crate::http::{ProxyOptions, router};
-use crate::service::{Service, Settings, parse_duration};
+use crate::service::{Service, Settings, Storage, parse_duration};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LogFormat {
@@ -28,130 +20,82 @@ enum LogFormat {
 }
 
 #[derive(Args)]
-pub struct ServeOptions {
+pub struct NodeOptions {
     #[command(flatten)]
-    folder: DataFolder,
-    /// The address and port to listen on
-    #[arg(long, value_name = "ADDRESS", env = "MEMTRACE_LISTEN", default_value = "127.0.0.1:7878")]
-    listen: String,
+    storage: Storage,
     /// How the log on standard error is written
     #[arg(long, env = "MEMTRACE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl NodeOptions {
+    async fn open(&self) -> Result<Arc<Service>> {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        match self.log_format {
+            LogFormat::Text => log.init(),
+            LogFormat::Json => log.json().flatten_event(true).init(),
+        }
+        ensure!(self.settings.lease_time >= Duration::from_secs(1), "--lease-time is at least 1s");
+        Service::open(&self.storage, self.settings.clone()).await
+    }
+}
+
+#[derive(Args)]
+pub struct ServeOptions {
+    /// The address and port to listen on
+    #[arg(long, value_name = "ADDRESS", env = "MEMTRACE_LISTEN", default_value = "127.0.0.1:7878")]
+    listen: String,
+    #[command(flatten)]
+    node: NodeOptions,
     /// How long running requests may take to end after SIGTERM
     #[arg(long, env = "MEMTRACE_SHUTDOWN_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "20s")]
     shutdown_time: Duration,
     #[command(flatten)]
-    settings: Settings,
-    #[command(flatten)]
     proxy: ProxyOptions,
 }
 
-#[derive(Args)]
-pub struct ViewOptions {
-    /// A file, - for standard input, or the link of an uploaded trace
-    trace: PathBuf,
-    /// Compare it with this earlier file
-    #[arg(long, value_name = "FILE")]
-    baseline: Option<PathBuf>,
-    /// Show the source files under this folder
-    #[arg(long, value_name = "DIR", value_parser = parse_folder)]
-    sources: Option<PathBuf>,
-    /// The address and port to listen on [default: a free port on loopback]
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:0", hide_default_value = true)]
-    listen: String,
-    /// Only print the link, without starting a browser
-    #[arg(long)]
-    no_open: bool,
+pub async fn work(options: NodeOptions) -> Result<()> {
+    let is_shared = options.storage.database.is_some() && options.storage.store.is_some();
+    ensure!(is_shared, "a worker needs the --database and --store of its servers; a single server indexes by itself");
+    let (workers, mut signalled) = (options.open().await?.start_workers(), signals()?);
+    println!("memtrace: indexing for {}", options.storage);
+    signalled().await;
+    workers.stop().await;
+    Ok(())
 }
 
 pub async fn serve(options: ServeOptions) -> Result<()> {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    match options.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
-    let (data, addresses) = (&options.folder.data, resolve(&options.listen).await?);
-    let service = Service::open(data, options.settings).await?;
+    let (storage, addresses) = (&options.node.storage, resolve(&options.listen).await?);
+    let has_workers = options.node.settings.jobs != Some(0) || (storage.database.is_some() && storage.store.is_some());
+    ensure!(has_workers, "with --jobs 0 nothing would be indexed; workers need --database and --store");
+    let service = options.node.open().await?;
     let is_on_loopback = addresses.iter().all(|address| address.ip().is_loopback());
     ensure!(
         is_on_loopback || options.proxy.proxy_secret.is_some() || !service.catalogue.tokens().await?.is_empty(),
-        "others could reach {}, so it needs a token first: memtrace token create --data {} --role admin NAME",
+        "others could reach {}, so it needs a token first: memtrace token create {} --role admin NAME",
         options.listen,
-        shell_word(&data.to_string_lossy()),
+        if storage.database.is_some() {
+            "--database URL".into()
+        } else {
+            format!("--data {}", shell_word(&storage.data.to_string_lossy()))
+        },
     );
     let listener = listen(&addresses).await?;
-    let announcement = format!("memtrace: serving {} at http://{}", data.display(), listener.local_addr()?);
+    let announcement = format!("memtrace: serving {storage} at http://{}", listener.local_addr()?);
     let app = router(Arc::clone(&service), options.proxy, is_on_loopback);
     run(listener, service, app, options.shutdown_time, || println!("{announcement}")).await
 }
 
-pub async fn view(options: ViewOptions) -> Result<()> {
-    let has_link = options.baseline.iter().chain([&options.trace]).any(|argument| as_link(argument).is_some());
-    ensure!(
-        !has_link || options.baseline.is_none(),
-        "--baseline is for two files; compare uploaded traces on their server's page"
-    );
-    if let Some(link) = as_link(&options.trace) {
-        show(link, options.no_open);
-        return Ok(());
-    }
-    let addresses = resolve(&options.listen).await?;
-    let is_on_loopback = addresses.iter().all(|address| address.ip().is_loopback());
-    ensure!(is_on_loopback, "the viewer has no sign-in, so it stays on loopback; use `ssh -L`, or `memtrace serve`");
-    let listener = listen(&addresses).await?;
-    let data = tempfile::Builder::new().prefix("memtrace-view-").tempdir()?;
-    let service = Service::open(data.path(), Settings::default()).await?;
-    let (id, _copy) = take_in(&service, &options.trace, options.sources.as_deref(), data.path()).await?;
-    let (page, _other_copy) = match &options.baseline {
-        Some(baseline) => take_in(&service, baseline, None, data.path())
-            .await
-            .map(|(before, copy)| (format!("compare?before={before}&after={id}"), copy))?,
-        None => (format!("traces/{id}"), None),
-    };
-    let link = format!("http://{}/{page}", listener.local_addr()?);
-    let announce = || {
-        show(&link, options.no_open);
-        eprintln!("memtrace: serving the viewer until Ctrl-C");
-    };
-    run(listener, Arc::clone(&service), router(service, ProxyOptions::default(), true), Duration::ZERO, announce).await
-}
-
-/// Returns the trace's id, and the copy that must be kept if it came as a stream.
-async fn take_in(
-    service: &Service,
-    path: &Path,
-    sources: Option<&Path>,
-    folder: &Path,
-) -> Result<(String, Option<NamedTempFile>)> {
-    let copy = copy_of_stream(path, folder)?;
-    let file = copy.as_ref().map_or(path, |copy| copy.path());
-    // Indexed here instead of as a job, since only this command may use the binaries on this machine.
-    let index = service.store.draft()?;
-    let (trace, _) = read_file(file, |input, files| Trace::read(input, Keep::Index(index.path()), files))?;
-    let id = service.adopt(file, index, trace.summary().clone()).await?;
-    for source in sources.map(|root| read_sources(root, trace.source_files(), trace.summary())).unwrap_or_default() {
-        service.catalogue.add_source(id.clone(), source).await?;
-    }
-    Ok((id, copy))
-}
-
-fn show(link: &str, no_open: bool) {
-    println!("{link}");
-    if !no_open && ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some()) {
-        // The link is printed either way.
-        let _ =
-            Command::new("xdg-open").arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-    }
-}
-
-async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
+pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
     Ok(tokio::net::lookup_host(address)
         .await
         .with_context(|| format!("cannot listen on {address}; write it as HOST:PORT"))?
         .collect())
 }
 
-async fn listen(addresses: &[SocketAddr]) -> Result<TcpListener> {
+pub async fn listen(addresses: &[SocketAddr]) -> Result<TcpListener> {
     let context = || {
         format!(
             "cannot listen on {} (choose another HOST:PORT with --listen)",
@@ -161,19 +105,24 @@ async fn listen(addresses: &[SocketAddr]) -> Result<TcpListener> {
     TcpListener::bind(addresses).await.with_context(context)
 }
 
+/// Each call of the result waits for SIGINT or SIGTERM.
+fn signals() -> Result<impl AsyncFnMut()> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} })
+}
+
 /// Stopping at any moment is safe: what was acknowledged is on disk, and jobs resume at the next start. Requests that
 /// are running get some time, or until a second signal.
-async fn run(
+pub async fn run(
     listener: TcpListener,
     service: Arc<Service>,
     app: axum::Router,
     grace: Duration,
     announce: impl FnOnce(),
 ) -> Result<()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut signalled = async || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} };
-    let (stop, stopped) = tokio::sync::oneshot::channel();
-    service.start_workers();
+    let (mut signalled, (stop, stopped)) = (signals()?, tokio::sync::oneshot::channel());
+    let workers = service.start_workers();
+    tokio::spawn(service.keep_up());
     announce();
     let stopping = async {
         signalled().await;
@@ -181,7 +130,9 @@ async fn run(
         let _ = (stop.send(()), tokio::time::timeout(grace, signalled()).await);
     };
     tokio::select! {
-        served = axum::serve(listener, app).with_graceful_shutdown(async { _ = stopped.await }) => Ok(served?),
-        () = stopping => Ok(()),
+        served = axum::serve(listener, app).with_graceful_shutdown(async { _ = stopped.await }) => served?,
+        () = stopping => {}
     }
+    workers.stop().await;
+    Ok(())
 }

@@ -35,6 +35,13 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
             (Some(Refusal::Unusable(_)), _) => StatusCode::UNPROCESSABLE_ENTITY,
             (Some(Refusal::TooLarge(_)), _) => StatusCode::PAYLOAD_TOO_LARGE,
             (Some(Refusal::Busy(_)), _) => StatusCode::TOO_MANY_REQUESTS,
+            (Some(Refusal::Unavailable(_)), _) => {
+                tracing::error!("{error:#}");
+                return Self(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the server's database or store is out of reach; try again shortly".into(),
+                );
+            }
             (_, Some(memtrace_ingest::Error::Query(_))) => StatusCode::BAD_REQUEST,
             _ if error.chain().any(is_full) => {
                 return Self(
@@ -55,7 +62,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let advice = match self.0 {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "2")]),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "2")]),
             _ => None,
         };
         (self.0, advice, Json(Failure { error: self.1 })).into_response()

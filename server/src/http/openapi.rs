@@ -18,7 +18,7 @@ pub struct File(Vec<u8>);
 )]
 pub struct Base;
 
-const FAILURES: [(&str, &str); 10] = [
+const FAILURES: [(&str, &str); 11] = [
     ("400", "A parameter or the body is wrong"),
     ("401", "A valid token is needed"),
     ("403", "The caller's role or project does not allow it"),
@@ -28,6 +28,7 @@ const FAILURES: [(&str, &str); 10] = [
     ("415", "The body is not JSON"),
     ("422", "The body is not what it should be"),
     ("429", "The queue is full; try again after Retry-After seconds"),
+    ("503", "The database or the store is out of reach; try again after Retry-After seconds"),
     ("507", "The server's disk is full"),
 ];
 

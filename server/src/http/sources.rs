@@ -11,7 +11,7 @@ use super::error::Result;
 use super::parameters::Object;
 use super::queries::ask;
 use super::rights::{TraceId, Uploader};
-use crate::service::Refusal;
+use crate::service::{LONGEST_KEY, Refusal};
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -48,9 +48,11 @@ pub async fn store(
     Object(source): Object<SourceText>,
 ) -> Result<(StatusCode, Json<SourceFile>)> {
     let path = source.path.clone();
-    let path = ask(&service, &id, move |trace| match trace.source_files().contains(path.as_str()) {
-        true => Ok(path),
-        false => Err(Refusal::Unusable(format!("the trace has no own function from {path:?}")).into()),
+    let path = ask(&service, &id, move |trace| {
+        match path.len() <= LONGEST_KEY && trace.source_files().contains(path.as_str()) {
+            true => Ok(path),
+            false => Err(Refusal::Unusable(format!("the trace has no own function from {path:?}")).into()),
+        }
     });
     let path = path.await?;
     service.catalogue.add_source(id, source).await?;

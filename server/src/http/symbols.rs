@@ -29,7 +29,7 @@ async fn download(service: &Service, project: &str, id: &str, kind: &str) -> Res
     let missing = || Refusal::Missing(format!("the project {project:?} has no such file"));
     let kind =
         [SymbolKind::Executable, SymbolKind::Debuginfo].into_iter().find(|it| it.name() == kind).ok_or_else(missing)?;
-    let blob = service.store.read(&service.symbol_blob(project, id, kind).await?.ok_or_else(missing)?).await?;
+    let blob = service.store.blobs.read(&service.symbol_blob(project, id, kind).await?.ok_or_else(missing)?).await?;
     let size = blob.meta.size.to_string();
     let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_LENGTH, &size)];
     Ok((headers, [("x-debuginfod-size", &size)], Body::from_stream(blob.into_stream())).into_response())

@@ -125,7 +125,7 @@ pub async fn reindex(service: App, TraceId(id): TraceId, _: Uploader) -> Result<
 #[utoipa::path(get, path = "/api/v1/traces/{id}/raw", params(("id" = String, Path)), responses((status = 200, description = "The uploaded bytes", body = File, content_type = "application/octet-stream")))]
 pub async fn raw(service: App, TraceId(id): TraceId) -> Result<impl IntoResponse> {
     let trace = service.describe(&id).await?;
-    let blob = service.store.read(&Blob::trace(&trace.id)).await?;
+    let blob = service.store.blobs.read(&Blob::trace(&trace.id)).await?;
     let extension = trace.summary.map_or("trace".into(), |summary| summary.format);
     let headers = download_headers(&trace.id, &extension, "application/octet-stream", blob.meta.size);
     Ok((headers, Body::from_stream(blob.into_stream())))

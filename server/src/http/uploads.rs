@@ -15,7 +15,7 @@ use super::guard::is_https;
 use super::openapi::File;
 use super::parameters::{InProject, Parameters};
 use super::rights::Uploader;
-use crate::service::{Filing, Received, Service};
+use crate::service::{Filing, LONGEST_KEY, Received, Service};
 
 const LARGEST_NUMBER: u64 = (1 << 53) - 1;
 
@@ -66,6 +66,9 @@ pub async fn trace(
     let modules = parameters.pairs::<Vec<_>>("module")?.into_iter().map(|(id, path)| (path, id)).collect();
     let filing =
         Filing { project: uploader.project(parameters.get("project"))?, labels: parameters.pairs("label")?, modules };
+    if filing.labels.iter().chain(&filing.modules).any(|(key, value)| key.len().max(value.len()) > LONGEST_KEY) {
+        return Err(Error::bad_request(format!("each side of a label or a module has at most {LONGEST_KEY} bytes")));
+    }
     let parts = parameters.get("upload").map(checked_digest).transpose()?;
     let known = match &parts {
         Some(sha256) => service.known_trace(sha256, &filing).await?,
@@ -95,7 +98,7 @@ pub async fn part_state(
     Path(sha256): Path<String>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<UploadState>> {
-    let offset = service.parts.length(&uploader.project(parameters.get("project"))?, &checked_digest(sha256)?);
+    let offset = service.arrived(&uploader.project(parameters.get("project"))?, &checked_digest(sha256)?).await?;
     let size = parameters.number("size", 0..=LARGEST_NUMBER)?.unwrap_or(0);
     service.check_room(size, size.saturating_sub(offset))?;
     Ok(Json(UploadState { offset }))

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures_util::{Stream, StreamExt};
 use memtrace_model::units;
 use sha2::{Digest, Sha256};
@@ -20,7 +20,7 @@ use super::{Refusal, Service, blocking, hash};
 
 /// A connection that sends nothing for this long is taken for cut. A slow one has no limit.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
-const PARTS_KEPT: Duration = Duration::from_secs(24 * 3600);
+pub const PARTS_KEPT: Duration = Duration::from_secs(24 * 3600);
 const WRITE_BYTES: usize = 256 << 10;
 
 /// Empty once the file has been handed on, so that a connection that lingers cannot change it.
@@ -51,7 +51,7 @@ impl Parts {
         self.folder.join(hash(&[project, sha256]))
     }
 
-    pub fn length(&self, project: &str, sha256: &str) -> u64 {
+    fn length(&self, project: &str, sha256: &str) -> u64 {
         self.path(project, sha256).metadata().map_or(0, |status| status.len())
     }
 
@@ -111,7 +111,7 @@ impl Service {
     }
 
     /// What has come before a cut is written too. Returns the end.
-    async fn write_body<B: AsRef<[u8]>, E: std::fmt::Display>(
+    pub(super) async fn write_body<B: AsRef<[u8]>, E: std::fmt::Display>(
         &self,
         file: Writable,
         mut offset: u64,
@@ -159,6 +159,14 @@ impl Service {
         blocking(move || hashed(draft)).await
     }
 
+    pub async fn arrived(&self, project: &str, sha256: &str) -> Result<u64> {
+        if self.store.blobs.is_remote {
+            self.length_of_segments(project, sha256).await
+        } else {
+            Ok(self.parts.length(project, sha256))
+        }
+    }
+
     /// Returns how much of the file there is now.
     pub async fn receive_part<B: AsRef<[u8]>, E: std::fmt::Display>(
         &self,
@@ -167,9 +175,12 @@ impl Service {
         offset: u64,
         body: impl Stream<Item = Result<B, E>> + Unpin,
     ) -> Result<u64> {
-        let length = self.parts.length(project, sha256);
+        let length = self.arrived(project, sha256).await?;
         if offset > length {
             bail!(Refusal::Conflict(format!("only {length} bytes have arrived; go on from there")));
+        }
+        if self.store.blobs.is_remote {
+            return Ok(self.receive_segment(project, sha256, offset, body).await?.max(length));
         }
         let path = self.parts.path(project, sha256);
         let result = self.write_body(self.parts.writable(path.clone())?, offset, body).await;
@@ -185,12 +196,14 @@ impl Service {
 
     pub async fn complete_parts(&self, project: &str, sha256: &str) -> Result<Received> {
         let draft = self.store.draft()?;
-        match self.parts.withdraw(&self.parts.path(project, sha256), Some(draft.path())) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!(Refusal::Conflict("nothing of that upload is here; send it".into()))
-            }
-            other => other?,
-        }
+        let is_there = match self.store.blobs.is_remote {
+            true => self.join_segments(project, sha256, &draft).await?,
+            false => match self.parts.withdraw(&self.parts.path(project, sha256), Some(draft.path())) {
+                Err(error) if error.kind() == ErrorKind::NotFound => false,
+                other => other.map(|()| true)?,
+            },
+        };
+        ensure!(is_there, Refusal::Conflict("nothing of that upload is here; send it".into()));
         // By its path, since another file has taken that.
         let draft = NamedTempFile::from_parts(File::open(draft.path())?, draft.into_temp_path());
         match blocking(move || hashed(draft)).await? {

@@ -1,43 +1,47 @@
 //! The server without HTTP: what it stores, and the jobs that index it.
 
-mod backup;
+mod blobs;
 mod catalogue;
+mod database;
 mod fetcher;
 mod index_job;
 mod indexes;
 mod intake;
+mod segments;
 mod settings;
+mod storage;
 mod store;
+mod supervisor;
 mod symbols;
+mod transfer;
 mod trend;
 mod upkeep;
 mod workers;
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use memtrace_ingest::{Input, Trace};
-use memtrace_model::api::{self, Status};
+use memtrace_model::api;
 use memtrace_model::summary::Summary;
 use memtrace_model::team::Retention;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
-use tokio::sync::{Notify, RwLock};
+use tokio::sync::{Notify, RwLock, watch};
 
-pub use backup::copy_data;
-pub use catalogue::{Catalogue, Filing, ListFilter};
+pub use blobs::Blob;
+pub use catalogue::{Catalogue, Filing, LONGEST_KEY, ListFilter};
 pub use index_job::run as run_index_job;
 pub use intake::Received;
 pub use settings::{Settings, parse_duration};
-pub use store::{Blob, Store};
+pub use storage::Storage;
+pub use store::Store;
+pub use transfer::{Scope, transfer};
 pub use trend::function_metric;
 
-/// A request that cannot be met, through no fault of the server.
+/// A request that cannot be met, through no fault of this program.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("there is no trace {0:?}; it may have been deleted")]
@@ -55,21 +59,23 @@ pub enum Refusal {
     TooLarge(String),
     #[error("{0} traces are waiting to be indexed, which is the server's --max-queue; try again shortly")]
     Busy(u64),
+    /// The database or the store.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 pub struct Service {
     pub catalogue: Catalogue,
     pub store: Store,
     pub settings: Settings,
-    pub parts: intake::Parts,
+    parts: intake::Parts,
     indexes: indexes::Cache,
     fetcher: fetcher::Fetcher,
     has_jobs: Notify,
     needs_upkeep: Notify,
     /// Held between storing a blob and entering it in the catalogue, in which time the clean-up would take it away.
     filing: RwLock<()>,
-    /// By trace: the share of its file that has been read.
-    progress: Mutex<HashMap<String, f32>>,
+    stopping: watch::Sender<bool>,
     _lock: File,
 }
 
@@ -93,28 +99,6 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Traces hold command lines and paths, which are not for every user of the machine.
-pub fn create_private(folder: &Path) -> Result<()> {
-    std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)
-        .with_context(|| format!("cannot create {}", folder.display()))
-}
-
-/// Also for the commands that work beside a server.
-pub fn open_catalogue(folder: &Path) -> Result<Catalogue> {
-    create_private(folder)?;
-    // With a new catalogue, the clean-up would remove them all.
-    let has_traces = folder.join("blobs/traces").read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    ensure!(
-        !has_traces || folder.join(catalogue::FILE).exists(),
-        "it has traces but no {}; restore that",
-        catalogue::FILE
-    );
-    Catalogue::open(folder)
-}
-
 impl Filing {
     fn fingerprint(&self, sha256: &str) -> String {
         let labels = self.labels.iter().flat_map(|(key, value)| [key.as_str(), value]);
@@ -122,28 +106,17 @@ impl Filing {
     }
 }
 
-async fn lock(folder: &Path) -> Result<File> {
-    let file = File::create(folder.join("lock"))?;
-    // A server that was just killed takes a moment to let go.
-    for _ in 0..40 {
-        if file.try_lock().is_ok() {
-            return Ok(file);
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    bail!("another memtrace server is using it")
-}
-
 impl Service {
-    pub async fn open(folder: &Path, settings: Settings) -> Result<Arc<Self>> {
+    pub async fn open(storage: &Storage, settings: Settings) -> Result<Arc<Self>> {
         let open = async {
-            create_private(folder)?;
-            let _lock = lock(folder).await?;
-            let (catalogue, store, parts) =
-                (open_catalogue(folder)?, Store::open(folder)?, intake::Parts::open(folder)?);
+            let _lock = storage.lock().await?;
+            let (catalogue, blobs) = (storage.catalogue().await?, storage.blobs()?);
+            storage::pair(storage, &catalogue, &blobs).await?;
+            let (store, parts) =
+                (Store::open(&storage.data, blobs, settings.cache_size)?, intake::Parts::open(&storage.data)?);
             catalogue.requeue_unfinished().await?;
-            let (indexes, fetcher, has_jobs, needs_upkeep, filing, progress) = Default::default();
-            anyhow::Ok(Arc::new(Self {
+            let (indexes, fetcher, has_jobs, needs_upkeep, filing, stopping) = Default::default();
+            let service = Self {
                 catalogue,
                 store,
                 settings,
@@ -153,12 +126,13 @@ impl Service {
                 has_jobs,
                 needs_upkeep,
                 filing,
-                progress,
+                stopping,
                 _lock,
-            }))
+            };
+            anyhow::Ok(Arc::new(service))
         };
-        open.await
-            .with_context(|| format!("cannot use the data folder {} (choose another with --data)", folder.display()))
+        let remedy = if storage.is_local() { " (choose another data folder with --data)" } else { "" };
+        open.await.with_context(|| format!("cannot use {storage}{remedy}"))
     }
 
     pub async fn check_queue(&self) -> Result<()> {
@@ -205,28 +179,34 @@ impl Service {
                 Filing { project: "local".into(), ..Filing::default() },
             )
             .await?;
-        let job = self.catalogue.claim_job().await?.context("the job was taken")?;
+        let job = self.catalogue.claim_job(self.settings.lease_time).await?.context("the job was taken")?;
         self.publish(&job, index, catalogue::Indexed { summary, functions: Default::default() }).await?;
         Ok(id)
     }
 
     pub async fn describe(&self, id: &str) -> Result<api::Trace> {
-        let mut trace = self.catalogue.trace(id.into()).await?.ok_or_else(|| Refusal::NoSuchTrace(id.into()))?;
-        if trace.status == Status::Indexing {
-            trace.progress = self.progress.lock().ok().and_then(|progress| progress.get(id).copied());
-        }
-        Ok(trace)
+        Ok(self.catalogue.trace(id.into()).await?.ok_or_else(|| Refusal::NoSuchTrace(id.into()))?)
     }
 
     /// The trace's latest index, which goes on serving while new symbols are worked in.
     pub async fn indexed(&self, id: &str) -> Result<Arc<Trace>> {
-        let Some(run) = self.catalogue.index_run(id.into()).await? else {
-            bail!(Refusal::Conflict(match self.describe(id).await?.error {
-                Some(error) => format!("the trace could not be read: {error}"),
-                None => "the trace is not indexed yet; ask again when its status is ready".into(),
-            }));
-        };
-        self.indexes.open(self.store.local_path(&Blob::index(id, run))?).await
+        let mut failed = None;
+        loop {
+            let Some(run) = self.catalogue.index_run(id.into()).await? else {
+                bail!(Refusal::Conflict(match self.describe(id).await?.error {
+                    Some(error) => format!("the trace could not be read: {error}"),
+                    None => "the trace is not indexed yet; ask again when its status is ready".into(),
+                }));
+            };
+            // A newer index may have replaced it meanwhile.
+            if let Some((_, error)) = failed.filter(|(tried, _)| *tried == run) {
+                return Err(error);
+            }
+            match self.indexes.open(&self.store, &Blob::index(id, run)).await {
+                Ok(trace) => return Ok(trace),
+                Err(error) => failed = Some((run, error)),
+            }
+        }
     }
 
     pub async fn reindex(&self, id: &str) -> Result<()> {
@@ -255,7 +235,7 @@ impl Service {
 
     async fn remove_index(&self, id: &str, run: i64) {
         let blob = Blob::index(id, run);
-        self.store.local_path(&blob).iter().for_each(|path| self.indexes.forget(path));
+        self.indexes.forget(&blob);
         self.store.remove(&blob).await;
     }
 }

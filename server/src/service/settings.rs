@@ -24,6 +24,15 @@ pub struct Settings {
     /// The longest that indexing one trace may take
     #[arg(long, env = "MEMTRACE_INDEX_TIME", value_name = "TIME", value_parser = parse_time, default_value = "60min")]
     pub index_time: u64,
+    /// How many traces to index at once; 0 leaves that to workers [default: 2 to 4, by cores]
+    #[arg(long, env = "MEMTRACE_JOBS", value_name = "COUNT")]
+    pub jobs: Option<usize>,
+    /// With --database: how long after a worker's last sign of life another takes its job
+    #[arg(long, env = "MEMTRACE_LEASE_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "30s")]
+    pub lease_time: Duration,
+    /// With --store: how much of it to keep on the local disk
+    #[arg(long, env = "MEMTRACE_CACHE_SIZE", value_name = "SIZE", value_parser = parse_size, default_value = "10GB")]
+    pub cache_size: u64,
     /// Debuginfod servers to ask for missing symbols
     #[arg(long, env = "MEMTRACE_DEBUGINFOD", value_name = "URL", value_delimiter = ',')]
     pub debuginfod: Vec<String>,

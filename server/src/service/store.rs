@@ -1,104 +1,110 @@
-//! Blobs: uploads as they were sent, symbol files, and indexes. A blob never changes.
+//! Blobs as local files: drafts on their way in, and for a remote store, a cache on their way out.
 
 use std::fs;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
-use object_store::local::LocalFileSystem;
-use object_store::path::Path as Key;
-use object_store::{GetResult, ObjectStore, ObjectStoreExt};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::sync::OnceCell;
+use tokio_util::io::ReaderStream;
 
+use super::blobs::{Blob, Blobs};
 use super::blocking;
 
-const DRAFTS: &str = "drafts";
-const KINDS: [&str; 3] = ["traces", "indexes", "symbols"];
+/// A copy and its size. The file goes when the last holder lets go.
+type Slot = Arc<OnceCell<(TempPath, u64)>>;
 
-/// The server makes every part of a key itself.
-#[derive(PartialEq, Eq, Hash)]
-pub struct Blob(Key);
-
-impl Blob {
-    pub fn trace(id: &str) -> Self {
-        Self(Key::from_iter(["traces", id]))
-    }
-
-    pub fn index(id: &str, run: i64) -> Self {
-        Self(Key::from_iter(["indexes", &format!("{id}.{run}.sqlite")]))
-    }
-
-    pub fn symbols(name: &str) -> Self {
-        Self(Key::from_iter(["symbols", name]))
-    }
-
-    pub fn name(&self) -> &str {
-        self.0.filename().unwrap_or_default()
-    }
-
-    /// It can be made again from the others.
-    pub fn is_derived(&self) -> bool {
-        self.0.prefix_matches(&Key::from("indexes"))
-    }
-
-    pub fn path_in(&self, data: &Path) -> PathBuf {
-        data.join("blobs").join(self.0.as_ref())
-    }
+/// A blob's file, which stays for as long as this is held.
+pub struct LocalFile {
+    pub path: PathBuf,
+    _copy: Option<Slot>,
 }
 
 pub struct Store {
-    blobs: LocalFileSystem,
+    pub blobs: Blobs,
+    data: PathBuf,
     drafts: PathBuf,
+    /// The most recently used is last.
+    cache: Mutex<Vec<(Blob, Slot)>>,
+    cache_bytes: u64,
 }
 
 impl Store {
-    pub fn open(data: &Path) -> Result<Self> {
-        let root = data.canonicalize()?.join("blobs");
-        let drafts = root.join(DRAFTS);
-        // What is left there was never acknowledged.
+    pub fn open(data: &Path, blobs: Blobs, cache_bytes: u64) -> Result<Self> {
+        let data = data.canonicalize()?;
+        let drafts = data.join("blobs/drafts");
+        // What is left there is a copy, or was never acknowledged.
         let _ = fs::remove_dir_all(&drafts);
         fs::create_dir_all(&drafts)?;
-        fs::File::open(data)?.sync_all()?;
-        Ok(Self { blobs: LocalFileSystem::new_with_prefix(root)?.with_fsync(true), drafts })
+        Ok(Self { blobs, data, drafts, cache: Mutex::default(), cache_bytes })
     }
 
-    /// A file that can become a blob without being copied. It is removed if it does not.
+    /// A file that can become a blob. It is removed if it does not.
     pub fn draft(&self) -> Result<NamedTempFile> {
         Ok(NamedTempFile::new_in(&self.drafts)?)
     }
 
     /// Returns once the blob would survive a power cut.
     pub async fn keep(&self, draft: NamedTempFile, blob: &Blob) -> Result<()> {
+        if self.blobs.is_remote {
+            let content = ReaderStream::with_capacity(tokio::fs::File::from_std(draft.reopen()?), 1 << 20);
+            return self.blobs.write(blob, content.err_into()).await;
+        }
         let draft = blocking(move || Ok(draft.as_file().sync_all().map(|()| draft)?)).await?;
         let name = draft.path().file_name().and_then(|name| name.to_str()).context("a draft has a plain name")?;
-        Ok(self.blobs.rename(&Key::from_iter([DRAFTS, name]), &blob.0).await?)
+        self.blobs.rename(&Blob::draft(name), blob).await
     }
 
-    /// Lets a file elsewhere stand as a blob.
+    /// Lets a file elsewhere stand as a local blob.
     pub fn link(&self, file: &Path, blob: &Blob) -> Result<()> {
-        let path = self.local_path(blob)?;
+        let path = blob.path_in(&self.data);
         path.parent().map(fs::create_dir_all).transpose()?;
         Ok(std::os::unix::fs::symlink(file.canonicalize()?, path)?)
     }
 
-    pub async fn read(&self, blob: &Blob) -> Result<GetResult> {
-        Ok(self.blobs.get(&blob.0).await?)
+    /// Writes the blob into `file` at `offset`, and returns where it ends.
+    pub async fn download(&self, blob: &Blob, file: &NamedTempFile, offset: u64) -> Result<u64> {
+        let (mut content, mut file) = (self.blobs.stream(blob).await?, tokio::fs::File::from_std(file.reopen()?));
+        file.seek(std::io::SeekFrom::Start(offset)).await?;
+        while let Some(piece) = content.try_next().await? {
+            file.write_all(&piece).await?;
+        }
+        file.flush().await?;
+        Ok(file.stream_position().await?)
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Vec<(Blob, Slot)>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For readers that need a real file: SQLite, and memory maps.
-    pub fn local_path(&self, blob: &Blob) -> Result<PathBuf> {
-        Ok(self.blobs.path_to_filesystem(&blob.0)?)
-    }
-
-    pub async fn list(&self) -> Result<Vec<Blob>> {
-        let mut all = Vec::new();
-        for kind in KINDS {
-            all.extend(
-                self.blobs.list(Some(&kind.into())).map_ok(|it| Blob(it.location)).try_collect::<Vec<_>>().await?,
-            );
+    pub async fn local_file(&self, blob: &Blob) -> Result<LocalFile> {
+        if !self.blobs.is_remote {
+            return Ok(LocalFile { path: blob.path_in(&self.data), _copy: None });
         }
-        Ok(all)
+        let slot = {
+            let mut cache = self.cache();
+            let slot =
+                cache.iter().position(|(known, _)| known == blob).map(|at| cache.remove(at).1).unwrap_or_default();
+            cache.push((blob.clone(), Arc::clone(&slot)));
+            slot
+        };
+        let fetch = async || {
+            let file = tempfile::Builder::new().prefix("cached-").tempfile_in(&self.drafts)?;
+            self.download(blob, &file, 0).await.map(|size| (file.into_temp_path(), size))
+        };
+        let path = slot.get_or_try_init(fetch).await?.0.to_path_buf();
+        let mut cache = self.cache();
+        let size_of = |slot: &Slot| slot.get().map_or(0, |(_, size)| *size);
+        let mut excess = cache.iter().map(|(_, slot)| size_of(slot)).sum::<u64>().saturating_sub(self.cache_bytes);
+        while excess > 0 {
+            excess = excess.saturating_sub(size_of(&cache.remove(0).1));
+        }
+        Ok(LocalFile { path, _copy: Some(slot) })
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
@@ -113,10 +119,8 @@ impl Store {
         }
     }
 
-    /// Nothing refers to the blob any more, so a failure only wastes space.
     pub async fn remove(&self, blob: &Blob) {
-        if let Err(error) = self.blobs.delete(&blob.0).await {
-            tracing::warn!(%error, "a blob was not removed");
-        }
+        self.cache().retain(|(known, _)| known != blob);
+        self.blobs.remove(blob).await;
     }
 }

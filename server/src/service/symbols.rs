@@ -1,12 +1,12 @@
 //! Binaries and debug files, by project and module id.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use memtrace_binaries::{Detail, ElfFile, is_valid_id};
 use memtrace_model::api::{SymbolKind, SymbolOffer};
 use tempfile::NamedTempFile;
 
+use super::blobs::is_missing;
+use super::store::LocalFile;
 use super::{Blob, Refusal, Service, blocking, new_id};
 
 impl Service {
@@ -20,9 +20,15 @@ impl Service {
         Ok(wanted)
     }
 
-    pub async fn symbol_path(&self, project: &str, id: &str, kind: SymbolKind) -> Result<Option<PathBuf>> {
-        let known = self.catalogue.symbol_file(project.into(), id.into(), kind).await?;
-        known.map(|(name, _)| self.store.local_path(&Blob::symbols(&name))).transpose()
+    pub async fn symbol_file(&self, project: &str, id: &str, kind: SymbolKind) -> Result<Option<LocalFile>> {
+        let Some((name, _)) = self.catalogue.symbol_file(project.into(), id.into(), kind).await? else {
+            return Ok(None);
+        };
+        match self.store.local_file(&Blob::symbols(&name)).await {
+            // A better one has just replaced it.
+            Err(error) if is_missing(&error) => Ok(None),
+            file => file.map(Some),
+        }
     }
 
     /// For the debuginfod protocol, to which an unstripped program is its own debug file.
@@ -49,10 +55,10 @@ impl Service {
         upload: NamedTempFile,
     ) -> Result<SymbolOffer> {
         let (path, program) =
-            (upload.path().to_owned(), self.symbol_path(&project, &id, SymbolKind::Executable).await?);
+            (upload.path().to_owned(), self.symbol_file(&project, &id, SymbolKind::Executable).await?);
         let offer = blocking(move || {
             let file = ElfFile::open(&path).map_err(|error| Refusal::Unusable(format!("the upload is {error}")))?;
-            let program = program.and_then(|path| ElfFile::open(&path).ok());
+            let program = program.as_ref().and_then(|file| ElfFile::open(&file.path).ok());
             let is_linked = || kind == SymbolKind::Debuginfo && program.is_some_and(|it| file.is_debug_file_of(&it));
             let real_id = file.id()?;
             if real_id != id && !is_linked() {

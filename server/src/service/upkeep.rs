@@ -1,17 +1,20 @@
 //! Retention, and the clean-up of what nothing refers to.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::Service;
+use super::blobs::{KINDS, SEGMENTS};
+use super::intake::PARTS_KEPT;
 use super::workers::DISK_FULL;
 
 /// An index is seldom larger than this many times its trace.
 const INDEX_FACTOR: u64 = 20;
 
 impl Service {
-    pub(super) async fn keep_up(self: Arc<Self>) {
+    pub async fn keep_up(self: Arc<Self>) {
         loop {
             if let Err(error) = self.tidy().await {
                 tracing::error!("the clean-up failed: {error:#}");
@@ -32,10 +35,17 @@ impl Service {
 
         let orphans = {
             let _alone = self.filing.write().await;
-            let (stored, used) = (self.store.list().await?, self.catalogue.blobs().await?);
-            stored.into_iter().filter(|blob| !used.contains(blob)).collect::<Vec<_>>()
+            let mut stored = self.store.blobs.list(SEGMENTS).await?;
+            stored.retain(|(_, age)| *age > PARTS_KEPT);
+            for kind in KINDS {
+                stored.extend(self.store.blobs.list(kind).await?);
+            }
+            // Another process may be about to enter a young one in the catalogue.
+            let (used, least_age) =
+                (self.catalogue.blobs().await?, if self.catalogue.is_shared() { PARTS_KEPT } else { Duration::ZERO });
+            stored.into_iter().filter(move |(blob, age)| *age >= least_age && !used.contains(blob))
         };
-        for blob in orphans {
+        for (blob, _) in orphans {
             self.store.remove(&blob).await;
         }
 

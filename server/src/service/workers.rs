@@ -1,175 +1,143 @@
-//! Runs queued jobs, each in a child process with limits.
+//! Takes jobs from the queue, holds their leases, and files their results.
 
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use memtrace_model::api::SymbolKind;
+use anyhow::Result;
 use memtrace_model::summary::SymbolStatus;
 use memtrace_model::units;
 use tempfile::NamedTempFile;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
-use super::catalogue::{Indexed, Job};
-use super::index_job::{Files, Message};
-use super::{Blob, Service};
-
-/// A kill may be the OOM killer's or an operator's, and need not be the trace's fault.
-const MOST_CRASHES: i64 = 3;
+use super::catalogue::{Indexed, Job, MOST_CRASHES};
+use super::supervisor::Outcome;
+use super::{Blob, Refusal, Service};
 
 pub const DISK_FULL: &str = "the server's disk was too full to index it; it is tried again once there is room";
+/// Between two looks at a shared queue, and two signs of life.
+const PULSE: Duration = Duration::from_millis(500);
+/// In thousandths.
+const DONE: i64 = 1000;
 
-enum Outcome {
-    Indexed(Box<Indexed>),
-    Failed(String),
-    Killed(i32),
+pub struct Workers(Arc<Service>, JoinSet<()>);
+
+impl Workers {
+    /// Gives the running jobs back, so that others need not wait for their leases to end.
+    pub async fn stop(mut self) {
+        self.0.stopping.send_replace(true);
+        let _ = timeout(4 * PULSE, async { while self.1.join_next().await.is_some() {} }).await;
+    }
 }
 
 impl Service {
-    pub fn start_workers(self: &Arc<Self>) {
-        tokio::spawn(Arc::clone(self).keep_up());
+    pub fn start_workers(self: &Arc<Self>) -> Workers {
         // A job keeps about two cores busy.
-        for _ in 0..std::thread::available_parallelism().map_or(2, |cores| cores.get() / 2).clamp(2, 4) {
-            tokio::spawn(Arc::clone(self).work());
-        }
+        let usual = std::thread::available_parallelism().map_or(2, |cores| cores.get() / 2).clamp(2, 4);
+        Workers(Arc::clone(self), (0..self.settings.jobs.unwrap_or(usual)).map(|_| Arc::clone(self).work()).collect())
+    }
+
+    async fn stopped(&self) {
+        let _ = self.stopping.subscribe().wait_for(|is_stopping| *is_stopping).await;
     }
 
     async fn work(self: Arc<Self>) {
-        loop {
-            let result = match self.catalogue.claim_job().await {
-                Ok(Some(job)) => {
-                    self.has_jobs.notify_one();
-                    self.run(&job).await
-                }
-                Ok(None) => {
-                    self.has_jobs.notified().await;
-                    continue;
-                }
-                Err(error) => Err(error),
-            };
-            if let Err(error) = result {
+        while !*self.stopping.borrow() {
+            if let Err(error) = self.take_turn().await {
                 tracing::error!("the job queue failed: {error:#}");
-                tokio::time::sleep(Duration::from_secs(1)).await;
+                sleep(2 * PULSE).await;
             }
         }
     }
 
-    async fn run(self: &Arc<Self>, job: &Job) -> Result<()> {
-        let attempt = async {
-            let index = self.store.draft()?;
-            let limit = Duration::from_nanos(self.settings.index_time);
-            let outcome =
-                tokio::time::timeout(limit, self.supervise(job, index.path())).await.unwrap_or_else(|_| {
-                    let limit = units::duration(self.settings.index_time);
-                    Ok(Outcome::Failed(format!(
-                        "indexing took over {limit}; start the server with a larger --index-time"
-                    )))
-                })?;
-            let Outcome::Indexed(indexed) = outcome else { return anyhow::Ok(Some(outcome)) };
-            let wanting = indexed.summary.modules.iter().filter(|module| module.symbols < SymbolStatus::Lines);
-            wanting.filter_map(|module| module.id.as_ref()).for_each(|id| self.fetch_later(&job.project, id));
-            self.publish(job, index, *indexed).await.map(|()| None)
+    async fn take_turn(self: &Arc<Self>) -> Result<()> {
+        let is_shared = self.catalogue.is_shared();
+        if is_shared {
+            self.catalogue
+                .expire_leases()
+                .await?
+                .iter()
+                .for_each(|id| tracing::warn!(trace = id, "its worker is gone"));
+        }
+        let Some(job) = self.catalogue.claim_job(self.settings.lease_time).await? else {
+            tokio::select! {
+                () = self.has_jobs.notified() => {}
+                () = sleep(PULSE), if is_shared => {}
+                () = self.stopped() => {}
+            }
+            return Ok(());
         };
-        let failure =
-            attempt.await.unwrap_or_else(|error| Some(Outcome::Failed(format!("indexing failed: {error:#}"))));
-        self.progress.lock().iter_mut().for_each(|progress| _ = progress.remove(&job.id));
-        let error = match failure {
-            None | Some(Outcome::Indexed(_)) => {
-                tracing::info!(trace = job.id, "indexed");
-                return Ok(());
+        self.has_jobs.notify_one();
+        let progress = AtomicI64::new(0);
+        let work = async { self.conclude(&job, self.attempt(&job, &progress).await).await };
+        tokio::select! {
+            result = work => result,
+            () = self.hold_lease(&job, &progress) => Ok(()),
+            () = self.stopped() => self.catalogue.retry_job(job.clone(), false).await,
+        }
+    }
+
+    /// Returns when the job is no longer wanted. One that has its result is left to file that.
+    async fn hold_lease(&self, job: &Job, progress: &AtomicI64) {
+        let lease = self.settings.lease_time;
+        loop {
+            sleep(PULSE.min(lease / 4)).await;
+            let is_held = self.catalogue.renew_lease(job.clone(), lease, progress.load(Relaxed)).await;
+            if matches!(is_held, Ok(false)) && progress.load(Relaxed) < DONE {
+                return;
             }
-            Some(Outcome::Killed(_)) if job.crashes + 1 < MOST_CRASHES => {
-                return self.catalogue.retry_job(job.clone()).await;
+        }
+    }
+
+    /// `None` if the index is published.
+    async fn attempt(self: &Arc<Self>, job: &Job, progress: &AtomicI64) -> Result<Option<Outcome>> {
+        let (index, limit) = (self.store.draft()?, self.settings.index_time);
+        let outcome = timeout(Duration::from_nanos(limit), self.supervise(job, index.path(), progress)).await;
+        progress.store(DONE, Relaxed);
+        let too_long =
+            || format!("indexing took over {}; start the server with a larger --index-time", units::duration(limit));
+        let indexed = match outcome.unwrap_or_else(|_| Ok(Outcome::Failed(too_long())))? {
+            Outcome::Indexed(indexed) => indexed,
+            failure => return Ok(Some(failure)),
+        };
+        let wanting = indexed.summary.modules.iter().filter(|module| module.symbols < SymbolStatus::Lines);
+        wanting.filter_map(|module| module.id.as_ref()).for_each(|id| self.fetch_later(&job.project, id));
+        self.publish(job, index, *indexed).await.map(|()| None)
+    }
+
+    async fn conclude(&self, job: &Job, attempt: Result<Option<Outcome>>) -> Result<()> {
+        let error = match attempt {
+            Ok(None | Some(Outcome::Indexed(_))) => return Ok(()),
+            Ok(Some(Outcome::Killed(_))) if job.crashes + 1 < MOST_CRASHES => {
+                return self.catalogue.retry_job(job.clone(), true).await;
             }
-            Some(Outcome::Killed(signal)) => {
+            Ok(Some(Outcome::Killed(signal))) => {
                 format!("indexing died of signal {signal} {MOST_CRASHES} times; is the server short of memory?")
             }
-            Some(Outcome::Failed(error))
-                if ["disk is full", "No space left", "quota exceeded"].iter().any(|it| error.contains(it)) =>
-            {
-                DISK_FULL.into()
+            Ok(Some(Outcome::Failed(error))) => error,
+            // That is no fault of the trace.
+            Err(error) if matches!(error.downcast_ref(), Some(Refusal::Unavailable(_))) => {
+                return self.catalogue.retry_job(job.clone(), false).await.and(Err(error));
             }
-            Some(Outcome::Failed(error)) => error,
+            Err(error) => format!("indexing failed: {error:#}"),
         };
+        let is_full = ["disk is full", "No space left", "quota exceeded"].iter().any(|it| error.contains(it));
         tracing::warn!(trace = job.id, error = ?error, "not indexed");
-        self.catalogue.fail_job(job.clone(), error).await
+        self.catalogue.fail_job(job.clone(), if is_full { DISK_FULL.into() } else { error }).await
     }
 
     /// Makes the index the trace's current one, unless the trace was deleted or queued again meanwhile.
     pub(super) async fn publish(&self, job: &Job, index: NamedTempFile, indexed: Indexed) -> Result<()> {
         let (size, _filing) = (index.as_file().metadata()?.len(), self.filing.read().await);
         self.store.keep(index, &Blob::index(&job.id, job.run)).await?;
-        if let Some(unused) = self.catalogue.finish_job(job.clone(), indexed, size).await? {
-            self.remove_index(&job.id, unused).await;
+        let unused = self.catalogue.finish_job(job.clone(), indexed, size).await?;
+        if unused != Some(job.run) {
+            tracing::info!(trace = job.id, "indexed");
+        }
+        if let Some(run) = unused {
+            self.remove_index(&job.id, run).await;
         }
         Ok(())
-    }
-
-    fn spawn(&self, job: &Job, index: &Path) -> Result<Child> {
-        // By this name it is still the running release after an upgrade has replaced the file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("memtrace").arg("index-job").arg(self.store.local_path(&Blob::trace(&job.id))?).arg(index);
-        command.env_clear().env("TMPDIR", index.parent().unwrap_or(index));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).process_group(0);
-        let limit = |value| libc::rlimit { rlim_cur: value, rlim_max: value };
-        let (memory, no_core) = (limit(self.settings.index_memory), limit(0));
-        // SAFETY: only async-signal-safe calls. RLIMIT_DATA leaves mapped symbol files out.
-        unsafe {
-            command.pre_exec(move || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                libc::setrlimit(libc::RLIMIT_DATA, &memory);
-                libc::setrlimit(libc::RLIMIT_CORE, &no_core);
-                Ok(())
-            })
-        };
-        Ok(command.spawn()?)
-    }
-
-    async fn supervise(&self, job: &Job, index: &Path) -> Result<Outcome> {
-        let mut child = self.spawn(job, index)?;
-        let (mut answers, messages) = child.stdin.take().zip(child.stdout.take()).context("the job has pipes")?;
-        let mut lines = BufReader::new(messages).lines();
-        // A line that does not parse was cut by the child's death.
-        while let Some(message) = lines.next_line().await?.and_then(|line| serde_json::from_str(&line).ok()) {
-            match message {
-                Message::Progress(share) => {
-                    self.progress.lock().iter_mut().for_each(|all| _ = all.insert(job.id.clone(), share))
-                }
-                Message::Find { id, path } => {
-                    let answer = serde_json::to_string(&self.files_for(job, id, path).await?)? + "\n";
-                    let _ = answers.write_all(answer.as_bytes()).await;
-                }
-                Message::Done(indexed) => return Ok(Outcome::Indexed(indexed)),
-                Message::Unreadable(cause) => return Ok(Outcome::Failed(cause)),
-            }
-        }
-        let end = child.wait_with_output().await?;
-        let complaint = String::from_utf8_lossy(&end.stderr);
-        Ok(match end.status.signal() {
-            _ if ["memory allocation", "out of memory", "failed to spawn thread"]
-                .iter()
-                .any(|it| complaint.contains(it)) =>
-            {
-                let limit = units::bytes(self.settings.index_memory);
-                Outcome::Failed(format!(
-                    "indexing needs over {limit} of memory; start the server with a larger --index-memory"
-                ))
-            }
-            Some(signal) => Outcome::Killed(signal),
-            None => Outcome::Failed(format!("indexing failed: {}", complaint.trim().trim_start_matches("memtrace: "))),
-        })
-    }
-
-    /// The interest is noted before the look-up, so that a file that arrives in between queues the trace again.
-    async fn files_for(&self, job: &Job, id: Option<String>, path: String) -> Result<Files> {
-        let Some(id) = self.catalogue.note_module(job.id.clone(), id, path).await? else { return Ok(Files::default()) };
-        Ok(Files {
-            executable: self.symbol_path(&job.project, &id, SymbolKind::Executable).await?,
-            debug: self.symbol_path(&job.project, &id, SymbolKind::Debuginfo).await?,
-        })
     }
 }

@@ -4,23 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use memtrace_model::team::{Token, TokenRequest};
-use rusqlite::Row;
+use serde::Serialize;
 
-use super::{Catalogue, now_us, rows, time_text};
+use super::{Catalogue, Db, now_us, time_text};
 use crate::service::{check_name, hash, new_id};
 
-const COLUMNS: &str = "SELECT id, name, role, project, created_us FROM tokens WHERE NOT revoked";
-
-fn read_token(row: &Row) -> Result<Token> {
-    let role = row.get::<_, String>(2)?.parse().map_err(anyhow::Error::msg)?;
-    Ok(Token {
-        id: row.get(0)?,
-        name: row.get(1)?,
-        role,
-        project: row.get(3)?,
-        created_at: time_text(row.get(4)?),
-        secret: None,
-    })
+/// `rest` follows the condition that it is not revoked.
+fn tokens(db: &Db, rest: &str, values: impl Serialize) -> Result<Vec<Token>> {
+    let sql = format!("SELECT id, name, role, project, created_us FROM tokens WHERE NOT revoked {rest}");
+    let token =
+        |(id, name, role, project, time)| Token { id, name, role, project, created_at: time_text(time), secret: None };
+    Ok(db.rows(&sql, values)?.into_iter().map(token).collect())
 }
 
 impl Catalogue {
@@ -37,11 +31,11 @@ impl Catalogue {
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>> {
-        self.read(|db| rows(db, &format!("{COLUMNS} ORDER BY created_us"), [], read_token)).await
+        self.read(|db| tokens(db, "ORDER BY created_us", ())).await
     }
 
     pub async fn has_had_tokens(&self) -> Result<bool> {
-        self.read(|db| Ok(db.query_row("SELECT EXISTS (SELECT 1 FROM tokens)", [], |row| row.get(0))?)).await
+        self.read(|db| Ok(db.row::<String>("SELECT id FROM tokens LIMIT 1", ())?.is_some())).await
     }
 
     /// Returns whether there was one.
@@ -54,7 +48,7 @@ impl Catalogue {
 
     pub async fn token_with(&self, secret: &str) -> Result<Option<Token>> {
         let hash = hash(&[secret]);
-        self.read(move |db| Ok(rows(db, &format!("{COLUMNS} AND hash = $1"), [hash], read_token)?.pop())).await
+        self.read(move |db| Ok(tokens(db, "AND hash = $1", [hash])?.pop())).await
     }
 
     /// Returns its secret.
@@ -69,13 +63,13 @@ impl Catalogue {
     }
 
     pub async fn token_of_session(&self, secret: &str) -> Result<Option<Token>> {
-        let sql = format!("{COLUMNS} AND id = (SELECT token FROM sessions WHERE hash = $1 AND expires_us > $2)");
+        let rest = "AND id = (SELECT token FROM sessions WHERE hash = $1 AND expires_us > $2)";
         let values = (hash(&[secret]), now_us());
-        self.read(move |db| Ok(rows(db, &sql, values, read_token)?.pop())).await
+        self.read(move |db| Ok(tokens(db, rest, values)?.pop())).await
     }
 
     pub async fn end_session(&self, secret: &str) -> Result<()> {
         let hash = hash(&[secret]);
-        self.write(move |db| Ok(db.execute("DELETE FROM sessions WHERE hash = $1", [hash]).map(drop)?)).await
+        self.change("DELETE FROM sessions WHERE hash = $1", [hash]).await
     }
 }

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use memtrace_model::api::{Query, Trace};
 use memtrace_model::names::{leaf_of, shorten};
-use rusqlite::types::Value;
-use rusqlite::{OptionalExtension, Transaction, params_from_iter};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::traces::{find, read_trace};
-use super::{Catalogue, Job, ListFilter, containing, rows};
+use super::{Catalogue, Db, Job, LONGEST_KEY, ListFilter, containing};
+use crate::service::hash;
 
 /// The columns of `function_totals`.
 pub const FUNCTION_METRICS: [&str; 10] = [
@@ -24,7 +24,6 @@ pub const FUNCTION_METRICS: [&str; 10] = [
     "samples",
 ];
 const MOST_FUNCTIONS: usize = 20_000;
-const LONGEST_NAME: usize = 500;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct FunctionTotals {
@@ -46,7 +45,7 @@ impl FunctionTotals {
             let (_, stacks) = trace.stacks(&Query { metric: Some(metric.into()), ..Query::default() })?;
             let whole = stacks.total().unsigned_abs().max(1) as f64;
             for (name, total) in
-                stacks.totals_by(|function| shorten(&function.name).chars().take(LONGEST_NAME).collect())
+                stacks.totals_by(|function| shorten(&function.name).chars().take(LONGEST_KEY / 4).collect())
             {
                 let (share, values) = by_name.entry(name).or_default();
                 (*share, values[column]) = (share.max(total.unsigned_abs() as f64 / whole), total);
@@ -62,33 +61,26 @@ impl FunctionTotals {
     }
 }
 
-pub(super) fn replace(db: &Transaction, job: &Job, totals: FunctionTotals) -> Result<()> {
+pub(super) fn replace(db: &Db, job: &Job, totals: FunctionTotals) -> Result<()> {
     db.execute("DELETE FROM function_totals WHERE trace = $1", [&job.id])?;
-    let mut known = db.prepare_cached("SELECT id FROM functions WHERE name = $1 AND project = $2")?;
-    let mut add = db.prepare_cached(
-        "INSERT INTO functions SELECT coalesce(max(id), 0) + 1, $1, $2, $3 FROM functions RETURNING id",
-    )?;
-    let mut insert =
-        db.prepare_cached("INSERT INTO function_totals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)")?;
+    let (mut functions, mut costs) = (Vec::new(), Vec::new());
     for (name, values) in totals.rows {
-        let leaf = leaf_of(&name);
-        let id: i64 = match known.query_row((&name, &job.project), |row| row.get(0)).optional()? {
-            Some(id) => id,
-            None => add.query_row((&job.project, &name, leaf), |row| row.get(0))?,
-        };
-        insert.execute(params_from_iter(
-            [id.into(), Value::from(job.id.clone())].into_iter().chain(values.map(Value::from)),
-        ))?;
+        // An id that follows from the name spares a look-up for each.
+        let id = i64::from_str_radix(&hash(&[&job.project, &name])[..15], 16)?;
+        functions.push(vec![id.into(), job.project.as_str().into(), name.as_str().into(), leaf_of(&name).into()]);
+        costs.push([id.into(), job.id.as_str().into()].into_iter().chain(values.map(Value::from)).collect());
     }
-    Ok(())
+    db.insert("functions", &functions)?;
+    db.insert("function_totals", &costs)
 }
 
 impl Catalogue {
     /// The shortest names that contain `text`.
     pub async fn function_names(&self, project: Option<String>, text: String, limit: usize) -> Result<Vec<String>> {
-        let sql = "SELECT name FROM functions WHERE project = coalesce($1, project) AND lower(name) LIKE $2 ESCAPE '!'
+        let sql =
+            "SELECT name FROM functions WHERE project = coalesce($1, project) AND lower(name) LIKE lower($2) ESCAPE '!'
                    GROUP BY name ORDER BY length(name), name LIMIT $3";
-        self.read(move |db| rows(db, sql, (project, containing(&text), limit as i64), |row| Ok(row.get(0)?))).await
+        self.read(move |db| db.rows(sql, (project, containing(&text), limit as i64))).await
     }
 
     /// The function with this name, or else all whose name ends in it.
@@ -96,7 +88,7 @@ impl Catalogue {
         let sql =
             "SELECT DISTINCT name FROM functions WHERE (name = $1 OR leaf = $1) AND project = coalesce($2, project)";
         self.read(move |db| {
-            let names: Vec<String> = rows(db, sql, (&name, project), |row| Ok(row.get(0)?))?;
+            let names: Vec<String> = db.rows(sql, (&name, project))?;
             Ok(if names.contains(&name) { vec![name] } else { names })
         })
         .await
@@ -118,7 +110,7 @@ impl Catalogue {
                          CASE WHEN has_all_functions THEN 0 END)
                      FROM traces WHERE id = $2"
                 );
-                db.prepare_cached(&sql)?.query_row((name, id), |row| row.get(0))
+                db.row(&sql, (name, id)).map(Option::flatten)
             };
             let run = |id: &str| {
                 read_trace(db, id)?.map(|trace| Ok(TrendRun { trace, function_value: value_in(id)? })).transpose()

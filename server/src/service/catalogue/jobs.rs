@@ -1,14 +1,18 @@
 //! The queue of traces to index.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use memtrace_ingest::INDEX_VERSION;
 use memtrace_model::summary::Summary;
-use rusqlite::{OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 
-use super::{Catalogue, FunctionTotals, functions, rows};
+use super::{Access, Catalogue, Db, FunctionTotals, functions};
 
-#[derive(Clone)]
+/// A kill may be the OOM killer's or an operator's, and need not be the trace's fault.
+pub const MOST_CRASHES: i64 = 3;
+
+#[derive(Clone, Deserialize)]
 pub struct Job {
     pub id: String,
     pub project: String,
@@ -24,29 +28,69 @@ pub struct Indexed {
 }
 
 impl Catalogue {
-    /// At start: the jobs that the last server did not finish, and traces that another release indexed.
+    /// At start: traces that another release indexed, and the jobs that the last server did not finish. Where others
+    /// may be at work, their jobs and a newer release's indexes are left alone.
     pub async fn requeue_unfinished(&self) -> Result<()> {
-        let sql = "UPDATE traces SET status = 'queued' WHERE status = 'indexing' OR (status = 'ready' AND index_version <> $1)";
-        self.write(move |db| Ok(db.execute(sql, [INDEX_VERSION]).map(drop)?)).await
+        let sql = "UPDATE traces SET status = 'queued'
+                   WHERE (status = 'indexing' AND $2) OR (status = 'ready' AND (index_version < $1 OR (index_version > $1 AND $2)))";
+        self.change(sql, (INDEX_VERSION, !self.is_shared())).await
     }
 
     /// New traces come first, in order. Of those to index again, the newest are the likeliest to be looked at.
-    pub async fn claim_job(&self) -> Result<Option<Job>> {
-        let sql = "UPDATE traces SET status = 'indexing', run = run + 1
-                   WHERE id = coalesce(
-                       (SELECT id FROM traces WHERE status = 'queued' AND index_run IS NULL ORDER BY uploaded_us LIMIT 1),
-                       (SELECT id FROM traces WHERE status = 'queued' ORDER BY uploaded_us DESC LIMIT 1))
-                   RETURNING id, project, run, crashes";
-        let read =
-            |row: &Row| Ok(Job { id: row.get(0)?, project: row.get(1)?, run: row.get(2)?, crashes: row.get(3)? });
-        self.write(move |db| Ok(db.query_row(sql, [], read).optional()?)).await
+    pub async fn claim_job(&self, lease: Duration) -> Result<Option<Job>> {
+        let claim = move |db: &Db| {
+            let (skip_locked, now) = (db.dialect().skip_locked, db.dialect().now_us);
+            let first = |rest| {
+                db.row::<String>(
+                    &format!("SELECT id FROM traces WHERE status = 'queued' {rest} LIMIT 1 {skip_locked}"),
+                    (),
+                )
+            };
+            let new = first("AND index_run IS NULL ORDER BY uploaded_us")?;
+            let Some(id) = new.map_or_else(|| first("ORDER BY uploaded_us DESC"), |id| Ok(Some(id)))? else {
+                return Ok(None);
+            };
+            let sql = format!(
+                "UPDATE traces SET status = 'indexing', run = run + 1, progress = 0, lease_us = {now} + $1 WHERE id = $2
+                 RETURNING id, project, run, crashes"
+            );
+            db.row(&sql, (lease.as_micros() as i64, id))
+        };
+        self.0.run(Access::Lease, claim).await
+    }
+
+    /// False if the job is no longer wanted: its trace is deleted, queued again, or another worker's.
+    pub async fn renew_lease(&self, job: Job, lease: Duration, progress: i64) -> Result<bool> {
+        let renew = move |db: &Db| {
+            let now = db.dialect().now_us;
+            let sql = format!(
+                "UPDATE traces SET lease_us = {now} + $1, progress = $2 WHERE id = $3 AND run = $4 AND status = 'indexing'"
+            );
+            Ok(db.execute(&sql, (lease.as_micros() as i64, progress, job.id, job.run))? > 0)
+        };
+        self.0.run(Access::Lease, renew).await
+    }
+
+    /// Takes back the jobs of workers that died, and returns their traces. One that has seen too many die fails.
+    pub async fn expire_leases(&self) -> Result<Vec<String>> {
+        let expire = |db: &Db| {
+            let (skip_locked, now, is_last) =
+                (db.dialect().skip_locked, db.dialect().now_us, format!("crashes + 1 >= {MOST_CRASHES}"));
+            let sql = format!(
+                "UPDATE traces SET crashes = crashes + 1, status = CASE WHEN {is_last} THEN 'failed' ELSE 'queued' END,
+                 error = CASE WHEN {is_last} THEN $1 ELSE error END
+                 WHERE id IN (SELECT id FROM traces WHERE status = 'indexing' AND lease_us < {now} {skip_locked}) RETURNING id"
+            );
+            db.rows(&sql, [format!("its worker died {MOST_CRASHES} times; are the workers short of memory?")])
+        };
+        self.0.run(Access::Lease, expire).await
     }
 
     /// Returns the run whose index is now unused: the previous one, or this one if it has been overtaken.
     pub async fn finish_job(&self, job: Job, indexed: Indexed, index_bytes: u64) -> Result<Option<i64>> {
         self.write(move |db| {
             let sql = "SELECT index_run FROM traces WHERE id = $1 AND run = $2 AND status = 'indexing'";
-            let Some(previous) = db.query_row(sql, (&job.id, job.run), |row| row.get(0)).optional()? else {
+            let Some(previous) = db.row(sql, (&job.id, job.run))? else {
                 return Ok(Some(job.run));
             };
             let sql = "UPDATE traces SET status = 'ready', error = NULL, crashes = 0, summary = $1, index_run = run,
@@ -60,35 +104,34 @@ impl Catalogue {
         .await
     }
 
-    pub async fn retry_job(&self, job: Job) -> Result<()> {
-        let sql = "UPDATE traces SET status = 'queued', crashes = crashes + 1 WHERE id = $1 AND run = $2";
-        self.write(move |db| Ok(db.execute(sql, (job.id, job.run)).map(drop)?)).await
+    pub async fn retry_job(&self, job: Job, has_crashed: bool) -> Result<()> {
+        let sql = "UPDATE traces SET status = 'queued', crashes = crashes + $1 WHERE id = $2 AND run = $3 AND status = 'indexing'";
+        self.change(sql, (i64::from(has_crashed), job.id, job.run)).await
     }
 
     pub async fn fail_job(&self, job: Job, error: String) -> Result<()> {
         let sql = "UPDATE traces SET status = 'failed', error = $1 WHERE id = $2 AND run = $3 AND status = 'indexing'";
-        self.write(move |db| Ok(db.execute(sql, (error, job.id, job.run)).map(drop)?)).await
+        self.change(sql, (error, job.id, job.run)).await
     }
 
     pub async fn requeue(&self, id: String) -> Result<()> {
         let sql = "UPDATE traces SET status = 'queued', crashes = 0 WHERE id = $1";
-        self.write(move |db| Ok(db.execute(sql, [id]).map(drop)?)).await
+        self.change(sql, [id]).await
     }
 
     /// Those that failed with this error, and are no larger than this.
     pub async fn requeue_failed(&self, error: &'static str, most_bytes: u64) -> Result<()> {
         let sql = "UPDATE traces SET status = 'queued' WHERE status = 'failed' AND error = $1 AND size_bytes <= $2";
-        self.write(move |db| Ok(db.execute(sql, (error, most_bytes as i64)).map(drop)?)).await
+        self.change(sql, (error, most_bytes as i64)).await
     }
 
     /// New traces only: a release that indexes all again must not shut out uploads.
     pub async fn queue_length(&self) -> Result<u64> {
         let sql = "SELECT count(*) FROM traces WHERE status IN ('queued', 'indexing') AND index_run IS NULL";
-        self.read(move |db| Ok(db.query_row(sql, [], |row| row.get::<_, i64>(0))? as u64)).await
+        self.read(move |db| Ok(db.row(sql, ())?.unwrap_or(0))).await
     }
 
     pub async fn counts_by_status(&self) -> Result<Vec<(String, i64)>> {
-        self.read(|db| rows(db, "SELECT status, count(*) FROM traces GROUP BY status", [], |row| Ok(row.try_into()?)))
-            .await
+        self.read(|db| db.rows("SELECT status, count(*) FROM traces GROUP BY status", ())).await
     }
 }

@@ -6,13 +6,12 @@ use anyhow::Result;
 use memtrace_model::api::{SymbolKind, SymbolOffer};
 use memtrace_model::summary::SymbolStatus;
 use memtrace_model::team::ModuleReport;
-use rusqlite::{OptionalExtension, Transaction};
 
-use super::{Catalogue, now_us, rows};
+use super::{Catalogue, Db, LONGEST_KEY, now_us};
 
-fn find_symbol_file(db: &Transaction, project: &str, id: &str, kind: SymbolKind) -> Result<Option<(String, u8)>> {
+fn find_symbol_file(db: &Db, project: &str, id: &str, kind: SymbolKind) -> Result<Option<(String, u8)>> {
     let sql = "SELECT blob, detail FROM symbol_files WHERE project = $1 AND module = $2 AND kind = $3";
-    Ok(db.query_row(sql, (project, id, kind.name()), |row| row.try_into()).optional()?)
+    db.row(sql, (project, id, kind.name()))
 }
 
 impl Catalogue {
@@ -20,7 +19,7 @@ impl Catalogue {
     pub async fn note_module(&self, trace: String, id: Option<String>, path: String) -> Result<Option<String>> {
         self.write(move |db| {
             let by_path = "SELECT module FROM module_paths WHERE trace = $1 AND path = $2";
-            let id = id.or(db.query_row(by_path, (&trace, &path), |row| row.get(0)).optional()?);
+            let id = id.or(db.row(by_path, (&trace, &path))?).filter(|id| id.len() <= LONGEST_KEY);
             let sql = "INSERT INTO trace_modules (module, path, trace) SELECT $1, $2, id FROM traces WHERE id = $3
                        ON CONFLICT (trace, module) DO UPDATE SET path = excluded.path";
             id.as_ref().map(|id| db.execute(sql, (id, path, trace))).transpose()?;
@@ -55,7 +54,7 @@ impl Catalogue {
 
     pub async fn projects_with_module(&self, id: String) -> Result<Vec<String>> {
         let sql = "SELECT DISTINCT project FROM symbol_files WHERE module = $1";
-        self.read(move |db| rows(db, sql, [id], |row| Ok(row.get(0)?))).await
+        self.read(move |db| db.rows(sql, [id])).await
     }
 
     /// By project and id.
@@ -68,20 +67,18 @@ impl Catalogue {
             };
             let sql = "SELECT project, module, max(path), count(*) FROM trace_modules JOIN traces ON traces.id = trace
                        WHERE project = coalesce($1, project) AND module <> '' GROUP BY project, module";
-            rows(db, sql, [&project], |row| {
-                let module = all.entry((row.get(0)?, row.get(1)?)).or_insert_with_key(new);
-                (module.path, module.traces) = (row.get(2)?, row.get::<_, i64>(3)? as u64);
-                Ok(())
-            })?;
+            for (project, id, path, traces) in db.rows(sql, [&project])? {
+                let module = all.entry((project, id)).or_insert_with_key(new);
+                (module.path, module.traces) = (path, traces);
+            }
             let sql = "SELECT project, module, kind, detail FROM symbol_files WHERE project = coalesce($1, project)";
-            rows(db, sql, [&project], |row| {
-                let module = all.entry((row.get(0)?, row.get(1)?)).or_insert_with_key(new);
-                let status = [SymbolStatus::Exports, SymbolStatus::Names, SymbolStatus::Lines]
-                    [usize::from(row.get::<_, u8>(3)?.min(2))];
-                module.files.push(serde_json::from_value(row.get::<_, String>(2)?.into())?);
-                module.symbols = module.symbols.max(status);
-                Ok(())
-            })?;
+            for (project, id, kind, detail) in db.rows::<(_, _, _, usize)>(sql, [&project])? {
+                let module = all.entry((project, id)).or_insert_with_key(new);
+                module.files.push(kind);
+                module.symbols = module
+                    .symbols
+                    .max([SymbolStatus::Exports, SymbolStatus::Names, SymbolStatus::Lines][detail.min(2)]);
+            }
             Ok(all.into_values().collect())
         })
         .await

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use memtrace_ingest::INDEX_VERSION;
-use memtrace_model::api::{self, TracePage};
+use memtrace_model::api::{self, Status, TracePage};
 use memtrace_model::team::{Project, TraceChange};
-use rusqlite::types::Value;
-use rusqlite::{OptionalExtension, Transaction, params_from_iter};
+use serde_json::Value;
 
-use super::{Catalogue, containing, now_us, rows, time_text};
+use super::{Catalogue, Db, containing, now_us, time_text};
 
 #[derive(Default)]
 pub struct Filing {
@@ -35,29 +34,30 @@ pub struct ListFilter {
     pub limit: usize,
 }
 
-pub(super) fn read_trace(db: &Transaction, id: &str) -> Result<Option<api::Trace>> {
-    let sql = "SELECT project, uploaded_us, size_bytes, status, error, summary, note, pinned FROM traces WHERE id = $1";
-    let labels = rows(db, "SELECT key, value FROM labels WHERE trace = $1", [id], |row| Ok(row.try_into()?))?;
-    let read = |row: &rusqlite::Row| {
-        Ok(api::Trace {
-            id: id.into(),
-            labels: labels.iter().cloned().collect(),
-            project: row.get(0)?,
-            uploaded_at: time_text(row.get(1)?),
-            size_bytes: row.get::<_, i64>(2)? as u64,
-            status: serde_json::from_value(row.get::<_, String>(3)?.into())?,
-            error: row.get(4)?,
-            summary: row.get::<_, Option<String>>(5)?.map(|json| serde_json::from_str(&json)).transpose()?,
-            progress: None,
-            note: row.get(6)?,
-            pinned: row.get(7)?,
-        })
+pub(super) fn read_trace(db: &Db, id: &str) -> Result<Option<api::Trace>> {
+    type Row = (String, i64, u64, Status, Option<String>, Option<String>, String, bool, f32);
+    let sql = "SELECT project, uploaded_us, size_bytes, status, error, summary, note, pinned, progress FROM traces WHERE id = $1";
+    let Some((project, time, size_bytes, status, error, summary, note, pinned, progress)) = db.row::<Row>(sql, [id])?
+    else {
+        return Ok(None);
     };
-    Ok(rows(db, sql, [id], read)?.pop())
+    Ok(Some(api::Trace {
+        id: id.into(),
+        labels: db.rows::<(_, _)>("SELECT key, value FROM labels WHERE trace = $1", [id])?.into_iter().collect(),
+        uploaded_at: time_text(time),
+        summary: summary.map(|json| serde_json::from_str(&json)).transpose()?,
+        progress: (status == Status::Indexing).then_some(progress / 1000.0),
+        project,
+        size_bytes,
+        status,
+        error,
+        note,
+        pinned,
+    }))
 }
 
 /// Upload times and ids, newest first.
-pub(super) fn find(db: &Transaction, filter: ListFilter) -> Result<Vec<(i64, String)>> {
+pub(super) fn find(db: &Db, filter: ListFilter) -> Result<Vec<(i64, String)>> {
     let (mut conditions, mut values) = (vec!["1 = 1".to_owned()], Vec::<Value>::new());
     let mut bind = |value: Value| {
         values.push(value);
@@ -74,7 +74,7 @@ pub(super) fn find(db: &Transaction, filter: ListFilter) -> Result<Vec<(i64, Str
     }
     conditions
         .extend(filter.key.map(|key| format!("EXISTS (SELECT 1 FROM labels WHERE trace = id AND key = '{key}')")));
-    if let Some(like) = filter.search.map(|text| format!("LIKE {} ESCAPE '!'", bind(containing(&text).into()))) {
+    if let Some(like) = filter.search.map(|text| format!("LIKE lower({}) ESCAPE '!'", bind(containing(&text).into()))) {
         let in_labels = format!("id IN (SELECT trace FROM labels WHERE lower(value) {like})");
         conditions.push(format!("(lower(command) {like} OR lower(note) {like} OR {in_labels})"));
     }
@@ -89,7 +89,7 @@ pub(super) fn find(db: &Transaction, filter: ListFilter) -> Result<Vec<(i64, Str
     let sql = format!(
         "SELECT uploaded_us, id FROM traces WHERE {conditions} ORDER BY uploaded_us DESC, id DESC LIMIT {limit}"
     );
-    rows(db, &sql, params_from_iter(values), |row| Ok(row.try_into()?))
+    db.rows(&sql, values)
 }
 
 impl Catalogue {
@@ -105,7 +105,7 @@ impl Catalogue {
             // Sending a failed one again tries it again.
             let sql = "UPDATE traces SET status = CASE status WHEN 'failed' THEN 'queued' ELSE status END
                        WHERE fingerprint = $1 RETURNING id";
-            if let Some(known) = db.query_row(sql, [&fingerprint], |row| row.get(0)).optional()? {
+            if let Some(known) = db.row(sql, [&fingerprint])? {
                 return Ok(known);
             }
             let sql = "INSERT INTO traces (id, project, uploaded_us, size_bytes, fingerprint, status)
@@ -124,7 +124,7 @@ impl Catalogue {
 
     pub async fn with_fingerprint(&self, fingerprint: String) -> Result<Option<String>> {
         let sql = "SELECT id FROM traces WHERE fingerprint = $1 AND status <> 'failed'";
-        self.read(move |db| Ok(db.query_row(sql, [fingerprint], |row| row.get(0)).optional()?)).await
+        self.read(move |db| db.row(sql, [fingerprint])).await
     }
 
     pub async fn trace(&self, id: String) -> Result<Option<api::Trace>> {
@@ -133,7 +133,7 @@ impl Catalogue {
 
     pub async fn project_of(&self, id: String) -> Result<Option<String>> {
         let sql = "SELECT project FROM traces WHERE id = $1";
-        self.read(move |db| Ok(db.query_row(sql, [id], |row| row.get(0)).optional()?)).await
+        self.read(move |db| db.row(sql, [id])).await
     }
 
     /// Newest first.
@@ -150,31 +150,24 @@ impl Catalogue {
     }
 
     pub async fn projects(&self) -> Result<Vec<Project>> {
-        let sql =
-            "SELECT project, count(*), sum(size_bytes + index_bytes) FROM traces GROUP BY project ORDER BY project";
-        let read = |row: &rusqlite::Row| {
-            Ok(Project {
-                name: row.get(0)?,
-                traces: row.get::<_, i64>(1)? as u64,
-                size_bytes: row.get::<_, i64>(2)? as u64,
-            })
-        };
-        self.read(move |db| rows(db, sql, [], read)).await
+        let sql = "SELECT project, count(*), CAST(sum(size_bytes + index_bytes) AS BIGINT) FROM traces
+                   GROUP BY project ORDER BY project";
+        self.read(move |db| db.rows(sql, ())).await
     }
 
     pub async fn change_trace(&self, id: String, change: TraceChange) -> Result<()> {
         let sql = "UPDATE traces SET note = coalesce($1, note), pinned = coalesce($2, pinned) WHERE id = $3";
-        self.write(move |db| Ok(db.execute(sql, (change.note, change.pinned, id)).map(drop)?)).await
+        self.change(sql, (change.note, change.pinned, id)).await
     }
 
     pub async fn index_run(&self, id: String) -> Result<Option<i64>> {
         let sql = "SELECT index_run FROM traces WHERE id = $1 AND index_version = $2";
-        self.read(move |db| Ok(db.query_row(sql, (id, INDEX_VERSION), |row| row.get(0)).optional()?)).await
+        self.read(move |db| db.row(sql, (id, INDEX_VERSION))).await
     }
 
     /// If the trace was there to delete: the run of its index.
     pub async fn delete_trace(&self, id: String, even_if_pinned: bool) -> Result<Option<Option<i64>>> {
         let sql = "DELETE FROM traces WHERE id = $1 AND ($2 OR NOT pinned) RETURNING index_run";
-        self.write(move |db| Ok(db.query_row(sql, (id, even_if_pinned), |row| row.get(0)).optional()?)).await
+        self.write(move |db| db.row(sql, (id, even_if_pinned))).await
     }
 }
