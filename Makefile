@@ -1,5 +1,8 @@
 .PHONY: build demo dist test lint bench
 
+# These run twice: on a data folder, and on PostgreSQL and S3.
+API_TESTS = access catalogue openapi operations service symbol-service uploads
+
 build:
 	scripts/setup build
 	cargo build --release --locked
@@ -15,6 +18,7 @@ test: build
 	scripts/setup test
 	cargo test --release --locked
 	node --test --test-concurrency=1 --test-reporter=spec e2e/*.test.js
+	node e2e/on-fleet.js node --test --test-concurrency=1 --test-reporter=spec $(API_TESTS:%=e2e/%.test.js)
 
 lint: build
 	scripts/setup test

@@ -1,11 +1,10 @@
 import assert from "node:assert/strict";
-import { readFileSync, readdirSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { request } from "node:http";
-import { join } from "node:path";
 import { test } from "node:test";
 
 import { build, memtrace, output, record, run, scratch, source } from "./support/programs.js";
-import { bearer, createToken, post, serve, withJson } from "./support/server.js";
+import { administer, bearer, createToken, post, serve, withJson } from "./support/server.js";
 
 const MODULE = "ab0123456789";
 const SHA = "0".repeat(64);
@@ -123,12 +122,11 @@ test("tokens are stored hashed, and a revoked one ends its sessions without open
   const url = `${server.url}/api/v1/traces`;
   assert.equal(await statusOf(url, { cookie }), 200);
   assert.equal(await statusOf(url, { cookie, origin: "http://elsewhere.example" }, "POST"), 403);
-  for (const name of readdirSync(server.data).filter((name) => name.startsWith("catalogue")))
-    for (const secret of [server.admin, cookie.split("=")[1]])
-      assert.ok(!readFileSync(join(server.data, name)).includes(secret), name);
+  const stored = server.storage.sql("SELECT * FROM tokens, sessions");
+  for (const secret of [server.admin, cookie.split("=")[1]]) assert.ok(stored && !stored.includes(secret), stored);
 
-  const [id] = output([memtrace, "token", "list", "--data", server.data]).split("\n")[1].split(" ");
-  output([memtrace, "token", "revoke", id, "--data", server.data]);
+  const [id] = administer(server.data, "token", "list").split("\n")[1].split(" ");
+  administer(server.data, "token", "revoke", id);
   for (const headers of [{ cookie }, bearer(server.admin), {}]) assert.equal(await statusOf(url, headers), 401);
 });
 

@@ -1,12 +1,12 @@
 // Questions across traces, and how long they are kept.
 
 import assert from "node:assert/strict";
+import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 
-import { build, output, record, until } from "./support/programs.js";
-import { serve, withJson } from "./support/server.js";
+import { build, record, until } from "./support/programs.js";
+import { post, serve, withJson } from "./support/server.js";
 
 const churn = build("workloads/churn.c");
 
@@ -33,6 +33,17 @@ test("traces are found by function, command, label and note", async (context) =>
   assert.deepEqual(await server.json("functions?search=SITE_K"), ["site_kept"]);
 });
 
+test("long and odd text is kept, or refused with its limit", async (context) => {
+  const server = await serve(context);
+  const noise = (length) => randomBytes(length / 2).toString("hex");
+  const { id } = await server.settled(
+    await server.upload(`main;${noise(6000)} 1\n`, `?label=${noise(1200)}=${noise(1200)}`),
+  );
+  const { note } = await server.json(`traces/${id}`, withJson("PATCH", { note: `\0${noise(9000)}` }));
+  assert.deepEqual([note.length, await server.ids({ search: note.slice(-20) })], [9001, [id]]);
+  assert.match((await server.json(`traces?label=a=${noise(1202)}`, post("f 1\n"), 400)).error, /at most 1200 bytes/);
+});
+
 test("a trend has the median of each commit, and leaves incomplete runs out", async (context) => {
   const server = await serve(context);
   const runs = [["a", 1000], ["b", 2000], ["b", 9000], ["b", 4000]]; // prettier-ignore
@@ -53,7 +64,7 @@ test("retention goes by age and by size, and spares what is pinned", async (cont
   for (let count = 0; count < 5; count++) ids.push((await server.settled(await server.upload(`f${count} 1\n`))).id);
   await server.json(`traces/${ids[0]}`, withJson("PATCH", { pinned: true }));
   const age = `UPDATE traces SET uploaded_us = uploaded_us - 3 * 86400e6 WHERE id IN ('${ids[0]}', '${ids[1]}')`;
-  output(["sqlite3", "-cmd", ".timeout 10000", join(server.data, "catalogue.sqlite"), age]);
+  server.storage.sql(age);
   const leaves = async (limits, kept) => {
     await server.json("retention", withJson("PUT", limits));
     await until("the deletion", async () => (await server.ids()).length <= kept.length);

@@ -6,15 +6,15 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { Trace, build, memtrace, output, record, root, run, scratch, start, until } from "./support/programs.js";
-import { createToken, post, serve, withJson } from "./support/server.js";
+import { Trace, build, memtrace, record, root, run, scratch, start, until } from "./support/programs.js";
+import { administer, createToken, needsFolder, post, serve, storageOf, withJson } from "./support/server.js";
 
 const churn = build("workloads/churn.c");
 const samples = [1000, 30_000, 600_000].map((count) => {
   const trace = record([churn, count]);
   return { path: trace.path, bytes: readFileSync(trace.path), heap: trace.report().heap };
 });
-const sql = (data, text) => output(["sqlite3", join(data, "catalogue.sqlite"), text]).trim();
+const sql = (data, text) => storageOf(data).sql(text);
 
 async function assertWhole(server, id, { bytes, heap }) {
   assert.deepEqual((await server.settled(id)).summary?.heap, heap, id);
@@ -22,45 +22,49 @@ async function assertWhole(server, id, { bytes, heap }) {
   assert.ok((await server.raw(id)).equals(bytes), id);
 }
 
-test("kills at random moments of uploading, indexing and deleting lose nothing acknowledged", async (context) => {
-  const [data, kept, deleted] = [scratch("data"), new Map(), []];
-  let count = 0;
-  const uploadOne = async (server) => {
-    const sample = samples[randomInt(samples.length)];
-    kept.set(await server.upload(sample.bytes, `?label=n=${count++}`), sample);
-    await sleep(randomInt(80));
-  };
-  const deleteOne = async (server) => {
-    await sleep(randomInt(80));
-    const id = [...kept.keys()][randomInt(kept.size + 1)];
-    if (kept.size < 5 || !kept.delete(id)) return;
-    assert.equal((await server.fetch(`traces/${id}`, { method: "DELETE" })).status, 204);
-    deleted.push(id);
-  };
-  const repeat = async (step, server) => {
-    for (;;) await step(server);
-  };
-  for (let round = 0; round < 25; round++) {
-    const server = await serve(context, { data });
-    // Node 20 never settles its very first fetch if the connection dies while its parser is loading.
-    await server.ids();
-    const work = Promise.allSettled([uploadOne, uploadOne, deleteOne].map((step) => repeat(step, server)));
-    await sleep(randomInt(400));
-    await server.kill();
-    for (const { reason } of await work) assert.ok(reason instanceof TypeError, reason);
-  }
+test(
+  "kills at random moments of uploading, indexing and deleting lose nothing acknowledged",
+  needsFolder,
+  async (context) => {
+    const [data, kept, deleted] = [scratch("data"), new Map(), []];
+    let count = 0;
+    const uploadOne = async (server) => {
+      const sample = samples[randomInt(samples.length)];
+      kept.set(await server.upload(sample.bytes, `?label=n=${count++}`), sample);
+      await sleep(randomInt(80));
+    };
+    const deleteOne = async (server) => {
+      await sleep(randomInt(80));
+      const id = [...kept.keys()][randomInt(kept.size + 1)];
+      if (kept.size < 5 || !kept.delete(id)) return;
+      assert.equal((await server.fetch(`traces/${id}`, { method: "DELETE" })).status, 204);
+      deleted.push(id);
+    };
+    const repeat = async (step, server) => {
+      for (;;) await step(server);
+    };
+    for (let round = 0; round < 25; round++) {
+      const server = await serve(context, { data });
+      // Node 20 never settles its very first fetch if the connection dies while its parser is loading.
+      await server.ids();
+      const work = Promise.allSettled([uploadOne, uploadOne, deleteOne].map((step) => repeat(step, server)));
+      await sleep(randomInt(400));
+      await server.kill();
+      for (const { reason } of await work) assert.ok(reason instanceof TypeError, reason);
+    }
 
-  const server = await serve(context, { data });
-  assert.ok(kept.size >= 4 && deleted.length > 0, `${kept.size} kept, ${deleted.length} deleted`);
-  for (const [id, sample] of kept) await assertWhole(server, id, sample);
-  for (const id of deleted) await server.json(`traces/${id}`, {}, 404);
-  // Those whose answer was lost are whole too, and no blob is left over.
-  const all = await server.ids({ limit: 500 });
-  for (const id of all) assert.equal((await server.settled(id)).summary.complete, true);
-  const hasOnePerTrace = (name) => readdirSync(join(data, "blobs", name)).length === all.length;
-  await until("the clean-up", () => ["traces", "indexes"].every(hasOnePerTrace));
-  assert.equal(sql(data, "PRAGMA integrity_check"), "ok");
-});
+    const server = await serve(context, { data });
+    assert.ok(kept.size >= 4 && deleted.length > 0, `${kept.size} kept, ${deleted.length} deleted`);
+    for (const [id, sample] of kept) await assertWhole(server, id, sample);
+    for (const id of deleted) await server.json(`traces/${id}`, {}, 404);
+    // Those whose answer was lost are whole too, and no blob is left over.
+    const all = await server.ids({ limit: 500 });
+    for (const id of all) assert.equal((await server.settled(id)).summary.complete, true);
+    const hasOnePerTrace = (name) => readdirSync(join(data, "blobs", name)).length === all.length;
+    await until("the clean-up", () => ["traces", "indexes"].every(hasOnePerTrace));
+    assert.equal(sql(data, "PRAGMA integrity_check"), "ok");
+  },
+);
 
 test("SIGTERM lets a running upload finish", async (context) => {
   let server = await serve(context);
@@ -83,15 +87,15 @@ test("a backup of a running server restores traces, symbols, notes and tokens", 
   const { id } = server.record([churn, 1000], [], { env: { MEMTRACE_TOKEN: token } });
   await server.json(`traces/${id}`, withJson("PATCH", { note: "keep", pinned: true }));
   const [before, other] = [await server.settled(id), await server.upload(samples[2].bytes)];
-  const copying = start(context, [memtrace, "backup", backup, "--data", data]);
+  const copying = start(context, [memtrace, "backup", backup, "--data", data], { env: server.storage.env });
   for (let count = 0; copying.child.exitCode === null; count++) {
     const passing = await server.upload(samples[0].bytes, `?label=n=${count}`);
     await server.fetch(`traces/${passing}`, { method: "DELETE" });
   }
   assert.equal(await copying.ended, 0, copying.stderr);
   await server.kill();
-  assert.match(run([memtrace, "restore", backup, "--data", data]).stderr, /is not empty/);
-  output([memtrace, "restore", backup, "--data", restored]);
+  assert.match(run([memtrace, "restore", backup, "--data", data], { env: server.storage.env }).stderr, /is not empty/);
+  administer(restored, "restore", backup);
 
   const again = await serve(context, { data: restored, token });
   assert.deepEqual(await again.settled(id), before);
@@ -100,7 +104,7 @@ test("a backup of a running server restores traces, symbols, notes and tokens", 
   assert.equal((await fetch(`${again.url}/api/v1/traces`)).status, 401);
 });
 
-test("a catalogue with the first schema is migrated", async (context) => {
+test("a catalogue with the first schema is migrated", needsFolder, async (context) => {
   const [data, first] = [scratch("data"), "0001_catalogue.sql"];
   mkdirSync(join(data, "blobs/traces"), { recursive: true });
   copyFileSync(samples[0].path, join(data, "blobs/traces/old"));
@@ -130,7 +134,7 @@ test("logs are JSON on request, and metrics count requests and traces", async (c
   assert.match(metrics, /^memtrace_stored_bytes [1-9]/m);
 });
 
-test("blobs that nothing refers to are removed", async (context) => {
+test("blobs that nothing refers to are removed", needsFolder, async (context) => {
   const server = await serve(context, { flags: ["--upkeep-interval", "50ms"] });
   const { id } = await server.settled(await server.upload(samples[0].bytes));
   writeFileSync(join(server.data, "blobs/traces/orphan"), "x");
@@ -140,7 +144,8 @@ test("blobs that nothing refers to are removed", async (context) => {
 
 test("a data folder in use, or from a newer release, is refused", async (context) => {
   const server = await serve(context);
-  const again = () => run([memtrace, "serve", "--data", server.data, "--listen", "127.0.0.1:0"]);
+  const again = () =>
+    run([memtrace, "serve", "--data", server.data, "--listen", "127.0.0.1:0"], { env: server.storage.env });
   assert.match(again().stderr, /another memtrace server is using it/);
   await server.kill();
   sql(server.data, "INSERT INTO migrations VALUES ('9999_future.sql')");

@@ -71,7 +71,7 @@ test("an empty, foreign, damaged or broken-off upload gets a reason and harms no
   };
   assert.match(await raw(5000, "half"), /^HTTP\/1.1 400.*broke off/s);
   const drafts = join(server.data, "blobs/drafts");
-  await until("the draft to go", () => readdirSync(drafts).length === 0);
+  await until("the draft to go", () => readdirSync(drafts).every((name) => name.startsWith("cached-")));
   assert.equal((await server.json("traces")).traces.length, 5);
   assert.equal((await server.settled(good)).summary.complete, true);
 
@@ -106,7 +106,7 @@ test("the list pages and filters, and text stays text", async (context) => {
   assert.equal((await server.fetch(`traces/${ids[0]}`, { method: "DELETE" })).status, 204);
   await server.json(`traces/${ids[0]}/raw`, {}, 404);
   assert.deepEqual(
-    ["traces", "indexes"].map((name) => readdirSync(join(server.data, "blobs", name)).length),
+    ["traces", "indexes"].map((name) => server.storage.blobs(name).length),
     [2, 2],
   );
 });

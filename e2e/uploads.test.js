@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { build, memtrace, needs, record, run, scratch, start, until } from "./support/programs.js";
 import { relay } from "./support/relay.js";
-import { post, serve } from "./support/server.js";
+import { needsFolder, post, serve } from "./support/server.js";
 
 /** Folded stacks of about this size, unlike any others. */
 function traceOf(bytes) {
@@ -86,7 +86,7 @@ test("a full queue answers 429, and the client waits as it is told", async (cont
 
 const MOUNT = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=24m none "$0" && exec "$@"'];
 for (const reserve of ["4MB", "0"]) {
-  const options = needs("a mount namespace", [...MOUNT, "/mnt", "true"]);
+  const options = needsFolder.skip ? needsFolder : needs("a mount namespace", [...MOUNT, "/mnt", "true"]);
   test(`a full disk is a clear error and loses nothing (reserve: ${reserve})`, options, async (context) => {
     const data = scratch("data");
     mkdirSync(data);

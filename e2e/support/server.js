@@ -1,8 +1,27 @@
 import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 
+import { storageIn } from "./fleet.js";
 import { Trace, memtrace, output, record, scratch, start, until } from "./programs.js";
 
-export const createToken = (data, ...flags) => output([memtrace, "token", "create", "--data", data, ...flags]).trim();
+const fleet = process.env.E2E_FLEET && JSON.parse(process.env.E2E_FLEET);
+export const needsFolder = { skip: Boolean(fleet) && "it is about the data folder, and runs without E2E_FLEET" };
+
+/** Where the server with this data folder keeps things. See on-fleet.js. */
+export function storageOf(data) {
+  if (fleet) return storageIn(fleet, data);
+  return {
+    env: {},
+    sql: (text) => output(["sqlite3", "-cmd", ".timeout 10000", join(data, "catalogue.sqlite"), text]).trim(),
+    blobs: (kind) => readdirSync(join(data, "blobs", kind)),
+  };
+}
+
+/** Runs `memtrace` on the storage of a server. */
+export const administer = (data, ...words) =>
+  output([memtrace, ...words, "--data", data], { env: storageOf(data).env });
+export const createToken = (data, ...flags) => administer(data, "token", "create", ...flags).trim();
 export const bearer = (token) => (token ? { authorization: `Bearer ${token}` } : {});
 export const post = (body) => ({ method: "POST", body });
 export const withJson = (method, value) => ({
@@ -15,11 +34,15 @@ export const withJson = (method, value) => ({
 export async function serve(context, options = {}) {
   const { data = scratch("data"), flags = [], program = memtrace, prefix = [], token, env } = options;
   const command = [...prefix, program, "serve", "--data", data, "--listen", options.listen ?? "127.0.0.1:0", ...flags];
-  const running = start(context, command, { env: { ...process.env, ...env } });
+  const storage = options.storage ?? storageOf(data);
+  const running = start(context, command, {
+    env: { ...process.env, MEMTRACE_LEASE_TIME: "3s", ...storage.env, ...env },
+  });
   const [url] = await running.said(/http:\S+(?=\n)/);
   const server = {
     url,
     data,
+    storage,
     running,
     pid: running.child.pid,
     kill: running.kill,
