@@ -89,10 +89,13 @@ test("the demo prints a link that answers", async (context) => {
   assert.ok(new Trace(link).folded("peak_bytes").under("load") > 60e6);
 });
 
-// It installs the last commit, and builds in the project's target folder so that the dependencies are not built again.
+// It installs the last commit. To save minutes, it builds in the project's target folder, which has the dependencies,
+// and does not optimize the largest crates.
 test("cargo install from git gives two programs that do the main job elsewhere", async (context) => {
   const home = scratch("installed");
   const install = ["cargo", "install", "--locked", "--git", `file://${root}`, "--root", home, "--target-dir", target];
+  for (const name of ["server", "ingest", "record", "pt", "model", "binaries", "client"])
+    install.push("--config", `profile.release.package.memtrace-${name}.opt-level=0`);
   try {
     output([...install, "memtrace-record", "memtrace-server"], { timeout: 1_200_000 });
   } finally {

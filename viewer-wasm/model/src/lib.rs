@@ -7,6 +7,7 @@ pub mod call_tree;
 pub mod diff;
 pub mod finding;
 pub mod function;
+pub mod limit;
 pub mod names;
 pub mod stacks;
 pub mod summary;

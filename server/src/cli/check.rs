@@ -1,7 +1,5 @@
 //! `memtrace check`: pass, fail with the culprit, or "cannot judge".
 
-mod limit;
-
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -11,6 +9,7 @@ use memtrace_client::{DEFAULT_SERVER, Server};
 use memtrace_ingest::Keep;
 use memtrace_model::api::{self, Query, TracePage, Tree, given};
 use memtrace_model::diff::Diff;
+use memtrace_model::limit::Limit;
 use memtrace_model::names::shell_word;
 use memtrace_model::stacks::StacksBuilder;
 use memtrace_model::summary::Summary;
@@ -21,7 +20,6 @@ use super::diff::{describe_change, heading, row, rows};
 use super::narrowing::Narrowing;
 use super::report::print;
 use super::source::Source;
-use limit::Limit;
 
 #[derive(Args)]
 pub struct CheckOptions {
@@ -154,7 +152,7 @@ fn judge(
     let is_absent = given(&query.focus).is_some() && value == 0 && base_value.unwrap_or(0) == 0;
     ensure!(!is_absent || is_known(candidate, &query)?, "no stack passes through the function that --focus names");
 
-    let passes = i128::from(value) <= limit.highest(unit, base_value)?;
+    let passes = i128::from(value) <= limit.highest(unit, base_value).map_err(Error::msg)?;
     let figures = base_value.map_or(unit.format(value), |before| describe_change(unit, before, value));
     let is_estimate = tree.as_ref().is_some_and(|tree| tree.metric.label.ends_with("estimated"));
     let (verdict, note) = (if passes { "pass" } else { "FAIL" }, if is_estimate { ", estimated" } else { "" });

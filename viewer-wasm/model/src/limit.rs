@@ -1,7 +1,6 @@
-//! What `--max` says.
+//! A limit of `memtrace check`.
 
-use anyhow::{Context, Error, Result, ensure};
-use memtrace_model::units::{Unit, parse_size, parse_time};
+use crate::units::{Unit, parse_size, parse_time};
 
 #[derive(Clone, Debug)]
 pub struct Limit {
@@ -24,20 +23,22 @@ impl Limit {
     }
 
     /// The highest value that passes.
-    pub fn highest(&self, unit: Unit, baseline: Option<i64>) -> Result<i128> {
-        let base = if self.is_relative() { baseline.context("a limit with + needs --baseline")? } else { 0 };
+    pub fn highest(&self, unit: Unit, baseline: Option<i64>) -> Result<i128, String> {
+        let base = if self.is_relative() { baseline.ok_or("a limit with + needs --baseline")? } else { 0 };
         let amount = self.amount.strip_prefix('+').unwrap_or(&self.amount);
         let allowed = match (amount.strip_suffix('%'), unit) {
-            (Some(percent), _) => {
-                ensure!(self.is_relative(), "write a share of the baseline with its sign, as +{amount}");
-                let percent = percent.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
-                (percent.with_context(|| format!("{amount:?} is not a percentage"))? * base.unsigned_abs() as f64
-                    / 100.0) as u64
+            (Some(_), _) if !self.is_relative() => {
+                return Err(format!("write a share of the baseline with its sign, as +{amount}"));
             }
-            (None, Unit::Bytes) => parse_size(amount).map_err(Error::msg)?,
-            (None, Unit::Nanoseconds) => parse_time(amount).map_err(Error::msg)?,
+            (Some(percent), _) => {
+                let percent = percent.trim().parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
+                (percent.ok_or_else(|| format!("{amount:?} is not a percentage"))? * base.unsigned_abs() as f64 / 100.0)
+                    as u64
+            }
+            (None, Unit::Bytes) => parse_size(amount)?,
+            (None, Unit::Nanoseconds) => parse_time(amount)?,
             (None, Unit::Count) => {
-                amount.parse().ok().with_context(|| format!("{amount:?} is not a count; write digits"))?
+                amount.parse().ok().ok_or_else(|| format!("{amount:?} is not a count; write digits"))?
             }
         };
         Ok(i128::from(base) + i128::from(allowed))
