@@ -19,7 +19,7 @@ pub fn exercise(format: &str, bytes: &[u8]) {
     if matches!(keep, Keep::History) {
         let suffix = trace.summary().clock.as_ref().map_or("ns", |clock| &clock.suffix);
         let query = Query { from: Some(format!("{}{suffix}", trace.summary().length() / 2)), ..Query::default() };
-        let _ = (trace.summary_of(&query), trace.timeline(&query, 10));
+        let _ = (trace.summary_of(&query), trace.timeline_with_bands(&query, 10, 3), trace.blocks(&query));
         let _ = (trace.lanes(&query, 10, 10), trace.call_chart(&query, 10));
         for exporter in EXPORTERS.iter().filter(|exporter| exporter.name != "sqlite") {
             let _ = exporter.write(&trace, &Query::default(), &mut sink());

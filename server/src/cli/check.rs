@@ -39,10 +39,10 @@ pub struct CheckOptions {
     /// Where to look for a branch's trace, unless TRACE is a link
     #[arg(long, value_name = "URL", env = "MEMTRACE_SERVER", default_value = DEFAULT_SERVER)]
     server: String,
-    /// Its project [default: the linked trace's, the token's own, or default]
+    /// The project of that trace [default: the linked trace's, the token's own, or default]
     #[arg(long, value_name = "NAME", env = "MEMTRACE_PROJECT")]
     project: Option<String>,
-    /// A further label that it must have; may be repeated
+    /// A further label that the branch's trace must have; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE")]
     labels: Vec<String>,
 }

@@ -19,9 +19,9 @@ const ROWS: usize = 20;
 
 #[derive(Args)]
 pub struct DiffOptions {
-    /// A file, or the link of an uploaded trace
+    /// The earlier trace: a file, or the link of an uploaded one
     before: PathBuf,
-    /// The same
+    /// The later trace
     after: PathBuf,
     #[command(flatten)]
     view: View,

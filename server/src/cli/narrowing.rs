@@ -71,7 +71,7 @@ impl Narrowing {
 fn read_suppressions(path: &Path) -> Result<String> {
     let context = || format!("cannot use {}", path.display());
     let bytes = std::fs::read(path).with_context(context)?;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let text = text.trim_start_matches('\u{feff}');
     Suppressions::parse(text).map_err(Error::msg).with_context(context)?;
     Ok(text.lines().map(str::trim).filter(|line| line.starts_with("leak:")).collect::<Vec<_>>().join("\n"))

@@ -16,7 +16,7 @@ pub const CATALOGUE_FILE: &str = "catalogue.sqlite";
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Storage {
-    /// The server's own folder. Without the next two, it holds everything
+    /// The server's own folder. Without --database and --store, it holds everything
     #[arg(long, value_name = "DIR", env = "MEMTRACE_DATA", default_value = "memtrace-data", global = true)]
     pub data: PathBuf,
     /// Keep the catalogue in PostgreSQL: postgres://USER:PASSWORD@HOST/NAME

@@ -107,7 +107,7 @@ fn every_prefix_gives_whole_chunks_and_says_that_it_is_cut() {
     for length in 0..file.len() {
         let (events, end) = read(&file[..length]);
         assert!(matches!(end, Err(ReadError::Cut(at)) if at == length as u64), "{length}: {end:?}");
-        assert!(all.starts_with(&events) && [0, 13, 63].contains(&events.len()));
+        assert!(all.starts_with(&events) && [0, 14, 64].contains(&events.len()));
     }
 }
 

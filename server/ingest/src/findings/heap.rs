@@ -8,7 +8,7 @@ use memtrace_model::units::{bytes, count, duration};
 use super::shape::{self, Growth};
 use super::{Culprit, finding, moment, rank};
 use crate::builder::{Clues, Curves};
-use crate::profile::Profile;
+use crate::profile::{HeapDetail, Profile};
 
 const SHORTEST_RUN_NS: u64 = 500_000_000;
 const LEAST_GROWTH: f64 = 50_000.0;
@@ -69,6 +69,8 @@ impl<'a> Heap<'a> {
         let summary = &self.profile.summary;
         if !summary.timed || summary.clock.is_some() {
             return Err("Growth cannot be judged without times.");
+        } else if self.profile.contents.heap == HeapDetail::Snapshots {
+            return Err("Growth is not judged from snapshots, since few of them have stacks.");
         } else if !self.has_curves() {
             return Err("The run is too short to tell growth from start-up.");
         }

@@ -12,9 +12,9 @@ use crate::{Result, SymbolSource};
 
 pub const IMPORTER: Importer = Importer { name: "folded", recognises, read };
 
-/// The stack, its value, and whether that had to be rounded.
+/// The stack, its value, and whether that had to be rounded. Lines that end in a bare CR would pass for one stack.
 fn parse(line: &[u8]) -> Option<(&[u8], i128, bool)> {
-    let at = line.iter().rposition(u8::is_ascii_whitespace).filter(|_| !is_comment(line))?;
+    let at = line.iter().rposition(u8::is_ascii_whitespace).filter(|_| !is_comment(line) && !line.contains(&b'\r'))?;
     let (stack, value) = (line[..at].trim_ascii(), std::str::from_utf8(&line[at + 1..]).ok()?);
     let fractional =
         || value.parse::<f64>().ok().filter(|it| it.abs() < 1e19).map(|it| (it.round() as i128, it.fract() != 0.0));
