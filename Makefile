@@ -1,7 +1,11 @@
 .PHONY: build demo dist test lint bench
 
+files = $(1:%=e2e/%.test.js)
+NODE_TEST = node --test --test-reporter=spec
+# These measure time, or replace the programs for a while, so nothing runs beside them.
+ALONE = $(call files,attach cpu findings heap-sample recorder shipping)
 # These run twice: on a data folder, and on PostgreSQL and S3.
-API_TESTS = access catalogue openapi operations service symbol-service uploads
+API = $(call files,access catalogue openapi operations service symbol-service uploads)
 
 build:
 	scripts/setup build
@@ -17,8 +21,9 @@ dist: build
 test: build
 	scripts/setup test
 	cargo test --release --locked
-	node --test --test-concurrency=1 --test-reporter=spec e2e/*.test.js
-	node e2e/on-fleet.js node --test --test-concurrency=1 --test-reporter=spec $(API_TESTS:%=e2e/%.test.js)
+	$(NODE_TEST) --test-concurrency=1 $(ALONE)
+	$(NODE_TEST) --test-concurrency=3 $(filter-out $(ALONE),$(wildcard e2e/*.test.js))
+	node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=3 $(API)
 
 lint: build
 	scripts/setup test

@@ -8,7 +8,7 @@ import { cost, describe, median, printHead, printRow } from "./rounds.js";
 
 const [churn, scale] = ["churn", "scale"].map((name) => build(`workloads/${name}.c`));
 const index = (file) =>
-  cost(["sh", "-c", 'rm -f "$2"; exec "$0" index-job "$1" "$2"', memtrace, file, scratch("index")]);
+  cost(["sh", "-c", 'rm -f "$2"; exec "$0" index-job "$1" "$2"', memtrace, file, scratch("index")], 1);
 const times = (large, small) => `${(large / small).toFixed(1)}x`;
 
 function compare(name, [small, large], measure) {
@@ -33,7 +33,7 @@ function withDebugInfo(units) {
   return build(main, ...Array(units).fill(object));
 }
 
-printHead(3, "Work", "Small", "Large", "Time", "Memory");
+printHead(0, "Work", "Small", "Large", "Time", "Memory");
 const churned = [10e6, 100e6].map((count) => record([churn, count]).path);
 const indexing = compare("Indexing 10 and 100 million allocations", churned, index);
 compare("Indexing 2 and 20 million live blocks", [2e6, 20e6], (count) => index(record([scale, "live", count]).path));

@@ -99,8 +99,10 @@ function explore(summary, processes) {
     shown = controls;
     timeline?.show(state);
     calls?.show(state);
-    answer.show(state);
-    if (JSON.stringify(query) === asked) return;
+    // Old stacks stay as they are, dimmed: the new state's function and units may not fit them.
+    const isAsked = JSON.stringify(query) === asked;
+    if (!asked || (isAsked && byId("answer").ariaBusy !== "true")) answer.show(state);
+    if (isAsked) return;
     asked = JSON.stringify(query);
     byId("answer").ariaBusy = byId("figures").ariaBusy = "true";
     void loading.run(
