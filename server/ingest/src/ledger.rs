@@ -96,6 +96,17 @@ pub fn grown<T: Default>(column: &mut Vec<T>, index: usize) -> &mut T {
     &mut column[index]
 }
 
+/// Starts to load an entry that will soon be needed. It need not exist.
+#[inline(always)]
+pub fn prefetch<T>(column: &[T], index: usize) {
+    let _place = column.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_place.cast());
+    }
+}
+
 #[inline(always)]
 pub fn add(sum: &mut i64, amount: i64) {
     *sum = sum.wrapping_add(amount);
@@ -146,6 +157,11 @@ pub struct Peak {
 }
 
 impl Peak {
+    #[inline(always)]
+    pub fn expect(&self, site: usize) {
+        prefetch(&self.shares, site);
+    }
+
     /// Comes before the entry is applied to `totals`.
     #[inline(always)]
     pub fn observe(&mut self, entry: &Entry, totals: &Totals, time_ns: u64) {

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::history::LiveBlock;
-use crate::ledger::grown;
+use crate::ledger::{grown, prefetch};
 use crate::profile::SiteId;
 
 /// No x86-64 process can hold a larger block.
@@ -50,6 +50,15 @@ pub struct Blocks {
 }
 
 impl Blocks {
+    /// Starts to load the address's neighbours. The result, best called a while later, gives its block's site.
+    #[inline(always)]
+    pub fn expect(&self, address: u64) -> Option<impl Fn() -> SiteId + Copy> {
+        let region = self.regions.get(&(address & !PLACE_MASK))?;
+        let index = region.locate(address).1;
+        [index, region.blocks.len()].into_iter().for_each(|index| prefetch(&region.blocks, index));
+        region.blocks.get(index).map(|block| || unpack(*block).site)
+    }
+
     /// Returns the block that had the address.
     #[inline(always)]
     pub fn insert(&mut self, address: u64, block: LiveBlock) -> Option<LiveBlock> {

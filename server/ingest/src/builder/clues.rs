@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::history::Gauges;
-use crate::ledger::{Change, Entry, Series, Sum, grown};
+use crate::ledger::{Change, Entry, Series, Sum, grown, prefetch};
 
 const FIRST_STEP_NS: u64 = 10_000_000;
 /// At this many steps, pairs of them are merged; earlier if they hold many points.
@@ -24,6 +24,11 @@ pub struct Curves {
 }
 
 impl Curves {
+    #[inline(always)]
+    pub fn expect(&self, site: usize) {
+        prefetch(&self.moments, site);
+    }
+
     fn close_step(&mut self, levels: impl Iterator<Item = i64>, step_ns: u64) {
         let moments = self.moments.iter().chain(std::iter::repeat(&0.0));
         let means = levels.zip(moments).map(|(level, moment)| (level as f64 - moment / step_ns as f64) as f32);

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::Builder;
 use super::blocks::{Blocks, LARGEST_BLOCK};
 use crate::history::{Gauges, LiveBlock};
-use crate::ledger::{Change, Entry, Series, add, grown};
+use crate::ledger::{Change, Entry, Series, add, grown, prefetch};
 use crate::profile::{ProcessId, SiteId, StackId, ThreadId};
 
 /// What it means when a live block's address is allocated again.
@@ -114,6 +114,28 @@ impl Builder {
             self.book(Entry { change: Change::Count, site, amount: others as i64, age: 0 });
         }
         (size as f64 * weight).round() as u64
+    }
+
+    /// Warms the cache for events to come: each an address, and for an allocation its stack. One by one, each event
+    /// of a program that frees at random would wait for three misses in a row.
+    #[inline(always)]
+    pub fn expect_blocks(&self, thread: ThreadId, events: &[(u64, Option<StackId>)]) {
+        let Some(state) = self.memory.threads.get(thread.0 as usize).filter(|_| thread.0 != 0) else { return };
+        let (blocks, mut ended) =
+            (&self.memory.spaces[state.process.0 as usize].blocks, Vec::with_capacity(events.len()));
+        for &(address, stack) in events {
+            let site = blocks.expect(address);
+            match stack {
+                Some(stack) => prefetch(&self.recent_sites, stack.0 as usize),
+                None => ended.extend(site),
+            }
+        }
+        let made = events.iter().filter_map(|(_, stack)| Some(self.recent_sites.get((*stack)?.0 as usize)?.1));
+        for site in made.chain(ended.iter().map(|site| site())).map(|site| site.0 as usize) {
+            prefetch(&self.profile.totals.heap, site);
+            self.peak.expect(site);
+            self.clues.heap.expect(site);
+        }
     }
 
     #[inline(always)]

@@ -17,6 +17,10 @@ use crate::flow::capture::{Capture, Mapping};
 use crate::profile::{HeapDetail, LocationId, Module, ModuleId, ProcessId, StackId, ThreadId};
 use crate::{Error, Result, SymbolSource, flow};
 
+const BATCH_EVENTS: usize = 128;
+/// A block this close to the one before is likely to be in the cache.
+const NEAR_BYTES: u64 = 2048;
+
 pub const IMPORTER: Importer = Importer {
     name: "mtrace",
     recognises: |head| head.iter().zip(MAGIC).all(|(found, wanted)| *found == wanted),
@@ -82,10 +86,40 @@ impl State<'_> {
                 Ok(true) => self.builder.check_limits()?,
                 end => return Ok(end.map(drop)),
             }
-            if decoder.decode(&chunk, |event| self.take(event)).is_err() {
+            if self.take_chunk(&mut decoder, &chunk).is_err() {
                 return Ok(Err(reader.damaged("a record is malformed or names something undefined")));
             }
         }
+    }
+
+    /// In batches, so that the cache misses of one overlap.
+    fn take_chunk(&mut self, decoder: &mut Decoder, chunk: &Chunk) -> Result<(), Malformed> {
+        let (mut batch, mut far, mut previous) = (Vec::with_capacity(BATCH_EVENTS), Vec::new(), 0);
+        let decoded = decoder.decode(chunk, |event| {
+            let mut note = |address: u64, stack| {
+                if std::mem::replace(&mut previous, address).abs_diff(address) > NEAR_BYTES {
+                    far.push((address, stack));
+                }
+            };
+            match event {
+                Event::Alloc { address, stack, .. } => note(address, Some(stack)),
+                Event::Free { address } => note(address, None),
+                _ => {}
+            }
+            batch.push(event);
+            if batch.len() < BATCH_EVENTS { Ok(()) } else { self.take_batch(&mut batch, &mut far) }
+        });
+        self.take_batch(&mut batch, &mut far).and(decoded)
+    }
+
+    #[inline(never)]
+    fn take_batch(&mut self, batch: &mut Vec<Event>, far: &mut Vec<(u64, Option<StackId>)>) -> Result<(), Malformed> {
+        self.builder.expect_blocks(self.thread, far);
+        far.clear();
+        for event in batch.drain(..) {
+            self.take(event)?;
+        }
+        Ok(())
     }
 
     #[inline(always)]
