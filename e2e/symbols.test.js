@@ -104,11 +104,16 @@ test("the server never opens a path that an upload names, and a later file names
   const trace = record([build(INLINED)]);
   const id = await server.upload(readFileSync(trace.path));
   const remote = () => new Trace(`${server.url}/traces/${id}`);
-  assert.deepEqual(stacksOf(remote()), []);
-  assert.match(remote().diagnostic("missing_symbols"), /inlined_frames/);
+  const symbols = () =>
+    remote()
+      .report()
+      .modules.find(({ path }) => path.endsWith("inlined_frames")).symbols;
+  assert.equal(symbols(), "missing");
+  assert.match(remote().diagnostic("missing_symbols"), /no lines or inlined frames for inlined_frames/);
+  assert.ok(remote().folded("allocations").under("main") > 0, "the trace carries the functions' names");
 
   output([memtrace, "upload", trace.path, "--server", server.url, "--project", "other"]);
-  assert.deepEqual(stacksOf(remote()), [], "another project's files are not used");
+  assert.equal(symbols(), "missing", "another project's files are not used");
   output([memtrace, "upload", trace.path, "--server", server.url]);
   assert.deepEqual(stacksOf(remote()), EXPECTED);
 });

@@ -4,6 +4,7 @@ pub mod demangle;
 mod elf_file;
 mod layout;
 mod search;
+pub mod symbols;
 pub mod unwind;
 mod vdso;
 

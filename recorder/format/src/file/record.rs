@@ -119,6 +119,13 @@ pub enum Record {
         address: u64,
         name: Vec<u8>,
     },
+    /// From the module's symbol table, for a reader that does not have its file.
+    Function {
+        module: ModuleId,
+        start: u64,
+        length: u64,
+        name: Vec<u8>,
+    },
     /// Intel PT packets follow.
     Flow(FlowSetup),
     /// The TSC had this value at this time.
@@ -195,6 +202,7 @@ impl Record {
             Self::Waits => fields(16, &[], &[]),
             Self::Sample { stack, weight_ns } => fields(17, &[stack.0.into(), *weight_ns], &[]),
             Self::State { state, stack } => fields(18, &[*state as u64, stack.0.into()], &[]),
+            Self::Function { module, start, length, name } => fields(26, &[module.0.into(), *start, *length], &[name]),
             Self::Symbol { module, address, name } => fields(19, &[module.0.into(), *address], &[name]),
             &Self::Flow(FlowSetup {
                 is_stepped,
@@ -277,6 +285,12 @@ impl Record {
                 allocator: take(body)?,
                 mappings: take(body)?,
                 other: take(body)?,
+            },
+            26 => Self::Function {
+                module: ModuleId(take_u32(body)?),
+                start: take(body)?,
+                length: take(body)?,
+                name: text(body)?,
             },
             _ => return Ok(None),
         }))

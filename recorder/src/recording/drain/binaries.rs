@@ -1,5 +1,6 @@
 //! The file's table of modules: one entry for each distinct binary, however many processes load it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
-use memtrace_binaries::{ElfFile, cached_path};
+use memtrace_binaries::symbols::function_symbols;
+use memtrace_binaries::{Detail, ElfFile, cached_path, open_regular_file};
 use memtrace_format::file::{ModuleId, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -54,6 +56,35 @@ pub fn build_id_of(file: &File) -> Option<String> {
 }
 
 impl Transcript {
+    /// Names the functions that stacks pass through, so that the trace says something without its binaries. A stripped
+    /// file, or one that has changed, gives none.
+    pub fn record_functions(&mut self) {
+        for (module, addresses) in self.stacks.addresses() {
+            let Some((path, id)) = (module.0 as usize).checked_sub(1).and_then(|index| self.binaries.list.get(index))
+            else {
+                continue;
+            };
+            let is_fit = |elf: &ElfFile| elf.detail >= Detail::SymbolTable && elf.id().is_ok_and(|found| found == *id);
+            let elf = [Some(path.clone()), cached_path(id)]
+                .into_iter()
+                .flatten()
+                .find_map(|it| ElfFile::open(&it).ok().filter(is_fit));
+            // SAFETY: linkers replace a file instead of rewriting it.
+            let map = elf.and_then(|elf| unsafe { memmap2::Mmap::map(&open_regular_file(&elf.path).ok()?) }.ok());
+            let Some(elf) = map.as_ref().and_then(|map| object::File::parse(&**map).ok()) else { continue };
+            let used: BTreeSet<_> = addresses.into_iter().collect();
+            for symbol in
+                function_symbols([&elf].into_iter()).iter().filter(|it| used.range(it.start..it.end).next().is_some())
+            {
+                let (start, length, name) = (symbol.start, symbol.end - symbol.start, symbol.name.into());
+                self.record(Record::Function { module, start, length, name });
+                if self.output.encoder.is_full() {
+                    self.output.flush();
+                }
+            }
+        }
+    }
+
     /// A module in a process whose heap is recorded. `build_id` is from the process's memory, so it is right even if
     /// the file has been replaced since.
     pub fn module(&mut self, path: &[u8], build_id: Option<String>, pid: Option<u32>, is_program: bool) -> ModuleId {

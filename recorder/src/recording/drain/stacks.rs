@@ -42,6 +42,13 @@ pub struct Stacks {
     first_addresses: FxHashMap<ModuleId, u64>,
 }
 
+fn locate(first_addresses: &FxHashMap<ModuleId, u64>, frame: FrameKey) -> (ModuleId, u64) {
+    let module = ModuleId((frame.0.saturating_sub(FIRST_MODULE_KEY) >> OFFSET_BITS) as u32);
+    first_addresses
+        .get(&module)
+        .map_or((ModuleId(0), frame.0), |first| (module, first.wrapping_add(frame.0 % (1 << OFFSET_BITS))))
+}
+
 impl Stacks {
     pub fn new() -> Self {
         Self {
@@ -50,6 +57,16 @@ impl Stacks {
             locations: FxHashMap::from_iter([(FrameKey::TRUNCATED, LocationId(0))]),
             first_addresses: FxHashMap::default(),
         }
+    }
+
+    /// The addresses of all locations, by module.
+    pub fn addresses(&self) -> FxHashMap<ModuleId, Vec<u64>> {
+        let mut all = FxHashMap::<_, Vec<_>>::default();
+        self.locations
+            .keys()
+            .map(|&frame| locate(&self.first_addresses, frame))
+            .for_each(|(module, address)| all.entry(module).or_default().push(address));
+        all
     }
 
     pub fn place(&mut self, module: ModuleId, start: u64, bias: u64) -> Placement {
@@ -73,11 +90,8 @@ impl Stacks {
             return stack;
         }
         let location = *self.locations.entry(frame).or_insert_with(|| {
-            let module = ModuleId((frame.0.saturating_sub(FIRST_MODULE_KEY) >> OFFSET_BITS) as u32);
-            match self.first_addresses.get(&module) {
-                Some(first) => encoder.define_location(module, first.wrapping_add(frame.0 % (1 << OFFSET_BITS))),
-                None => encoder.define_location(ModuleId(0), frame.0),
-            }
+            let (module, address) = locate(&self.first_addresses, frame);
+            encoder.define_location(module, address)
         });
         let stack = encoder.define_stack(parent, location);
         self.first_children.push([NO_CHILD; 2]);

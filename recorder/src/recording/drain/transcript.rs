@@ -165,6 +165,7 @@ impl Transcript {
         for message in self.binaries.finish_copies() {
             self.diagnose("binary_not_kept", message, false);
         }
+        self.record_functions();
         for (code, message) in self.blind_spots.finish() {
             self.diagnose(code, message, true);
         }

@@ -1,6 +1,7 @@
 //! Modules, locations, stacks and names, each stored once.
 
 use memtrace_model::stacks::{self, Function, Origin};
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use crate::profile::{Location, LocationId, Module, ModuleId, Profile, SourceFrame, Stack, StackId};
@@ -26,6 +27,8 @@ impl<'a> NamedFrame<'a> {
 pub struct Tables {
     pub modules: Vec<Module>,
     pub locations: Vec<Location>,
+    /// The mangled names that the trace carries, by module and address.
+    pub carried_names: FxHashMap<ModuleId, RangeMap<u64, Vec<u8>>>,
     stacks: Vec<Stack>,
     functions: Vec<Function>,
     files: Vec<String>,
@@ -43,6 +46,7 @@ impl Tables {
         Self {
             modules: vec![Module::default()],
             locations: vec![Location { frames: vec![SourceFrame::default()], ..Location::default() }],
+            carried_names: FxHashMap::default(),
             stacks: vec![Stack::default()],
             functions: vec![truncated],
             files: vec![String::new()],

@@ -227,6 +227,11 @@ impl State<'_> {
             }
             Record::State { state, stack } => self.builder.set_state(self.current_thread()?, state, self.stack(stack)?),
             Record::Symbol { module, address, name } => _ = self.names.insert((module, address), text(&name)),
+            Record::Function { module, start, length, name } => {
+                let module = *self.modules.get(module.0 as usize).ok_or(Malformed)?;
+                let range = start..start.checked_add(length).filter(|&end| end > start).ok_or(Malformed)?;
+                self.builder.tables.carried_names.entry(module).or_default().insert(range, name);
+            }
             Record::Flow(setup) => self.begin_flow(setup),
             flow @ (Record::FlowTime { .. }
             | Record::FlowMapping { .. }

@@ -1,11 +1,10 @@
 //! Where a module's functions begin. Control flow needs that to tell a tail call from a jump.
 
 use memtrace_binaries::demangle::demangle;
+use memtrace_binaries::symbols::{function_symbols, symbol_at};
 use memtrace_pt::Role;
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
-
-use super::resolver::{function_symbols, symbol_at};
 
 /// It lasts until the next one.
 #[derive(Clone, Copy)]

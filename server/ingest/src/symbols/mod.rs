@@ -6,6 +6,7 @@ pub mod origin;
 mod resolver;
 pub mod stand_ins;
 
+use memtrace_binaries::demangle::demangle;
 use memtrace_binaries::{Detail, Found};
 use memtrace_model::summary::{Diagnostic, ModuleStatus, Summary, SymbolStatus};
 
@@ -73,6 +74,14 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
                 None if found.is_replaced => SymbolStatus::Mismatch,
                 None => SymbolStatus::Missing,
             });
+            let carried = tables.carried_names.remove(&module_id).filter(|_| status.symbols == SymbolStatus::Missing);
+            for (&location, address) in unnamed.iter().zip(&addresses) {
+                if let Some(name) = carried.as_ref().and_then(|names| names.get(address)) {
+                    tables.locations[location].frames =
+                        vec![tables.frame(module_id, NamedFrame::bare(&demangle(name)))];
+                    status.named_frames += 1;
+                }
+            }
             searched.push(status.clone());
             let is_unverified = resolved.is_some() && module.id.is_none() && !stand_ins::is_jit_map(&module.path);
             unverified.extend(is_unverified.then(|| module.name()));
@@ -98,7 +107,8 @@ fn diagnose(summary: &mut Summary, searched: &[ModuleStatus], unverified: Vec<St
         meant.map(|module| memtrace_model::names::file_name(&module.path).into()).collect()
     };
     let replaced = with(|module| module.symbols == SymbolStatus::Mismatch);
-    let missing = with(|module| module.symbols == SymbolStatus::Missing);
+    let missing = with(|module| module.symbols == SymbolStatus::Missing && module.named_frames == 0);
+    let carried = with(|module| module.symbols == SymbolStatus::Missing && module.named_frames > 0);
     let stripped = with(|module| module.symbols == SymbolStatus::Exports && module.named_frames < module.frames);
     for (code, names, before, after) in [
         (
@@ -107,6 +117,7 @@ fn diagnose(summary: &mut Summary, searched: &[ModuleStatus], unverified: Vec<St
             "no names for",
             ": the file at that path is another build, or newer than the trace; restore the recorded one",
         ),
+        ("missing_symbols", carried, "no lines or inlined frames for", ": no matching file was found"),
         ("missing_symbols", missing, "no names for", ": no matching file was found"),
         ("stripped", stripped, "only exported functions have names in", "; install or keep the debug files"),
         (
