@@ -81,6 +81,8 @@ pub fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a CStr>) 
     POOL.store(core::ptr::from_ref(pool).cast_mut(), Relaxed);
     PID_NAMESPACE.store(pid_namespace(), Relaxed);
     announce(arguments.map(CStr::to_bytes_with_nul));
+    // A recorder that has died meanwhile gives no number, and the next must not repeat an old one.
+    NUMBER.fetch_max(earlier, Relaxed);
     // The recorder inspects the main program for allocators that we cannot see, even if no stack ever holds it.
     thread::record(|thread| {
         let program = loader::libraries().next()?;
