@@ -35,6 +35,8 @@ test(
     };
     const deleteOne = async (server) => {
       await sleep(randomInt(80));
+      // This also ends the loop at the kill, where there is nothing to delete.
+      await server.ids();
       const id = [...kept.keys()][randomInt(kept.size + 1)];
       if (kept.size < 5 || !kept.delete(id)) return;
       assert.equal((await server.fetch(`traces/${id}`, { method: "DELETE" })).status, 204);
@@ -43,7 +45,7 @@ test(
     const repeat = async (step, server) => {
       for (;;) await step(server);
     };
-    for (let round = 0; round < 25; round++) {
+    for (let round = 0; round < 25 || !deleted.length; round++) {
       const server = await serve(context, { data });
       // Node 20 never settles its very first fetch if the connection dies while its parser is loading.
       await server.ids();
