@@ -3,6 +3,7 @@
 mod admin;
 mod check;
 mod diff;
+mod export;
 mod narrowing;
 mod report;
 mod serve;
@@ -11,12 +12,11 @@ mod symbols;
 mod upload;
 mod view;
 
-use std::fs::File;
-use std::io::{BufWriter, Write, stdout};
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, CommandFactory, Parser};
 use memtrace_client::Destination;
@@ -35,6 +35,8 @@ pub enum Command {
     /// Run the server that traces are uploaded to
     Serve(Box<serve::ServeOptions>),
     /// Index traces for the servers that share a database and a store
+    // It takes a server's options, so that one set serves both, but has no use for these.
+    #[command(mut_arg("max_queue", |it| it.hide(true)), mut_arg("upkeep_interval", |it| it.hide(true)))]
     Worker(Box<serve::NodeOptions>),
     /// Open a trace in the viewer, on a temporary local server
     View(view::ViewOptions),
@@ -170,33 +172,10 @@ impl Command {
                 let (processes, is_estimated) = (source.processes()?, source.summary(&Query::default())?.estimated);
                 if json { print_json(&processes) } else { report::print_processes(&processes, is_estimated) }
             }
-            Self::Export { question, format, output } => export(&question, Exporter::named(&format)?, output),
+            Self::Export { question, format, output } => export::run(&question, Exporter::named(&format)?, output),
             Self::Upload { files, destination } => upload::upload(&files, &destination),
             Self::IndexJob { trace, index } => crate::service::run_index_job(&trace, &index),
         };
         done.map(|()| ExitCode::SUCCESS)
     }
-}
-
-fn export(question: &Question, exporter: &Exporter, output: Option<PathBuf>) -> Result<()> {
-    let query = question.query()?;
-    let source = Source::open(&question.trace, exporter.keep(&query))?;
-    let summary = source.summary(&query)?;
-    let incomplete = (!summary.complete).then_some("the trace is incomplete; `memtrace report` says what is missing");
-    incomplete
-        .into_iter()
-        .chain(summary.estimated.then_some("the heap was sampled, so its figures are estimates"))
-        .chain((exporter.caveat)(&summary))
-        .for_each(|warning| eprintln!("memtrace: warning: {warning}"));
-    let Some(path) = output else { return source.export(exporter, &query, &mut BufWriter::new(stdout().lock())) };
-    let context = || format!("cannot write {}", path.display());
-    if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
-        return source.export(exporter, &query, &mut BufWriter::new(File::create(&path).with_context(context)?));
-    }
-    // A failed export must not cost the file that was there.
-    let mut draft = tempfile::Builder::new();
-    draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let draft = draft.tempfile_in(path.parent().unwrap_or(&path)).with_context(context)?;
-    source.export(exporter, &query, &mut BufWriter::new(draft.as_file()))?;
-    draft.persist(&path).map(drop).with_context(context)
 }

@@ -57,8 +57,10 @@ pub struct ServeOptions {
 }
 
 pub async fn work(options: NodeOptions) -> Result<()> {
-    let is_shared = options.storage.database.is_some() && options.storage.store.is_some();
-    ensure!(is_shared, "a worker needs the --database and --store of its servers; a single server indexes by itself");
+    ensure!(
+        options.storage.is_shared(),
+        "a worker needs the --database and --store of its servers; a single server indexes by itself"
+    );
     let (workers, mut signalled) = (options.open().await?.start_workers(), signals()?);
     println!("memtrace: indexing for {}", options.storage);
     signalled().await;
@@ -68,10 +70,10 @@ pub async fn work(options: NodeOptions) -> Result<()> {
 
 pub async fn serve(options: ServeOptions) -> Result<()> {
     let (storage, addresses) = (&options.node.storage, resolve(&options.listen).await?);
-    let has_workers = options.node.settings.jobs != Some(0) || (storage.database.is_some() && storage.store.is_some());
+    let has_workers = options.node.settings.jobs != Some(0) || storage.is_shared();
     ensure!(has_workers, "with --jobs 0 nothing would be indexed; workers need --database and --store");
     let service = options.node.open().await?;
-    let is_on_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+    let is_on_loopback = is_loopback(&addresses);
     ensure!(
         is_on_loopback || options.proxy.proxy_secret.is_some() || !service.catalogue.tokens().await?.is_empty(),
         "others could reach {}, so it needs a token first: memtrace token create {} --role admin NAME",
@@ -93,6 +95,10 @@ pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
         .await
         .with_context(|| format!("cannot listen on {address}; write it as HOST:PORT"))?
         .collect())
+}
+
+pub fn is_loopback(addresses: &[SocketAddr]) -> bool {
+    addresses.iter().all(|address| address.ip().is_loopback())
 }
 
 pub async fn listen(addresses: &[SocketAddr]) -> Result<TcpListener> {

@@ -11,7 +11,7 @@ use memtrace_client::{parse_folder, read_sources};
 use memtrace_ingest::{Keep, Trace};
 use tempfile::NamedTempFile;
 
-use super::serve::{listen, resolve, run};
+use super::serve::{is_loopback, listen, resolve, run};
 use super::source::{as_link, read_file};
 use super::upload::copy_of_stream;
 use crate::http::{ProxyOptions, router};
@@ -46,8 +46,10 @@ pub async fn view(options: ViewOptions) -> Result<()> {
         return Ok(());
     }
     let addresses = resolve(&options.listen).await?;
-    let is_on_loopback = addresses.iter().all(|address| address.ip().is_loopback());
-    ensure!(is_on_loopback, "the viewer has no sign-in, so it stays on loopback; use `ssh -L`, or `memtrace serve`");
+    ensure!(
+        is_loopback(&addresses),
+        "the viewer has no sign-in, so it stays on loopback; use `ssh -L`, or `memtrace serve`"
+    );
     let listener = listen(&addresses).await?;
     let data = tempfile::Builder::new().prefix("memtrace-view-").tempdir()?;
     let service = Service::open(&Storage::folder(data.path()), Settings::default()).await?;

@@ -1,14 +1,14 @@
 //! Asks the operator's debuginfod servers for the files that traces lack. The traces do not wait for that.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use memtrace_model::api::SymbolKind;
 use tokio::sync::Semaphore;
 
-use super::{Service, blocking};
+use super::{Service, blocking, locked};
 
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
 const AT_ONCE: usize = 4;
@@ -32,8 +32,7 @@ impl Service {
         if self.settings.debuginfod.is_empty() || !memtrace_binaries::is_valid_id(id) || hex::decode(id).is_err() {
             return;
         }
-        let (key, mut asked) =
-            ((project.to_owned(), id.to_owned()), self.fetcher.asked.lock().unwrap_or_else(PoisonError::into_inner));
+        let (key, mut asked) = ((project.to_owned(), id.to_owned()), locked(&self.fetcher.asked));
         asked.retain(|_, when| when.elapsed() < RETRY_AFTER);
         if asked.len() < MOST_PER_HOUR && !asked.contains_key(&key) {
             asked.insert(key.clone(), Instant::now());

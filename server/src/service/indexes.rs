@@ -1,49 +1,52 @@
 //! The indexes that were asked about last, kept open.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use memtrace_ingest::Trace;
-use tokio::sync::OnceCell;
 
-use super::{Blob, Store, blocking};
+use super::{Blob, Refusal, Service, blocking};
 
-const MOST_OPEN: usize = 32;
-const MOST_BYTES: usize = 1 << 30;
+const MOST_BYTES: u64 = 1 << 30;
+/// So that at most 32 are open, since each also takes a descriptor and a file on the disk.
+const LEAST_WEIGHT: u64 = MOST_BYTES / 32;
 
-type Slot = Arc<OnceCell<Arc<Trace>>>;
-
-/// The most recently used is last.
-#[derive(Default)]
-pub struct Cache(Mutex<Vec<(Blob, Slot)>>);
-
-impl Cache {
-    fn slots(&self) -> MutexGuard<'_, Vec<(Blob, Slot)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// A page's several requests share one loading.
-    pub async fn open(&self, store: &Store, blob: &Blob) -> Result<Arc<Trace>> {
+impl Service {
+    async fn open_index(&self, blob: &Blob) -> Result<Arc<Trace>> {
         let load = async || {
-            let file = store.local_file(blob).await?;
+            let file = self.store.local_file(blob).await?;
             let path = file.path.clone();
             blocking(move || Ok(Arc::new(Trace::open_index(&path)?))).await
         };
-        self.slot_for(blob).get_or_try_init(load).await.cloned()
+        let trace = self.indexes.slot_for(blob).get_or_try_init(load).await.cloned();
+        self.indexes.trim(MOST_BYTES, 1, |trace| LEAST_WEIGHT.max(trace.weight() as u64));
+        trace
     }
 
-    fn slot_for(&self, blob: &Blob) -> Slot {
-        let mut slots = self.slots();
-        let slot = slots.iter().position(|(known, _)| known == blob).map(|at| slots.remove(at).1).unwrap_or_default();
-        let weight = |(_, slot): &(_, Slot)| slot.get().map_or(0, |trace| trace.weight());
-        while slots.len() >= MOST_OPEN || slots.iter().map(weight).sum::<usize>() > MOST_BYTES {
-            slots.remove(0);
+    /// The trace's latest index, which goes on serving while new symbols are worked in.
+    pub async fn indexed(&self, id: &str) -> Result<Arc<Trace>> {
+        let mut failed = None;
+        loop {
+            let Some(run) = self.catalogue.index_run(id.into()).await? else {
+                bail!(Refusal::Conflict(match self.describe(id).await?.error {
+                    Some(error) => format!("the trace could not be read: {error}"),
+                    None => "the trace is not indexed yet; ask again when its status is ready".into(),
+                }));
+            };
+            // A newer index may have replaced it meanwhile.
+            if let Some((_, error)) = failed.filter(|(tried, _)| *tried == run) {
+                return Err(error);
+            }
+            match self.open_index(&Blob::index(id, run)).await {
+                Ok(trace) => return Ok(trace),
+                Err(error) => failed = Some((run, error)),
+            }
         }
-        slots.push((blob.clone(), Arc::clone(&slot)));
-        slot
     }
 
-    pub fn forget(&self, blob: &Blob) {
-        self.slots().retain(|(known, _)| known != blob);
+    pub(super) async fn remove_index(&self, id: &str, run: i64) {
+        let blob = Blob::index(id, run);
+        self.indexes.forget(&blob);
+        self.store.remove(&blob).await;
     }
 }

@@ -1,13 +1,10 @@
 //! Files on their way in: whole, or in parts that outlast a cut connection and a restart.
-//!
-//! A partial file is named by its content, so two connections for it write the same bytes to the same places.
 
-use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fmt::Display;
+use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -15,76 +12,27 @@ use futures_util::{Stream, StreamExt};
 use memtrace_model::units;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
+use tokio_util::bytes::Bytes;
 
-use super::{Refusal, Service, blocking, hash};
+use super::parts::Writable;
+use super::{Refusal, Service, blocking, locked};
 
 /// A connection that sends nothing for this long is taken for cut. A slow one has no limit.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
-pub const PARTS_KEPT: Duration = Duration::from_secs(24 * 3600);
 const WRITE_BYTES: usize = 256 << 10;
 
-/// Empty once the file has been handed on, so that a connection that lingers cannot change it.
-type Writable = Arc<Mutex<Option<File>>>;
+/// A request's bytes as they come.
+pub trait Body: Stream<Item = Result<Bytes, Self::Failure>> + Unpin {
+    type Failure: Display;
+}
 
-pub struct Parts {
-    folder: PathBuf,
-    open: Mutex<HashMap<PathBuf, Weak<Mutex<Option<File>>>>>,
+impl<E: Display, S: Stream<Item = Result<Bytes, E>> + Unpin> Body for S {
+    type Failure = E;
 }
 
 pub struct Received {
     pub file: NamedTempFile,
     pub sha256: String,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Parts {
-    pub fn open(data: &Path) -> Result<Self> {
-        let folder = data.join("blobs/partial");
-        fs::create_dir_all(&folder)?;
-        Ok(Self { folder, open: Mutex::default() })
-    }
-
-    fn path(&self, project: &str, sha256: &str) -> PathBuf {
-        self.folder.join(hash(&[project, sha256]))
-    }
-
-    fn length(&self, project: &str, sha256: &str) -> u64 {
-        self.path(project, sha256).metadata().map_or(0, |status| status.len())
-    }
-
-    fn writable(&self, path: PathBuf) -> Result<Writable> {
-        let mut open = locked(&self.open);
-        open.retain(|_, file| file.strong_count() > 0);
-        if let Some(file) = open.get(&path).and_then(Weak::upgrade) {
-            return Ok(file);
-        }
-        let file = Arc::new(Mutex::new(Some(File::options().write(true).create(true).truncate(false).open(&path)?)));
-        open.insert(path, Arc::downgrade(&file));
-        Ok(file)
-    }
-
-    /// Moves it to `to`, or without that, removes it.
-    fn withdraw(&self, path: &Path, to: Option<&Path>) -> std::io::Result<()> {
-        let mut open = locked(&self.open);
-        open.remove(path).and_then(|file| file.upgrade()).into_iter().for_each(|file| *locked(&file) = None);
-        to.map_or_else(|| fs::remove_file(path), |to| fs::rename(path, to))
-    }
-
-    pub fn remove_abandoned(&self) -> Result<()> {
-        for entry in fs::read_dir(&self.folder)?.flatten() {
-            if entry
-                .metadata()
-                .and_then(|status| status.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PARTS_KEPT))
-            {
-                self.withdraw(&entry.path(), None)?;
-            }
-        }
-        Ok(())
-    }
 }
 
 fn hashed(file: NamedTempFile) -> Result<Received> {
@@ -111,22 +59,17 @@ impl Service {
     }
 
     /// What has come before a cut is written too. Returns the end.
-    pub(super) async fn write_body<B: AsRef<[u8]>, E: std::fmt::Display>(
-        &self,
-        file: Writable,
-        mut offset: u64,
-        mut body: impl Stream<Item = Result<B, E>> + Unpin,
-    ) -> Result<u64> {
+    async fn write_body(&self, file: Writable, mut offset: u64, mut body: impl Body) -> Result<u64> {
         let (mut buffer, mut end) = (Vec::new(), None);
         loop {
             // A pause is a reason to write what there is, as the next request may come by another connection.
             let patience = if buffer.is_empty() { LONGEST_SILENCE } else { Duration::from_millis(200) };
             match tokio::time::timeout(patience, body.next()).await {
-                Ok(Some(Ok(piece))) if buffer.len() + piece.as_ref().len() < WRITE_BYTES => {
-                    buffer.extend_from_slice(piece.as_ref());
+                Ok(Some(Ok(piece))) if buffer.len() + piece.len() < WRITE_BYTES => {
+                    buffer.extend_from_slice(&piece);
                     continue;
                 }
-                Ok(Some(Ok(piece))) => buffer.extend_from_slice(piece.as_ref()),
+                Ok(Some(Ok(piece))) => buffer.extend_from_slice(&piece),
                 Ok(Some(Err(error))) => end = Some(Err(error.to_string())),
                 Ok(None) => end = Some(Ok(())),
                 Err(_) if buffer.is_empty() => end = Some(Err("nothing came for two minutes".into())),
@@ -150,12 +93,16 @@ impl Service {
         }
     }
 
-    pub async fn receive<B: AsRef<[u8]>, E: std::fmt::Display>(
-        &self,
-        body: impl Stream<Item = Result<B, E>> + Unpin,
-    ) -> Result<Received> {
+    /// The draft holds what has come, even if the inner result is a failure.
+    pub(super) async fn spool(&self, body: impl Body) -> Result<(NamedTempFile, Result<u64>)> {
         let draft = self.store.draft()?;
-        self.write_body(Arc::new(Mutex::new(Some(draft.reopen()?))), 0, body).await?;
+        let end = self.write_body(Arc::new(Mutex::new(Some(draft.reopen()?))), 0, body).await;
+        Ok((draft, end))
+    }
+
+    pub async fn receive(&self, body: impl Body) -> Result<Received> {
+        let (draft, end) = self.spool(body).await?;
+        end?;
         blocking(move || hashed(draft)).await
     }
 
@@ -168,13 +115,7 @@ impl Service {
     }
 
     /// Returns how much of the file there is now.
-    pub async fn receive_part<B: AsRef<[u8]>, E: std::fmt::Display>(
-        &self,
-        project: &str,
-        sha256: &str,
-        offset: u64,
-        body: impl Stream<Item = Result<B, E>> + Unpin,
-    ) -> Result<u64> {
+    pub async fn receive_part(&self, project: &str, sha256: &str, offset: u64, body: impl Body) -> Result<u64> {
         let length = self.arrived(project, sha256).await?;
         if offset > length {
             bail!(Refusal::Conflict(format!("only {length} bytes have arrived; go on from there")));

@@ -1,12 +1,11 @@
 //! Partial uploads in a remote store, so that each request may reach another replica. A request's bytes are one blob.
 
-use std::sync::{Arc, Mutex};
-
 use anyhow::Result;
-use futures_util::Stream;
+
 use tempfile::NamedTempFile;
 
 use super::blobs::{SEGMENTS, is_missing};
+use super::intake::Body;
 use super::{Blob, Refusal, Service, hash};
 
 impl Service {
@@ -29,15 +28,14 @@ impl Service {
     }
 
     /// What has come before a cut is kept too. Returns the end.
-    pub(super) async fn receive_segment<B: AsRef<[u8]>, E: std::fmt::Display>(
+    pub(super) async fn receive_segment(
         &self,
         project: &str,
         sha256: &str,
         offset: u64,
-        body: impl Stream<Item = Result<B, E>> + Unpin,
+        body: impl Body,
     ) -> Result<u64> {
-        let draft = self.store.draft()?;
-        let result = self.write_body(Arc::new(Mutex::new(Some(draft.reopen()?))), 0, body).await;
+        let (draft, result) = self.spool(body).await?;
         let length = draft.as_file().metadata()?.len();
         if result.as_ref().err().is_none_or(|error| matches!(error.downcast_ref(), Some(Refusal::Invalid(_)))) {
             self.check_room(offset + length, 0)?;

@@ -54,6 +54,11 @@ impl Storage {
         self.database.is_none() && self.store.is_none()
     }
 
+    /// Nothing lasting is in the data folder.
+    pub fn is_shared(&self) -> bool {
+        self.database.is_some() && self.store.is_some()
+    }
+
     pub fn check_exists(&self) -> Result<()> {
         let exists = self.database.is_some() || self.data.join(CATALOGUE_FILE).is_file();
         ensure!(exists, "there is no memtrace data folder {}; name the server's with --data", self.data.display());

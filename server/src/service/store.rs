@@ -3,33 +3,32 @@
 use std::fs;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use tempfile::{NamedTempFile, TempPath};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
-use tokio::sync::OnceCell;
+
 use tokio_util::io::ReaderStream;
 
 use super::blobs::{Blob, Blobs};
 use super::blocking;
+use super::recent::{Recent, Slot};
 
 /// A copy and its size. The file goes when the last holder lets go.
-type Slot = Arc<OnceCell<(TempPath, u64)>>;
+type Cached = (TempPath, u64);
 
 /// A blob's file, which stays for as long as this is held.
 pub struct LocalFile {
     pub path: PathBuf,
-    _copy: Option<Slot>,
+    _copy: Option<Slot<Cached>>,
 }
 
 pub struct Store {
     pub blobs: Blobs,
     data: PathBuf,
     drafts: PathBuf,
-    /// The most recently used is last.
-    cache: Mutex<Vec<(Blob, Slot)>>,
+    cache: Recent<Cached>,
     cache_bytes: u64,
 }
 
@@ -40,7 +39,7 @@ impl Store {
         // What is left there is a copy, or was never acknowledged.
         let _ = fs::remove_dir_all(&drafts);
         fs::create_dir_all(&drafts)?;
-        Ok(Self { blobs, data, drafts, cache: Mutex::default(), cache_bytes })
+        Ok(Self { blobs, data, drafts, cache: Recent::default(), cache_bytes })
     }
 
     /// A file that can become a blob. It is removed if it does not.
@@ -77,33 +76,18 @@ impl Store {
         Ok(file.stream_position().await?)
     }
 
-    fn cache(&self) -> MutexGuard<'_, Vec<(Blob, Slot)>> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// For readers that need a real file: SQLite, and memory maps.
     pub async fn local_file(&self, blob: &Blob) -> Result<LocalFile> {
         if !self.blobs.is_remote {
             return Ok(LocalFile { path: blob.path_in(&self.data), _copy: None });
         }
-        let slot = {
-            let mut cache = self.cache();
-            let slot =
-                cache.iter().position(|(known, _)| known == blob).map(|at| cache.remove(at).1).unwrap_or_default();
-            cache.push((blob.clone(), Arc::clone(&slot)));
-            slot
-        };
+        let slot = self.cache.slot_for(blob);
         let fetch = async || {
             let file = tempfile::Builder::new().prefix("cached-").tempfile_in(&self.drafts)?;
             self.download(blob, &file, 0).await.map(|size| (file.into_temp_path(), size))
         };
         let path = slot.get_or_try_init(fetch).await?.0.to_path_buf();
-        let mut cache = self.cache();
-        let size_of = |slot: &Slot| slot.get().map_or(0, |(_, size)| *size);
-        let mut excess = cache.iter().map(|(_, slot)| size_of(slot)).sum::<u64>().saturating_sub(self.cache_bytes);
-        while excess > 0 {
-            excess = excess.saturating_sub(size_of(&cache.remove(0).1));
-        }
+        self.cache.trim(self.cache_bytes, 0, |(_, size)| *size);
         Ok(LocalFile { path, _copy: Some(slot) })
     }
 
@@ -120,7 +104,7 @@ impl Store {
     }
 
     pub async fn remove(&self, blob: &Blob) {
-        self.cache().retain(|(known, _)| known != blob);
+        self.cache.forget(blob);
         self.blobs.remove(blob).await;
     }
 }

@@ -36,7 +36,7 @@ async fn copy_blob(from: &Blobs, to: &Blobs, blob: &Blob) -> Result<()> {
 
 /// The target's catalogue if that is not a file, which is made later.
 async fn open_empty(to: &Storage) -> Result<(Option<Catalogue>, Blobs)> {
-    if to.database.is_none() || to.store.is_none() {
+    if !to.is_shared() {
         let is_empty = fs::read_dir(&to.data).map_or(true, |mut entries| entries.next().is_none());
         ensure!(is_empty, "{} is not empty; name a new folder", to.data.display());
         create_private(&to.data)?;

@@ -3,17 +3,28 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use memtrace_model::team::Retention;
 
-use super::Service;
 use super::blobs::{KINDS, SEGMENTS};
-use super::intake::PARTS_KEPT;
+use super::parts::PARTS_KEPT;
 use super::workers::DISK_FULL;
+use super::{Refusal, Service};
 
 /// An index is seldom larger than this many times its trace.
 const INDEX_FACTOR: u64 = 20;
 
 impl Service {
+    pub async fn set_retention(&self, retention: Retention) -> Result<()> {
+        let is_valid = retention.max_age_days.is_none_or(|days| (1..=36_500).contains(&days))
+            && retention.max_bytes.is_none_or(|bytes| (1..1 << 53).contains(&bytes));
+        ensure!(
+            is_valid,
+            Refusal::Invalid("a limit is 1 to 36,500 days or at least 1 byte; null keeps everything".into())
+        );
+        self.catalogue.set_retention(retention).await.inspect(|()| self.needs_upkeep.notify_one())
+    }
+
     pub async fn keep_up(self: Arc<Self>) {
         loop {
             if let Err(error) = self.tidy().await {

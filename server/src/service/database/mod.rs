@@ -4,7 +4,7 @@ mod postgres;
 mod sqlite;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::blocking;
+use super::{blocking, locked};
 
 pub use postgres::parse_url;
 
@@ -175,7 +175,7 @@ impl Pool {
         let turn = Arc::clone(if waits { &self.writing } else { &self.reading }).acquire_owned().await?;
         let (address, idle) = (self.address.clone(), Arc::clone(&self.idle));
         blocking(move || {
-            let (_turn, idle) = (turn, || idle.lock().unwrap_or_else(PoisonError::into_inner));
+            let (_turn, idle) = (turn, || locked(&idle));
             let known = std::iter::from_fn(|| idle().pop()).find(|db| db.0.is_usable());
             let db = known.map_or_else(|| Db::connect(&address), Ok)?;
             let result = db.transaction(access, work);
