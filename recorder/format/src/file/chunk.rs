@@ -159,8 +159,12 @@ impl<R: Read> Reader<R> {
         Ok(length > 0)
     }
 
-    /// An error about the chunk that was read last.
-    pub fn damaged(&self, cause: &'static str) -> ReadError {
+    /// Of the chunk that was read last.
+    pub fn chunk_offset(&self) -> u64 {
+        self.chunk_offset
+    }
+
+    fn damaged(&self, cause: &'static str) -> ReadError {
         ReadError::Damaged { offset: self.chunk_offset, cause }
     }
 

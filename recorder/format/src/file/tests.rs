@@ -33,7 +33,7 @@ fn read(file: &[u8]) -> (Vec<Event>, Result<(), ReadError>) {
                 events.push(event);
                 Ok::<_, Malformed>(())
             });
-            decoded.map_err(|_| reader.damaged("malformed"))?;
+            decoded.map_err(|_| ReadError::Damaged { offset: reader.chunk_offset(), cause: "malformed" })?;
         }
         Ok(())
     };

@@ -2,17 +2,33 @@
 
 use super::Malformed;
 
-#[inline]
+/// Most numbers have one or two bytes, by chance, so no branch tells those apart.
+#[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
+    while value >= 1 << 14 {
         out.push(value as u8 | 0x80);
         value >>= 7;
     }
-    out.push(value as u8);
+    let is_long = value >= 0x80;
+    let length = out.len() + 1 + usize::from(is_long);
+    out.extend_from_slice(&[value as u8 | u8::from(is_long) << 7, (value >> 7) as u8]);
+    out.truncate(length);
+}
+
+#[inline(always)]
+pub fn take(input: &mut &[u8]) -> Result<u64, Malformed> {
+    match **input {
+        [low, high, ..] if low & high < 0x80 => {
+            let is_long = low >> 7;
+            *input = &input[1 + usize::from(is_long)..];
+            Ok(u64::from(low & 0x7f) | u64::from(high * is_long) << 7)
+        }
+        _ => take_long(input),
+    }
 }
 
 #[inline]
-pub fn take(input: &mut &[u8]) -> Result<u64, Malformed> {
+fn take_long(input: &mut &[u8]) -> Result<u64, Malformed> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = take_byte(input)?;

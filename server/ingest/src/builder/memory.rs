@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::Builder;
 use super::blocks::{Blocks, LARGEST_BLOCK};
+use super::pins::add_pinned;
 use crate::history::{Gauges, LiveBlock};
 use crate::ledger::{Change, Entry, Series, add, grown, prefetch};
 use crate::profile::{ProcessId, SiteId, StackId, ThreadId};
@@ -75,14 +76,14 @@ impl Memory {
         self.block_count
     }
 
-    pub fn blocks(&self) -> impl Iterator<Item = LiveBlock> {
-        self.spaces.iter().flat_map(|space| space.blocks.iter())
+    pub fn for_each_block(&self, visit: &mut dyn FnMut(LiveBlock)) {
+        self.spaces.iter().for_each(|space| space.blocks.for_each(|_, block| visit(block)));
     }
 
     /// By site: the unused bytes of the pages that its blocks keep from being given back.
     pub fn pinned(&self) -> Vec<i64> {
         let mut pinned = Vec::new();
-        self.spaces.iter().for_each(|space| space.blocks.add_pinned(&mut pinned));
+        self.spaces.iter().for_each(|space| add_pinned(&space.blocks, &mut pinned));
         pinned
     }
 
@@ -274,7 +275,7 @@ impl Builder {
         self.set_rss_series(process, 0, [0; 7]);
         let space = &mut self.memory.spaces[process.0 as usize];
         let (blocks, mappings) = (std::mem::take(&mut space.blocks), std::mem::take(&mut space.mappings));
-        blocks.iter().for_each(|block| self.end_block(block, Change::Release));
+        blocks.for_each(|_, block| self.end_block(block, Change::Release));
         for (pages, site) in mappings {
             self.add_to(Series::MAPPED, site, (pages.start.wrapping_sub(pages.end)) as i64);
         }

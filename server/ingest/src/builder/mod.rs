@@ -5,6 +5,7 @@ mod blocks;
 mod clues;
 mod flow;
 mod memory;
+mod pins;
 mod tables;
 
 use memtrace_model::names::{file_name, shell_word};
@@ -121,7 +122,9 @@ impl Builder {
             self.close_steps(time_ns);
         }
         if let Some(history) = &mut self.history {
-            history.checkpoint_if_due(&self.profile.totals, self.memory.block_count(), || self.memory.blocks());
+            history.checkpoint_if_due(&self.profile.totals, self.memory.block_count(), |visit| {
+                self.memory.for_each_block(visit)
+            });
             history.advance_to(time_ns);
         }
         (self.time_ns, self.tick) = (time_ns, self.tick + 1);

@@ -93,11 +93,11 @@ impl HistoryWriter {
         let _ = self.rows.send(row);
     }
 
-    pub fn checkpoint_if_due<Blocks: Iterator<Item = LiveBlock>>(
+    pub fn checkpoint_if_due(
         &mut self,
         totals: &Totals,
         block_count: usize,
-        blocks: impl FnOnce() -> Blocks,
+        for_each_block: impl FnOnce(&mut dyn FnMut(LiveBlock)),
     ) {
         let position = self.now.position;
         let is_due =
@@ -110,12 +110,12 @@ impl HistoryWriter {
         if !totals.heap.is_empty() && is_due(self.last_live_blocks, 2 * block_count, 2 * LEAST_GAP) {
             self.last_live_blocks = position;
             let mut part = Vec::new();
-            for block in blocks() {
+            for_each_block(&mut |block| {
                 checkpoint::put_block(&mut part, block);
                 if part.len() >= PART_BYTES {
                     self.send(Row::Checkpoint(checkpoint::LIVE_BLOCKS, position, std::mem::take(&mut part)));
                 }
-            }
+            });
             self.send(Row::Checkpoint(checkpoint::LIVE_BLOCKS, position, part));
         }
     }

@@ -1,11 +1,10 @@
 //! The bytes of a trace: from a file or a pipe, plain, gzip or zstd.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::rc::Rc;
-use std::sync::Arc;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use memtrace_model::units;
 
@@ -18,7 +17,7 @@ const FREE_EXPANSION_BYTES: u64 = 2 << 30;
 const MOST_EXPANSION: u64 = 1000;
 
 pub struct Input {
-    reader: Box<dyn Read>,
+    reader: Box<dyn Read + Send>,
     /// The same file, if it can be mapped.
     file: Option<File>,
     progress: Arc<AtomicU64>,
@@ -30,7 +29,7 @@ impl Input {
         Ok(Self { file: is_regular.then(|| file.try_clone()).transpose()?, ..Self::from_stream(file) })
     }
 
-    pub fn from_stream(reader: impl Read + 'static) -> Self {
+    pub fn from_stream(reader: impl Read + Send + 'static) -> Self {
         Self { reader: Box::new(reader), file: None, progress: Arc::default() }
     }
 
@@ -40,7 +39,7 @@ impl Input {
     }
 }
 
-struct Counted(Box<dyn Read>, Arc<AtomicU64>);
+struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
 
 impl Read for Counted {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -57,16 +56,16 @@ enum Stop {
 
 /// Ends quietly at a fault, so that the importer keeps what came before.
 struct Decompressed {
-    decoder: Box<dyn Read>,
+    decoder: Box<dyn Read + Send>,
     consumed: Arc<AtomicU64>,
     produced: u64,
-    has_ended: bool,
-    stop: Rc<Cell<Option<Stop>>>,
+
+    stop: Arc<OnceLock<Stop>>,
 }
 
 impl Read for Decompressed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.has_ended {
+        if self.stop.get().is_some() {
             return Ok(0);
         }
         let stop = match self.decoder.read(buffer) {
@@ -81,8 +80,7 @@ impl Read for Decompressed {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Stop::Cut,
             Err(error) => Stop::Damaged(error.to_string()),
         };
-        self.has_ended = true;
-        self.stop.set(Some(stop));
+        let _ = self.stop.set(stop);
         Ok(0)
     }
 }
@@ -90,13 +88,13 @@ impl Read for Decompressed {
 /// The plain bytes of an input.
 pub struct Source {
     head: Vec<u8>,
-    reader: BufReader<Box<dyn Read>>,
+    reader: BufReader<Box<dyn Read + Send>>,
     file: Option<File>,
     progress: Arc<AtomicU64>,
-    stop: Rc<Cell<Option<Stop>>>,
+    stop: Arc<OnceLock<Stop>>,
 }
 
-fn peek(mut reader: Box<dyn Read>, length: usize) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+fn peek(mut reader: Box<dyn Read + Send>, length: usize) -> io::Result<(Vec<u8>, Box<dyn Read + Send>)> {
     let mut head = Vec::new();
     reader.by_ref().take(length as u64).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
@@ -105,11 +103,11 @@ fn peek(mut reader: Box<dyn Read>, length: usize) -> io::Result<(Vec<u8>, Box<dy
 impl Source {
     pub fn open(Input { reader, mut file, progress }: Input) -> Result<Self> {
         let (magic, raw) = peek(Box::new(Counted(reader, Arc::clone(&progress))), 4)?;
-        let stop = Rc::new(Cell::new(None));
-        let mut guarded = |decoder: Box<dyn Read>| -> Box<dyn Read> {
+        let stop = Arc::new(OnceLock::new());
+        let mut guarded = |decoder: Box<dyn Read + Send>| -> Box<dyn Read + Send> {
             file = None;
-            let (consumed, stop) = (Arc::clone(&progress), Rc::clone(&stop));
-            Box::new(Decompressed { decoder, consumed, produced: 0, has_ended: false, stop })
+            let (consumed, stop) = (Arc::clone(&progress), Arc::clone(&stop));
+            Box::new(Decompressed { decoder, consumed, produced: 0, stop })
         };
         let plain = match magic[..] {
             [0x1f, 0x8b, ..] => guarded(Box::new(flate2::read::MultiGzDecoder::new(raw))),
@@ -119,14 +117,9 @@ impl Source {
         };
         let (head, plain) = peek(plain, HEAD_BYTES)?;
         let source = Self { head, reader: BufReader::with_capacity(1 << 18, plain), file, progress, stop };
-        match source.stop.take() {
-            Some(stop) if source.head.is_empty() => {
-                Err(Error::Input(format!("{}, before any data", source.describe(&stop))))
-            }
-            stop => {
-                source.stop.set(stop);
-                Ok(source)
-            }
+        match source.stop.get().filter(|_| source.head.is_empty()) {
+            Some(stop) => Err(Error::Input(format!("{}, before any data", source.describe(stop)))),
+            None => Ok(source),
         }
     }
 
@@ -171,14 +164,14 @@ impl Source {
             // A checksum comes after the last byte that the importer needed.
             self.reader.fill_buf()?;
         }
-        let Some(stop) = self.stop.take() else { return result };
-        match (&stop, result) {
+        let Some(stop) = self.stop.get() else { return result };
+        match (stop, result) {
             (Stop::Cut, Ok(())) => {
-                builder.lack("truncated", self.describe(&stop));
+                builder.lack("truncated", self.describe(stop));
                 Ok(())
             }
             // Damage may have changed bytes long before it was noticed.
-            _ => Err(Error::Input(self.describe(&stop))),
+            _ => Err(Error::Input(self.describe(stop))),
         }
     }
 }

@@ -1,10 +1,10 @@
 //! memtrace's own format.
 
+mod batches;
+
 use std::time::{Duration, SystemTime};
 
-use memtrace_format::file::{
-    Chunk, Decoder, Event, FlowSetup, KERNEL_MODULE, MAGIC, Malformed, ReadError, Reader, Record,
-};
+use memtrace_format::file::{Event, FlowSetup, KERNEL_MODULE, MAGIC, Malformed, ReadError, Record};
 use memtrace_model::summary::{CPU_METRIC, Exit};
 use memtrace_model::timeline::Rss;
 use memtrace_model::units::{Unit, duration};
@@ -16,10 +16,6 @@ use crate::builder::{Builder, EventId, NamedFrame, Reuse, TRUNCATED, command_lin
 use crate::flow::capture::{Capture, Mapping};
 use crate::profile::{HeapDetail, LocationId, Module, ModuleId, ProcessId, StackId, ThreadId};
 use crate::{Error, Result, SymbolSource, flow};
-
-const BATCH_EVENTS: usize = 128;
-/// A block this close to the one before is likely to be in the cache.
-const NEAR_BYTES: u64 = 2048;
 
 pub const IMPORTER: Importer = Importer {
     name: "mtrace",
@@ -38,7 +34,9 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
         cpu: None,
         capture: None,
     };
-    let (end, capture) = (state.read_chunks(source)?, state.capture);
+    let end = batches::for_each_run(source, |events, far| state.take_run(events, far));
+    let capture = state.capture;
+    builder.check_limits()?;
     match end {
         Ok(()) => {}
         Err(ReadError::Io(error)) => return Err(error.into()),
@@ -74,57 +72,17 @@ fn text(bytes: &[u8]) -> String {
 }
 
 impl State<'_> {
-    /// The inner error leaves what was read so far usable.
-    fn read_chunks(&mut self, source: &mut Source) -> Result<Result<(), ReadError>> {
-        let mut reader = match Reader::new(source) {
-            Ok(reader) => reader,
-            Err(error) => return Ok(Err(error)),
-        };
-        let (mut decoder, mut chunk) = (Decoder::default(), Chunk::default());
-        loop {
-            match reader.read(&mut chunk) {
-                Ok(true) => self.builder.check_limits()?,
-                end => return Ok(end.map(drop)),
-            }
-            if self.take_chunk(&mut decoder, &chunk).is_err() {
-                return Ok(Err(reader.damaged("a record is malformed or names something undefined")));
-            }
-        }
-    }
-
-    /// In batches, so that the cache misses of one overlap.
-    fn take_chunk(&mut self, decoder: &mut Decoder, chunk: &Chunk) -> Result<(), Malformed> {
-        let (mut batch, mut far, mut previous) = (Vec::with_capacity(BATCH_EVENTS), Vec::new(), 0);
-        let decoded = decoder.decode(chunk, |event| {
-            let mut note = |address: u64, stack| {
-                if std::mem::replace(&mut previous, address).abs_diff(address) > NEAR_BYTES {
-                    far.push((address, stack));
-                }
-            };
-            match event {
-                Event::Alloc { address, stack, .. } => note(address, Some(stack)),
-                Event::Free { address } => note(address, None),
-                _ => {}
-            }
-            batch.push(event);
-            if batch.len() < BATCH_EVENTS { Ok(()) } else { self.take_batch(&mut batch, &mut far) }
-        });
-        self.take_batch(&mut batch, &mut far).and(decoded)
-    }
-
+    /// Returns whether the builder has room for more.
     #[inline(never)]
-    fn take_batch(&mut self, batch: &mut Vec<Event>, far: &mut Vec<(u64, Option<StackId>)>) -> Result<(), Malformed> {
+    fn take_run(&mut self, events: &[Event], far: &[batches::Far]) -> Result<bool, Malformed> {
         self.builder.expect_blocks(self.thread, far);
-        far.clear();
-        for event in batch.drain(..) {
-            self.take(event)?;
-        }
-        Ok(())
+        events.iter().try_for_each(|event| self.take(event))?;
+        Ok(self.builder.check_limits().is_ok())
     }
 
     #[inline(always)]
-    fn take(&mut self, event: Event) -> Result<(), Malformed> {
-        match event {
+    fn take(&mut self, event: &Event) -> Result<(), Malformed> {
+        match *event {
             Event::Alloc { address, size, stack } => {
                 self.builder.alloc(self.current_thread()?, self.stack(stack)?, address, size, Reuse::Frees);
             }
@@ -142,7 +100,7 @@ impl State<'_> {
             Event::Stack { parent, location } => {
                 self.builder.tables.new_stack(parent, *self.locations.get(location.0 as usize).ok_or(Malformed)?);
             }
-            Event::Record(record) => self.take_record(*record)?,
+            Event::Record(ref record) => self.take_record(Record::clone(record))?,
         }
         Ok(())
     }
