@@ -60,6 +60,20 @@ pub fn is_valid_id(id: &str) -> bool {
     (2..=128).contains(&digits.len()) && digits.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+fn read_through(mut content: impl Read, mut consume: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 18];
+    while let length @ 1.. = content.read(&mut buffer)? {
+        consume(&buffer[..length]);
+    }
+    Ok(())
+}
+
+/// In hexadecimal.
+pub fn sha256_of(content: impl Read) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    read_through(content, |bytes| hasher.update(bytes)).map(|()| hex::encode(hasher.finalize()))
+}
+
 impl ElfFile {
     pub fn open(path: &Path) -> Result<Self, ElfError> {
         let data = ReadCache::new(open_regular_file(path)?);
@@ -87,9 +101,7 @@ impl ElfFile {
         if let Some(id) = &self.build_id {
             return Ok(id.clone());
         }
-        let mut hasher = Sha256::new();
-        self.read_through(|bytes| hasher.update(bytes))?;
-        Ok(format!("{HASH_PREFIX}{}", hex::encode(hasher.finalize())))
+        Ok(format!("{HASH_PREFIX}{}", sha256_of(open_regular_file(&self.path)?)?))
     }
 
     /// Whether this is the debug file of `program`: by build id, or else by the checksum in its debug link.
@@ -99,17 +111,8 @@ impl ElfFile {
         }
         let mut hasher = crc32fast::Hasher::new();
         program.debug_link.as_ref().is_some_and(|(_, checksum)| {
-            self.read_through(|bytes| hasher.update(bytes)).is_ok() && hasher.finalize() == *checksum
+            open_regular_file(&self.path).and_then(|file| read_through(file, |bytes| hasher.update(bytes))).is_ok()
+                && hasher.finalize() == *checksum
         })
-    }
-
-    fn read_through(&self, mut consume: impl FnMut(&[u8])) -> io::Result<()> {
-        let (mut file, mut buffer) = (open_regular_file(&self.path)?, vec![0; 1 << 16]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok(()),
-                length => consume(&buffer[..length]),
-            }
-        }
     }
 }

@@ -3,12 +3,14 @@
 pub mod demangle;
 mod elf_file;
 mod layout;
+mod mapped_file;
 mod search;
 pub mod symbols;
 pub mod unwind;
 mod vdso;
 
-pub use elf_file::{Detail, ElfError, ElfFile, is_valid_id, open_regular_file};
+pub use elf_file::{Detail, ElfError, ElfFile, is_valid_id, open_regular_file, sha256_of};
 pub use layout::FileLayout;
+pub use mapped_file::MappedFile;
 pub use search::{Found, ModuleFiles, cached_path, find};
 pub use vdso::{VDSO, own_vdso};

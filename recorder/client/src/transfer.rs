@@ -7,11 +7,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use memtrace_binaries::open_regular_file;
+use memtrace_binaries::{open_regular_file, sha256_of};
 use memtrace_model::names::printable;
 use memtrace_model::team::UploadState;
 use serde::de::DeserializeOwned;
-use sha2::{Digest, Sha256};
 
 use crate::Server;
 use crate::server::{Parameters, Setback};
@@ -76,18 +75,14 @@ pub fn send<T: DeserializeOwned>(
     let file = open_regular_file(path).with_context(|| format!("cannot read {}", path.display()))?;
     // A recording may still be growing.
     let length = file.metadata()?.len();
-    let (mut content, mut hasher, mut buffer) = ((&file).take(length), Sha256::new(), vec![0; 1 << 18]);
-    while let count @ 1.. = content.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-    }
+    let sha256 = sha256_of((&file).take(length))?;
     let style =
         ProgressStyle::with_template("uploading {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}, {eta}")?;
     let bar = ProgressBar::new(length)
         .with_style(style.progress_chars("=> "))
         .with_message(printable(&path.file_name().unwrap_or_default().to_string_lossy()))
         .with_finish(ProgressFinish::AndClear);
-    let mut transfer =
-        Transfer { server, parameters, file, length, sha256: hex::encode(hasher.finalize()), bar, furthest: 0 };
+    let mut transfer = Transfer { server, parameters, file, length, sha256, bar, furthest: 0 };
 
     let (mut tries, mut progressed, mut said) = (0, Instant::now(), String::new());
     loop {

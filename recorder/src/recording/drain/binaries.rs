@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use memtrace_binaries::symbols::function_symbols;
-use memtrace_binaries::{Detail, ElfFile, cached_path, open_regular_file};
+use memtrace_binaries::{Detail, ElfFile, MappedFile, cached_path};
 use memtrace_format::file::{ModuleId, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -69,9 +69,8 @@ impl Transcript {
                 .into_iter()
                 .flatten()
                 .find_map(|it| ElfFile::open(&it).ok().filter(is_fit));
-            // SAFETY: linkers replace a file instead of rewriting it.
-            let map = elf.and_then(|elf| unsafe { memmap2::Mmap::map(&open_regular_file(&elf.path).ok()?) }.ok());
-            let Some(elf) = map.as_ref().and_then(|map| object::File::parse(&**map).ok()) else { continue };
+            let map = elf.as_ref().and_then(MappedFile::open);
+            let Some(elf) = map.as_ref().and_then(MappedFile::elf) else { continue };
             let used: BTreeSet<_> = addresses.into_iter().collect();
             for symbol in
                 function_symbols([&elf].into_iter()).iter().filter(|it| used.range(it.start..it.end).next().is_some())

@@ -1,7 +1,7 @@
 //! Finds a function by name in the code of a process.
 
+use memtrace_binaries::MappedFile;
 use memtrace_binaries::demangle::demangle;
-use memtrace_binaries::open_regular_file;
 use object::{Object, ObjectSymbol, SymbolFlags, SymbolKind};
 use rustc_hash::FxHashMap;
 
@@ -32,14 +32,10 @@ fn is_named(raw: &[u8], name: &str) -> bool {
 }
 
 fn offsets_in(code: &Code, pid: u32, name: &str) -> Option<Vec<u64>> {
-    // SAFETY: linkers replace a file instead of rewriting it.
-    let map = |file: std::fs::File| unsafe { memmap2::Mmap::map(&file) }.ok();
-    let (own, layout) = (map(code.open(pid)?)?, &code.tables(pid)?.layout);
-    let id = object::File::parse(&*own).ok()?.build_id().ok().flatten().map(hex::encode);
-    let debug =
-        id.and_then(|id| map(open_regular_file(&memtrace_binaries::find(&code.path, &id).files.debug?.path).ok()?));
-    let files: Vec<_> =
-        [Some(&own), debug.as_ref()].into_iter().flatten().filter_map(|it| object::File::parse(&**it).ok()).collect();
+    let (own, layout) = (MappedFile::of(&code.open(pid)?)?, &code.tables(pid)?.layout);
+    let id = own.elf()?.build_id().ok().flatten().map(hex::encode);
+    let debug = id.and_then(|id| MappedFile::open(&memtrace_binaries::find(&code.path, &id).files.debug?));
+    let files: Vec<_> = [&own].into_iter().chain(&debug).filter_map(MappedFile::elf).collect();
     let symbols = files.iter().flat_map(|elf| elf.symbols().chain(elf.dynamic_symbols()));
     // An indirect function's symbol is the code that chooses it, which runs once.
     let is_plain = |it: &object::Symbol| matches!(it.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == object::elf::STT_FUNC);

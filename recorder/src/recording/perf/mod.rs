@@ -4,10 +4,12 @@
 //! give them meaning.
 
 mod buffer;
+mod channel;
 mod event;
 mod hardware;
 mod intel_pt;
 mod packets;
+mod plan;
 mod record;
 pub mod self_test;
 
@@ -17,61 +19,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use memtrace_model::units::bytes;
-use perf_event_open_sys::bindings as sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::procfs;
-use buffer::Buffer;
-use event::{Attribute, Event, attribute};
+use channel::{Channel, SMALLEST_BUFFER};
+use event::Event;
 
 pub use hardware::{Abilities, DEVICES, KERNEL_REMEDY};
 pub use intel_pt::IntelPt;
+pub use plan::{Plan, Stream};
 pub use record::{Record, Snapshot, What};
 
 const LARGEST_BUFFER: usize = 4 << 20;
-const SMALLEST_BUFFER: usize = 32 << 10;
+
 const ALL_BUFFERS: usize = 256 << 20;
 const STACK_BYTES: usize = 32 << 10;
 pub const MEMORY_REMEDY: &str = "raise `ulimit -l`, or run `sudo sysctl kernel.perf_event_mlock_kb=10240`";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stream {
-    /// Mappings, forks, names and switches.
-    Changes,
-    Samples,
-    WaitStacks,
-    Flow,
-}
-
-#[derive(Clone, Copy)]
-pub struct Plan {
-    pub cpu_hz: Option<u32>,
-    pub waits: bool,
-    pub flow: Option<IntelPt>,
-    pub abilities: Abilities,
-}
-
-impl Plan {
-    pub fn period_ns(&self) -> Option<u64> {
-        self.cpu_hz.map(|hz| 1_000_000_000 / u64::from(hz))
-    }
-
-    fn streams(&self) -> impl Iterator<Item = Stream> {
-        let stacks = (self.waits && self.abilities.sees_kernel).then_some(Stream::WaitStacks);
-        [Some(Stream::Changes), self.cpu_hz.map(|_| Stream::Samples), stacks, self.flow.map(|_| Stream::Flow)]
-            .into_iter()
-            .flatten()
-    }
-}
-
-struct Channel {
-    stream: Stream,
-    cpu: u32,
-    buffer: Buffer,
-    events: Vec<Event>,
-    lost: u64,
-    trace_losses: Vec<u64>,
-}
 
 pub struct Session {
     pub plan: Plan,
@@ -167,53 +130,14 @@ impl Session {
         Duration::from_nanos(period_ns.saturating_mul((self.buffer_bytes / self.stack_bytes() / 4) as u64))
     }
 
-    fn attribute(&self, stream: Stream, cpu: u32) -> Attribute {
-        let Plan { cpu_hz, waits, flow, abilities } = self.plan;
-        let mut it;
-        match stream {
-            Stream::Changes => {
-                it = attribute(sys::PERF_COUNT_SW_DUMMY);
-                let kinds = [Attribute::set_mmap, Attribute::set_mmap2, Attribute::set_comm, Attribute::set_comm_exec];
-                kinds.into_iter().for_each(|set| set(&mut it, 1));
-                it.set_task(1);
-                it.set_context_switch((waits || flow.is_some()).into());
-                return it;
-            }
-            Stream::Flow => return flow.map(|flow| flow.attribute()).unwrap_or_default(),
-            Stream::Samples if abilities.has_cycles => {
-                it = hardware::cycles_on(cpu, hardware::DEVICES.as_ref());
-                it.sample_freq = cpu_hz.unwrap_or(1).into();
-                it.set_freq(1);
-            }
-            Stream::Samples => {
-                it = attribute(sys::PERF_COUNT_SW_CPU_CLOCK);
-                it.sample_period = self.plan.period_ns().unwrap_or(0);
-            }
-            Stream::WaitStacks => {
-                it = attribute(sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
-                it.sample_period = 1;
-            }
-        }
-        it.sample_type |=
-            u64::from(sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
-        it.sample_regs_user = record::REGISTERS;
-        // Switches can be a hundred times as frequent as samples.
-        it.sample_stack_user =
-            if stream == Stream::Samples { self.stack_bytes() } else { self.stack_bytes() / 2 } as u32;
-        it.set_exclude_callchain_user(1);
-        it.set_exclude_callchain_kernel((stream == Stream::WaitStacks || !abilities.sees_kernel).into());
-        it.set_exclude_kernel((!abilities.sees_kernel).into());
-        it
-    }
-
     /// Follows a thread and all that it starts.
     fn follow(&mut self, tid: u32, from_exec: bool) -> io::Result<()> {
-        for index in 0..self.channels.len() {
-            let mut attribute = self.attribute(self.channels[index].stream, self.channels[index].cpu);
+        let stack_bytes = self.stack_bytes();
+        for channel in &mut self.channels {
+            let mut attribute = self.plan.attribute(channel.stream, channel.cpu, stack_bytes);
             attribute.set_inherit(1);
             attribute.set_disabled(from_exec.into());
             attribute.set_enable_on_exec(from_exec.into());
-            let channel = &mut self.channels[index];
             let event = Event::open(attribute, tid, Some(channel.cpu))?;
             event.redirect(&channel.buffer.holder)?;
             channel.events.push(event);
@@ -309,22 +233,5 @@ impl Session {
     pub fn lost(&self, stream: Stream) -> u64 {
         let channels = self.channels.iter().filter(|channel| channel.stream == stream);
         channels.map(|channel| channel.lost.max(channel.events.iter().map(Event::lost).sum())).sum()
-    }
-}
-
-impl Channel {
-    /// The buffer belongs to an idle event of the recorder's, so that it outlives any thread of the program.
-    fn open(stream: Stream, cpu: u32, size: usize, flow: Option<IntelPt>) -> io::Result<Self> {
-        let flow = flow.filter(|_| stream == Stream::Flow);
-        let mut idle = flow.map_or_else(|| attribute(sys::PERF_COUNT_SW_DUMMY), |flow| flow.attribute());
-        idle.set_disabled(1);
-        let size = match stream {
-            Stream::Changes => (size / 4).max(SMALLEST_BUFFER),
-            Stream::Flow => SMALLEST_BUFFER,
-            Stream::Samples | Stream::WaitStacks => size,
-        };
-        let mut buffer = Buffer::map(Event::open(idle, 0, Some(cpu))?, size)?;
-        flow.into_iter().try_for_each(|flow| buffer.map_packets(flow.buffer_bytes, flow.is_streaming))?;
-        Ok(Self { stream, cpu, buffer, events: Vec::new(), trace_losses: Vec::new(), lost: 0 })
     }
 }

@@ -1,6 +1,6 @@
 //! The code of each process, read from its modules' files as the decoder asks for it.
 
-use memtrace_binaries::FileLayout;
+use memtrace_binaries::{FileLayout, MappedFile};
 use memtrace_pt::{Blocks, Code, Role, Tag};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
@@ -9,7 +9,6 @@ use super::capture::{Capture, Mapping};
 use crate::SymbolSource;
 use crate::builder::Tables;
 use crate::profile::{LocationId, Module, ModuleId};
-use crate::symbols::MappedFile;
 use crate::symbols::functions::{Stretch, name_at, stretches};
 
 struct Binary {

@@ -14,7 +14,6 @@ use crate::builder::{NamedFrame, Tables};
 use crate::profile::{Module, ModuleId};
 
 pub use local_files::LocalFiles;
-pub use resolver::MappedFile;
 
 /// Where binaries and debug files come from.
 pub trait SymbolSource {

@@ -6,7 +6,7 @@ use addr2line::Context;
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
 use memtrace_binaries::demangle::{demangle, is_mangled};
 use memtrace_binaries::symbols::{function_symbols, symbol_at};
-use memtrace_binaries::{Detail, ElfFile, FileLayout, ModuleFiles, open_regular_file};
+use memtrace_binaries::{Detail, FileLayout, MappedFile, ModuleFiles};
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
@@ -14,23 +14,6 @@ use crate::builder::NamedFrame;
 
 /// Above the largest real debug section; a compressed one states its own size.
 const LARGEST_SECTION: u64 = 8 << 30;
-
-pub struct MappedFile(memmap2::Mmap);
-
-impl MappedFile {
-    pub fn open(file: &ElfFile) -> Option<Self> {
-        // SAFETY: a server's symbol files never change, and linkers replace a file instead of rewriting it.
-        unsafe { memmap2::Mmap::map(&open_regular_file(&file.path).ok()?) }.ok().map(Self)
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    pub fn elf(&self) -> Option<object::File<'_>> {
-        object::File::parse(&*self.0).ok()
-    }
-}
 
 fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u8]>>> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};

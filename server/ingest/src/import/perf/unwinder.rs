@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use memtrace_binaries::MappedFile;
 use memtrace_binaries::unwind::{Place, Registers, Tables, Walker};
 use rustc_hash::FxHashMap;
 
@@ -9,7 +10,6 @@ use super::attribute::Sample;
 use super::machine::AddressSpace;
 use crate::SymbolSource;
 use crate::profile::{Module, ModuleId};
-use crate::symbols::MappedFile;
 
 const ABI_64: u64 = 2;
 /// Bit numbers in perf's mask of registers.
