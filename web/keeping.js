@@ -1,15 +1,14 @@
 // A trace's note and pin, and deleting it.
 
-import { ask, request, send } from "./api.js";
+import { request, send } from "./api.js";
 import { byId, messageOf, typed } from "./dom.js";
 
 /**
  * @param {string} route
  * @param {import("./api.js").Trace} trace
+ * @param {import("./api.js").Caller} caller
  */
-export async function offerKeeping(route, trace) {
-  /** @type {import("./api.js").Caller} */
-  const { role } = await ask("session");
+export function offerKeeping(route, trace, { role }) {
   const [note, pin] = [typed("note", HTMLTextAreaElement), typed("pin", HTMLInputElement)];
   /** @param {import("./api.js").Trace} state */
   const show = (state) => {

@@ -15,7 +15,7 @@ use crate::service::hash;
 
 pub const COOKIE: &str = "memtrace_session";
 const PROXY_SECRET: &str = "x-memtrace-proxy-secret";
-const PUBLIC: [&str; 4] = ["/healthz", "/signin", "/assets/{name}", "/api/v1/openapi.json"];
+const PUBLIC: [&str; 4] = ["/healthz", "/signin", "/assets/{*path}", "/api/v1/openapi.json"];
 const SESSION: &str = "/api/v1/session";
 
 #[derive(clap::Args, Clone, Default)]

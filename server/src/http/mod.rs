@@ -98,8 +98,11 @@ pub fn router(service: Arc<Service>, proxy: ProxyOptions, is_on_loopback: bool) 
     let always = |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
     let pages = pages::PAGES.into_iter().chain([("/signin", "signin.html")]);
     pages
-        .fold(router, |router, (route, file)| router.route(route, get(async move || pages::serve(file))))
-        .route("/assets/{name}", get(pages::asset))
+        .fold(router, |router, (route, file)| {
+            let page = pages::page(file);
+            router.route(route, get(async move || page.clone()))
+        })
+        .route("/assets/{*path}", get(pages::asset))
         .route("/api/v1/openapi.json", get(async move || api.clone()))
         .layer(from_fn_with_state(context.clone(), guard::guard))
         .layer(CatchPanicLayer::new())
