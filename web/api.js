@@ -1,7 +1,7 @@
 // The REST API, and the shapes of its answers.
 
 /**
- * @typedef {{ name: string, label: string, unit: string }} Metric
+ * @typedef {{ name: string, label: string, unit: string, folds: boolean }} Metric
  * @typedef {{ allocations: number | null, allocated_bytes: number | null, temporary: number | null,
  *   peak_bytes: number, leaked_bytes: number | null, peak_ns: number | null }} Heap
  * @typedef {{ instructions: number, calls: number, time_ns: number | null, span: [number, number] | null }} Flow

@@ -4,10 +4,9 @@ import { byId, copyOnClick, element, messageOf, span, typed } from "./dom.js";
 import { FlameView } from "./flame-view.js";
 import { percent, place, rounded, signed } from "./format.js";
 import { changeLines } from "./items.js";
-import { foldsByDefault } from "./metrics.js";
 import { rowsOnScreen } from "./rows.js";
 import { showSides } from "./sides.js";
-import { current, queryOf, update, watch } from "./state.js";
+import { current, foldOf, queryOf, update, watch } from "./state.js";
 import { hideTooltip, showTooltip } from "./tooltip.js";
 import init, { Explorer, shorten } from "./viewer.js";
 
@@ -144,7 +143,7 @@ function compare(before, after) {
     const query = {
       ...queryOf(state),
       metric: name,
-      fold: state.fold ?? String(foldsByDefault(after, name)),
+      fold: foldOf(state, after, name),
       baseline: state.before,
     };
     [metric.value, fold.checked, search.value] = [name ?? "", query.fold !== "false", state.search ?? ""];

@@ -4,18 +4,7 @@ import { queryString } from "./api.js";
 import { byId, element, span } from "./dom.js";
 import { place } from "./format.js";
 import { current, only, update } from "./state.js";
-import { shorten } from "./viewer.js";
-
-/** @type {Record<string, string>} */
-const LABELS = {
-  growth: "Growing",
-  leak: "Leak",
-  rss_gap: "RSS gap",
-  peak: "Peak",
-  stall: "Stall",
-  churn: "Churn",
-  hot: "Hot",
-};
+import { findingLabel, shorten } from "./viewer.js";
 
 /**
  * @param {import("./api.js").Finding} finding
@@ -40,7 +29,7 @@ function link(finding) {
   return element(
     "a",
     properties,
-    span(`kind ${kind}`, LABELS[kind] ?? kind),
+    span(`kind ${kind}`, findingLabel(kind)),
     span("name", ...text),
     span("muted", place(finding)),
   );

@@ -29,6 +29,16 @@ export function queryOf(state) {
 
 /**
  * @param {State} state
+ * @param {import("./api.js").Summary} summary
+ * @param {string | undefined} metric
+ * @returns {string} the user's choice, or else the metric's default
+ */
+export function foldOf(state, { metrics }, metric) {
+  return state.fold ?? String(metrics.some(({ name, folds }) => name === metric && folds));
+}
+
+/**
+ * @param {State} state
  * @returns {State} a change that leaves nothing else
  */
 export function only(state) {

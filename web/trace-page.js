@@ -7,8 +7,8 @@ import { showFindings } from "./findings.js";
 import { offerComparison, showExports, showHeader } from "./header.js";
 import { offerKeeping } from "./keeping.js";
 import { connectKeys } from "./keys.js";
-import { FLOW_METRICS, foldsByDefault } from "./metrics.js";
-import { current, queryOf, watch } from "./state.js";
+
+import { current, foldOf, queryOf, watch } from "./state.js";
 import { TimelineView } from "./timeline-view.js";
 import { connectToolbar, showToolbar } from "./toolbar.js";
 import init from "./viewer.js";
@@ -19,6 +19,7 @@ import init from "./viewer.js";
  */
 
 const route = `traces/${location.pathname.split("/").at(-1)}`;
+const FLOW_METRICS = ["flow_ns", "instructions", "calls"];
 const VIEWS = ["flame", "top-down", "bottom-up", "functions", "callers"];
 
 /**
@@ -56,7 +57,7 @@ function withDefaults(state, summary) {
   const usual = summary.metrics.find(({ name }) => view !== "calls" || FLOW_METRICS.includes(name))?.name;
   // Within a range, "allocated and still live" would make a bounded cache look like a leak.
   const metric = state.metric ?? (usual === "peak_bytes" && (state.from || state.to) ? "growth_bytes" : usual);
-  return { ...state, view, metric, fold: state.fold ?? String(foldsByDefault(summary, metric)) };
+  return { ...state, view, metric, fold: foldOf(state, summary, metric) };
 }
 
 /**
@@ -119,10 +120,15 @@ function explore(summary, processes) {
 
 try {
   copyOnClick(byId("copy"), () => location.href);
-  const [trace] = await Promise.all([settled(), init()]);
-  await offerKeeping(route, trace);
+  const arrival = settled();
+  const [trace, processes, caller] = await Promise.all([
+    arrival,
+    arrival.then(({ status }) => (status === "ready" ? ask(`${route}/processes`) : [])),
+    ask("session"),
+    init(),
+  ]);
+  offerKeeping(route, trace, caller);
   if (trace.status === "failed" || !trace.summary) throw new Error(trace.error ?? "");
-  const processes = await ask(`${route}/processes`);
   [byId("waiting").hidden, byId("page").hidden] = [true, false];
   showHeader(trace, trace.summary);
   offerComparison(trace);

@@ -12,7 +12,10 @@ mod painter;
 mod timeline;
 mod trend;
 
+use memtrace_model::finding::FindingKind;
 use memtrace_model::units::Unit;
+use serde::Deserialize;
+use serde::de::value::StrDeserializer;
 use wasm_bindgen::prelude::*;
 
 /// `unit` is `bytes`, `count` or `nanoseconds`.
@@ -35,6 +38,12 @@ pub fn parse_time(text: &str) -> Option<f64> {
 #[wasm_bindgen]
 pub fn shorten(name: &str) -> String {
     memtrace_model::names::shorten(name)
+}
+
+#[wasm_bindgen(js_name = findingLabel)]
+pub fn finding_label(kind: &str) -> String {
+    let known = FindingKind::deserialize(StrDeserializer::<serde::de::value::Error>::new(kind));
+    known.map_or(kind, |kind| kind.label()).into()
 }
 
 fn json(value: &impl serde::Serialize) -> String {

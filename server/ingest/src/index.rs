@@ -18,7 +18,7 @@ use crate::profile::{
 use crate::{Error, Result};
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 7;
+pub const INDEX_VERSION: i64 = 8;
 
 const FIXED_SERIES: [&str; 12] = [
     "rss_anonymous",

@@ -2,15 +2,15 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use futures_util::{Stream, StreamExt};
+use memtrace_binaries::sha256_of;
 use memtrace_model::units;
-use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tokio_util::bytes::Bytes;
 
@@ -36,11 +36,7 @@ pub struct Received {
 }
 
 fn hashed(file: NamedTempFile) -> Result<Received> {
-    let (mut reader, mut hasher, mut buffer) = (file.reopen()?, Sha256::new(), vec![0; WRITE_BYTES]);
-    while let length @ 1.. = reader.read(&mut buffer)? {
-        hasher.update(&buffer[..length]);
-    }
-    Ok(Received { file, sha256: hex::encode(hasher.finalize()) })
+    Ok(Received { sha256: sha256_of(file.reopen()?)?, file })
 }
 
 impl Service {

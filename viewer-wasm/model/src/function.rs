@@ -136,7 +136,7 @@ mod tests {
     fn lines_callers_and_callees_each_add_up_under_recursion() {
         let stacks =
             stacks(&[("main:1;f:5;f:5;f:6", 10), ("main:1;f:5;f:7;g:9;h:2", 30), ("run:2;f:7;g:9", 4), ("g:9", 99)]);
-        let metric = MetricInfo { name: String::new(), label: String::new(), unit: Unit::Count };
+        let metric = MetricInfo { name: String::new(), label: String::new(), unit: Unit::Count, folds: false };
         let detail = FunctionDetail::of(metric, &stacks, "f");
         let named =
             |all: &[Neighbour]| all.iter().map(|it| format!("{} {}", it.function.name, it.value)).collect::<Vec<_>>();

@@ -70,11 +70,8 @@ impl Summary {
         if all == 0 { 1.0 } else { named as f64 / all as f64 }
     }
 
-    /// Whether to fold the runtime's frames unless told. Who called malloc or took a lock matters more than how that
-    /// works; time in memcpy is worth seeing as such.
     pub fn folds_by_default(&self, metric: &str) -> bool {
-        let is_about_code = FLOW_METRICS.contains(&metric) || self.events.iter().any(|event| event.metric == metric);
-        metric == WAIT_METRIC || (self.heap.is_some() && !is_about_code)
+        self.metrics.iter().any(|it| it.name == metric && it.folds)
     }
 }
 
@@ -155,6 +152,10 @@ pub struct MetricInfo {
     /// In plain words.
     pub label: String,
     pub unit: Unit,
+    /// Whether text and the viewer fold the runtime's frames unless told. Who called malloc or took a lock matters
+    /// more than how that works; time in memcpy is worth seeing as such.
+    #[serde(default)]
+    pub folds: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -214,7 +214,7 @@ impl Builder {
             WAIT_METRIC => "Time blocked".into(),
             other => other.into(),
         };
-        metrics.push(MetricInfo { name: unique.clone(), label, unit });
+        metrics.push(MetricInfo { name: unique.clone(), label, unit, folds: unique == WAIT_METRIC });
         self.profile.summary.events.push(EventTotal { name: name.into(), metric: unique, samples: 0, period: 0 });
         EventId(metrics.len() - 1)
     }

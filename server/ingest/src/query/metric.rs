@@ -1,5 +1,5 @@
 use memtrace_model::api::{Query, given};
-use memtrace_model::summary::{CPU_METRIC, MetricInfo};
+use memtrace_model::summary::{CPU_METRIC, FLOW_METRICS, MetricInfo};
 use memtrace_model::units::{Unit, duration};
 
 use crate::ledger::Series;
@@ -35,7 +35,12 @@ const HEAP: [(Metric, &str, &str, Unit, HeapDetail); 7] = [
 
 /// The default comes first.
 pub fn available(profile: &Profile) -> Vec<(Metric, MetricInfo)> {
-    let info = |name: &str, label: &str, unit| MetricInfo { name: name.into(), label: label.into(), unit };
+    let info = |name: &str, label: &str, unit| MetricInfo {
+        name: name.into(),
+        label: label.into(),
+        unit,
+        folds: !FLOW_METRICS.contains(&name),
+    };
     let heap = HEAP.into_iter().filter(|(.., needs)| profile.contents.heap >= *needs);
     let mut all: Vec<_> = heap.map(|(metric, name, label, unit, _)| (metric, info(name, label, unit))).collect();
     if profile.summary.estimated {
