@@ -43,9 +43,13 @@ impl StacksBuilder {
         intern(&mut self.stacks.frames, &mut self.frames, &Frame { function, file, line })
     }
 
-    /// A child of `parent` that is no function.
+    /// A frame that is no function.
+    pub fn marker(&mut self, name: &str) -> u32 {
+        self.frame(&Function { name: name.into(), module: String::new(), origin: Origin::Marker }, None, 0)
+    }
+
     pub fn marker_under(&mut self, parent: u32, name: &str) -> u32 {
-        let frame = self.frame(&Function { name: name.into(), module: String::new(), origin: Origin::Marker }, None, 0);
+        let frame = self.marker(name);
         self.child(parent, frame)
     }
 

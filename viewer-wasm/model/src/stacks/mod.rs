@@ -211,7 +211,7 @@ impl Stacks {
         let limit = *(0..self.nodes.len()).map(rank).collect::<Vec<_>>().select_nth_unstable(budget.max(1)).1;
 
         let mut builder = StacksBuilder::default();
-        let mut frames = FxHashMap::default();
+        let (mut frames, smaller) = (FxHashMap::default(), builder.marker(SMALLER_STACKS));
         let mut placed = vec![0u32; self.nodes.len()];
         for (index, node) in self.nodes.iter().enumerate().skip(1) {
             let parent = placed[node.parent as usize];
@@ -221,7 +221,7 @@ impl Stacks {
                 let frame = *frames.entry(node.frame).or_insert_with(copy);
                 builder.child(parent, frame)
             } else if rank(node.parent as usize) < limit {
-                builder.marker_under(parent, SMALLER_STACKS)
+                builder.child(parent, smaller)
             } else {
                 parent
             };
