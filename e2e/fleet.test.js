@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { startFleet, storageIn } from "./support/fleet.js";
+import { makeCertificates, startFleet, storageIn } from "./support/fleet.js";
 import { build, memtrace, record, run, scratch, source, start, until } from "./support/programs.js";
 import { createToken, post, serve, withJson } from "./support/server.js";
 
@@ -169,5 +169,27 @@ test("a fleet", async (suite) => {
     const wrong = refusal({ MEMTRACE_DATABASE: `${fleet.places.database.replace("@", ":hunter2@")}/absent` });
     assert.ok(/"absent" does not exist/.test(wrong) && !wrong.includes("hunter2"), wrong);
   });
+  await fleet.database.stop();
+});
+
+test("over TLS, the database and the store must each have a trusted certificate", async (context) => {
+  const certificates = makeCertificates();
+  const fleet = await startFleet(context, certificates);
+  const storage = storageIn(fleet.places, scratch("fleet"));
+  const [plain, secure] = ["disable", "require"].map((mode) => `${storage.env.MEMTRACE_DATABASE}?sslmode=${mode}`);
+  const strangers = join(makeCertificates(), "authority.crt");
+  const refusal = (database) =>
+    run([memtrace, "serve", "--data", scratch("data"), "--listen=127.0.0.1:0"], {
+      env: { ...storage.env, MEMTRACE_DATABASE: database, SSL_CERT_FILE: strangers },
+    }).stderr;
+  assert.match(refusal(secure), /the database .*invalid peer certificate/);
+  assert.match(refusal(plain), /the store .*invalid peer certificate/);
+
+  const env = { MEMTRACE_DATABASE: secure, SSL_CERT_FILE: join(certificates, "authority.crt") };
+  const server = await serve(context, { storage, env });
+  await assertWhole(server, await server.upload(small.bytes), small);
+  const connections = "pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'memtrace'";
+  assert.equal(storage.sql(`SELECT DISTINCT ssl FROM ${connections}`), "t");
+  await server.kill();
   await fleet.database.stop();
 });

@@ -1,7 +1,7 @@
 // A real PostgreSQL and a real S3 server, on loopback.
 
 import { createHash } from "node:crypto";
-import { chownSync, existsSync, mkdirSync, readdirSync } from "node:fs";
+import { chownSync, cpSync, existsSync, mkdirSync, readdirSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 
@@ -30,7 +30,19 @@ async function restartable(context, command, options, isReady) {
   return service;
 }
 
-async function startDatabase(context) {
+/** A folder with a key and a certificate for 127.0.0.1, under MinIO's names, and the authority that signed it. */
+export function makeCertificates() {
+  const cwd = scratch("certificates");
+  mkdirSync(cwd);
+  const make = (words) =>
+    output(`openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 ${words}`.split(" "), { cwd });
+  make("-subj /CN=authority -keyout authority.key -out authority.crt");
+  const extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+  make(`-subj /CN=server -CA authority.crt -CAkey authority.key ${extensions} -keyout private.key -out public.crt`);
+  return cwd;
+}
+
+async function startDatabase(context, certificates) {
   const [folder, port] = [scratch("postgres"), await freePort()];
   // It refuses to run as root.
   const user = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {};
@@ -41,6 +53,16 @@ async function startDatabase(context) {
     user,
   );
   const command = [postgres("postgres"), "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", "", "-N", 300];
+  for (const [name, setting] of certificates
+    ? [
+        ["private.key", "ssl_key_file"],
+        ["public.crt", "ssl_cert_file"],
+      ]
+    : []) {
+    cpSync(join(certificates, name), join(folder, name));
+    if (user.uid) chownSync(join(folder, name), user.uid, user.gid);
+    command.push("--ssl=on", `--${setting}=${name}`);
+  }
   const service = await restartable(
     context,
     command,
@@ -52,8 +74,8 @@ async function startDatabase(context) {
   return Object.assign(service, { url: `postgres://memtrace@127.0.0.1:${port}` });
 }
 
-async function startStore(context) {
-  const [folder, url] = [scratch("s3"), `http://127.0.0.1:${await freePort()}`];
+async function startStore(context, certificates) {
+  const [folder, url] = [scratch("s3"), `${certificates ? "https" : "http"}://127.0.0.1:${await freePort()}`];
   mkdirSync(join(folder, "fleet"), { recursive: true });
   const env = {
     PATH: `${process.env.PATH}:${join(root, "target/s3-server/bin")}`,
@@ -63,14 +85,10 @@ async function startStore(context) {
     MINIO_BROWSER: "off",
     MINIO_UPDATE: "off",
   };
-  const isReady = () =>
-    fetch(`${url}/minio/health/cluster`).then(
-      ({ ok }) => ok,
-      () => false,
-    );
+  const isReady = () => run(["curl", "-fsk", "--noproxy", "*", `${url}/minio/health/cluster`]).status === 0;
   const service = await restartable(
     context,
-    ["minio", "server", "--address", new URL(url).host, folder],
+    ["minio", "server", "--address", new URL(url).host, ...(certificates ? ["--certs-dir", certificates] : []), folder],
     { env },
     isReady,
   );
@@ -78,8 +96,8 @@ async function startStore(context) {
 }
 
 /** `places` can be passed on to other processes. */
-export async function startFleet(context) {
-  const [database, store] = [await startDatabase(context), await startStore(context)];
+export async function startFleet(context, certificates) {
+  const [database, store] = [await startDatabase(context, certificates), await startStore(context, certificates)];
   return { database, store, places: { database: database.url, store: store.url, folder: store.folder } };
 }
 
@@ -91,7 +109,7 @@ export function storageIn(places, name) {
   run([postgres("psql"), "-X", `${places.database}/postgres`, "-c", `CREATE DATABASE ${id}`]);
   const endpoint = {
     AWS_ENDPOINT: places.store,
-    AWS_ALLOW_HTTP: "true",
+    AWS_ALLOW_HTTP: String(places.store.startsWith("http:")),
     no_proxy: "*,127.0.0.1",
     NO_PROXY: "*,127.0.0.1",
   };

@@ -105,7 +105,10 @@ impl Blobs {
     fn sorted(&self, error: impl Into<Error>) -> Error {
         match error.into() {
             error if self.is_remote && !is_missing(&error) => {
-                Refusal::Unavailable(format!("the store is out of reach ({error})")).into()
+                // Its message stops short of the cause, such as a certificate that is not trusted.
+                let (message, root) = (error.to_string(), error.root_cause().to_string());
+                let cause = if message.contains(&root) { message } else { format!("{message}: {root}") };
+                Refusal::Unavailable(format!("the store is out of reach ({cause})")).into()
             }
             error => error,
         }
