@@ -64,6 +64,7 @@ pub enum Command {
     Export {
         #[command(flatten)]
         question: Question,
+        /// Which format
         #[arg(long, value_parser = PossibleValuesParser::new(EXPORTERS.iter().map(|exporter| exporter.name)))]
         format: String,
         /// The file to write [default: standard output]
@@ -72,6 +73,7 @@ pub enum Command {
     },
     /// Send traces, and the binaries that the server lacks, and print their links
     Upload {
+        /// Files in any format that memtrace reads, or - for standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         #[command(flatten)]

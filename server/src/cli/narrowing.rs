@@ -36,7 +36,7 @@ pub struct View {
     metric: Option<String>,
     #[command(flatten)]
     narrowing: Narrowing,
-    /// Hide allocator and standard library frames [default: only in text, for heap and waits]
+    /// Hide allocator and standard library frames [default: for heap and waits, except in JSON and exports]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     fold: Option<bool>,
     /// Let this function's callers bear its cost; may be repeated

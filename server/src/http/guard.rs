@@ -19,6 +19,7 @@ const PUBLIC: [&str; 4] = ["/healthz", "/signin", "/assets/{*path}", "/api/v1/op
 const SESSION: &str = "/api/v1/session";
 
 #[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Single sign-on")]
 pub struct ProxyOptions {
     /// Trust the user that a reverse proxy names, if it sends this secret as X-Memtrace-Proxy-Secret
     #[arg(long, env = "MEMTRACE_PROXY_SECRET", value_name = "SECRET", hide_env_values = true, value_parser = parse_secret)]
@@ -29,7 +30,7 @@ pub struct ProxyOptions {
     /// The role of those users: read, upload or admin [default: read]
     #[arg(long, env = "MEMTRACE_PROXY_ROLE", value_name = "ROLE", requires = "proxy_secret")]
     proxy_role: Option<Role>,
-    /// Those of them who are admins
+    /// Those of them who are admins, separated by commas
     #[arg(long, env = "MEMTRACE_PROXY_ADMINS", value_name = "USER", value_delimiter = ',', requires = "proxy_secret")]
     proxy_admins: Vec<String>,
 }

@@ -33,7 +33,7 @@ pub struct Settings {
     /// With --store: how much of it to keep on the local disk
     #[arg(long, env = "MEMTRACE_CACHE_SIZE", value_name = "SIZE", value_parser = parse_size, default_value = "10GB")]
     pub cache_size: u64,
-    /// Debuginfod servers to ask for missing symbols
+    /// Debuginfod servers to ask for missing symbols, separated by commas
     #[arg(long, env = "MEMTRACE_DEBUGINFOD", value_name = "URL", value_delimiter = ',')]
     pub debuginfod: Vec<String>,
     /// The longest that fetching one file from them may take
