@@ -74,7 +74,8 @@ function factChips(summary) {
 export function showHeader(trace, summary) {
   const title = titleOf(trace);
   document.title = `${title} · memtrace`;
-  Object.assign(byId("command"), { textContent: title, title });
+  // The bar is narrow, and a program's folder would crowd out its name.
+  Object.assign(byId("command"), { textContent: title.replace(/^[^\s']*\/(?=[^\s/])/, ""), title });
   const labels = Object.entries(trace.labels).map(([key, value]) => labelChip(key, value));
   byId("facts").replaceChildren(statusChip(trace), ...factChips(summary), ...labels);
 
