@@ -73,7 +73,7 @@ pub fn name_locations(tables: &mut Tables, source: &mut dyn SymbolSource, summar
                 None if found.is_replaced => SymbolStatus::Mismatch,
                 None => SymbolStatus::Missing,
             });
-            let carried = tables.carried_names.remove(&module_id).filter(|_| status.symbols == SymbolStatus::Missing);
+            let carried = tables.carried_names.remove(&module_id).filter(|_| resolved.is_none());
             for (&location, address) in unnamed.iter().zip(&addresses) {
                 if let Some(name) = carried.as_ref().and_then(|names| names.get(address)) {
                     tables.locations[location].frames =
@@ -105,17 +105,15 @@ fn diagnose(summary: &mut Summary, searched: &[ModuleStatus], unverified: Vec<St
             .filter(|module| (module.path.contains('/') || module.path == stand_ins::KERNEL) && is_meant(module));
         meant.map(|module| memtrace_model::names::file_name(&module.path).into()).collect()
     };
-    let replaced = with(|module| module.symbols == SymbolStatus::Mismatch);
+    let replaced = with(|module| module.symbols == SymbolStatus::Mismatch && module.named_frames == 0);
+    let rebuilt = with(|module| module.symbols == SymbolStatus::Mismatch && module.named_frames > 0);
     let missing = with(|module| module.symbols == SymbolStatus::Missing && module.named_frames == 0);
     let carried = with(|module| module.symbols == SymbolStatus::Missing && module.named_frames > 0);
     let stripped = with(|module| module.symbols == SymbolStatus::Exports && module.named_frames < module.frames);
+    let is_another = ": the file at that path is another build, or newer than the trace; restore the recorded one";
     for (code, names, before, after) in [
-        (
-            "binary_changed",
-            replaced,
-            "no names for",
-            ": the file at that path is another build, or newer than the trace; restore the recorded one",
-        ),
+        ("binary_changed", rebuilt, "no lines or inlined frames for", is_another),
+        ("binary_changed", replaced, "no names for", is_another),
         ("missing_symbols", carried, "no lines or inlined frames for", ": no matching file was found"),
         ("missing_symbols", missing, "no names for", ": no matching file was found"),
         ("stripped", stripped, "only exported functions have names in", "; install or keep the debug files"),

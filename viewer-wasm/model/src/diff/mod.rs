@@ -5,10 +5,13 @@ mod overlay;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Tree;
+use crate::names::file_name;
 use crate::stacks::Origin;
-use crate::summary::{MetricInfo, Summary};
+use crate::summary::{MetricInfo, Summary, SymbolStatus};
 
 pub use overlay::Overlay;
+
+const SIDES: [&str; 2] = ["before", "after"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -55,7 +58,24 @@ impl Diff {
             after: after.stacks.total(),
             functions: overlay.changes(),
             culprits: overlay.culprits(),
-            warnings: summaries.into_iter().zip(["before", "after"]).flat_map(doubts).collect(),
+            warnings: summaries.into_iter().zip(SIDES).flat_map(doubts).chain(Self::unequal_names(summaries)).collect(),
+        })
+    }
+
+    /// Where only one side has inlined frames, their cost seems to have moved from their callers.
+    pub fn unequal_names(summaries: [&Summary; 2]) -> Option<String> {
+        let with_lines = |summary: &'_ Summary, name: &str| {
+            summary.modules.iter().any(|it| it.symbols == SymbolStatus::Lines && file_name(&it.path) == name)
+        };
+        (0..2).find_map(|side| {
+            let mut names = summaries[side].modules.iter().map(|module| file_name(&module.path));
+            let name =
+                names.find(|name| !with_lines(summaries[side], name) && with_lines(summaries[1 - side], name))?;
+            Some(format!(
+                "only the trace {} has inlined frames for {name}, so a cost may be blamed on the wrong function; \
+                 keep each build's binary and debug files, or upload each trace before the next build",
+                SIDES[1 - side]
+            ))
         })
     }
 
