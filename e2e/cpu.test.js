@@ -52,6 +52,9 @@ test("the time of heap tracing is not the program's", needsSamples, () => {
   assert.ok(cpu.under("[heap tracing]") > cpu.under("in_malloc") / 4 && cpu.under("in_malloc") > 0);
   assert.ok(cpu.through("[heap tracing]").every(({ frames }) => frames.length === 1));
   assert.ok(!cpu.rows.some(({ frames }) => frames.some((name) => name.includes("preload"))));
+
+  const { findings } = record([build("workloads/churn.c"), 3_000_000], { flags: ["--cpu"] }).report();
+  assert.doesNotMatch(JSON.stringify(findings), /heap tracing/);
 });
 
 test("a static program has CPU samples and no heap", needsSamples, () => {

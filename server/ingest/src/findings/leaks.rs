@@ -90,7 +90,8 @@ pub fn find(profile: &Profile, suppressions: &Suppressions) -> Vec<Finding> {
     let excuses = excuses(profile, suppressions);
     let counts = |&(site, _): &(usize, i64)| {
         let process = profile.threads[profile.sites[site].thread.0 as usize].process.0 as usize;
-        excuses[site] == Excuse::None && last_images[&profile.processes[process].pid] == process
+        let is_last = last_images[&profile.processes[process].pid] == process;
+        excuses[site] == Excuse::None && is_last && profile.owners[site].is_code(profile)
     };
     let culprits = rank(&profile.owners, profile.totals.heap.iter().map(|it| it.leaked).enumerate().filter(counts));
     let least = LEAST_LEAK.max(culprits.first().map_or(0, |largest| largest.value / 100));

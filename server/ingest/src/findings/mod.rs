@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 
 use memtrace_model::finding::{Finding, FindingKind};
 use memtrace_model::names::shorten;
+use memtrace_model::stacks::Origin;
 use memtrace_model::suppressions::Suppressions;
 use rustc_hash::FxHashMap;
 
@@ -63,6 +64,11 @@ fn rank(owners: &[Owner], values: impl IntoIterator<Item = (usize, i64)>) -> Vec
 impl Owner {
     fn name(self, profile: &Profile) -> String {
         shorten(&profile.function_of(&self.frame).name)
+    }
+
+    /// As opposed to a marker, such as `[heap tracing]`.
+    fn is_code(self, profile: &Profile) -> bool {
+        profile.function_of(&self.frame).origin != Origin::Marker
     }
 
     /// The end of a sentence.

@@ -118,8 +118,9 @@ fn hot(profile: &Profile, owners: &[Owner]) -> Option<Finding> {
     let (series, metric) = work(profile)?;
     let values = (0..profile.sites.len()).map(|site| (site, profile.totals.sum_of(series, site).amount));
     let all: f64 = values.clone().map(|(_, value)| value as f64).sum();
-    let &Culprit { owner, value } =
-        rank(owners, values).first().filter(|it| all > 0.0 && it.value as f64 >= all / 4.0)?;
+    let &Culprit { owner, value } = rank(owners, values.filter(|&(site, _)| owners[site].is_code(profile)))
+        .first()
+        .filter(|it| all > 0.0 && it.value as f64 >= all / 4.0)?;
     let unit = profile.summary.metrics.iter().find(|it| it.name == metric)?.unit;
     let what = if unit == Unit::Nanoseconds { "time" } else { metric };
     let message = format!(
