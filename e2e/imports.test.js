@@ -52,7 +52,7 @@ for (const flags of [
     const found = events.filter(({ samples }) => samples).map(({ name, samples, period }) => [name, [samples, period]]);
     assert.deepEqual(Object.fromEntries(found), perfTotals(trace.path));
     assert.deepEqual(
-      ["host", "kernel", "CPU", "memory"].filter((name) => !header.some((fact) => fact.name === name)),
+      ["host", "kernel", "CPU", "host memory"].filter((name) => !header.some((fact) => fact.name === name)),
       [],
     );
   });

@@ -106,7 +106,7 @@ impl Interpreter<'_> {
                 self.images.insert(bias, (bias.saturating_add(size).saturating_add(IMAGE_SLACK), module));
             }
             Record::PageInfo { size, pages } => {
-                self.builder.add_fact("memory", memtrace_model::units::bytes(size.saturating_mul(pages)))
+                self.builder.add_fact("host memory", memtrace_model::units::bytes(size.saturating_mul(pages)))
             }
             Record::Trace { address, parent } => {
                 // The stream has return addresses, which may be on the line after the call.

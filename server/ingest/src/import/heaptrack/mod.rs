@@ -126,7 +126,7 @@ impl Reader<'_> {
             b'v' => self.take_version(fields)?,
             b'I' => {
                 self.page_size = fields.number()?;
-                self.builder.add_fact("memory", units::bytes(self.page_size.saturating_mul(fields.number()?)));
+                self.builder.add_fact("host memory", units::bytes(self.page_size.saturating_mul(fields.number()?)));
             }
             b'c' => match (nanoseconds_of(fields.wide_number()?), &mut self.exit_figures) {
                 (time, Some(figures)) => figures.time_ns = Some(time),

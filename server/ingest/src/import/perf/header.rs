@@ -151,7 +151,7 @@ impl Header {
             ),
             8 => builder.add_fact("CPU", body.string()?),
             9 => self.cpu_id = body.string()?,
-            10 => builder.add_fact("memory", units::bytes(body.u64()?.saturating_mul(1024))),
+            10 => builder.add_fact("host memory", units::bytes(body.u64()?.saturating_mul(1024))),
             11 => {
                 let words: Option<Vec<_>> =
                     (0..body.u32()?).map(|_| body.string().map(|word| shell_word(&word))).collect();

@@ -229,9 +229,8 @@ impl<'a> Reader<'a> {
             builder.remark("no_call_graph", "samples have no callers; record with -g or --call-graph dwarf");
         }
         // A few always fail: in the vdso, or while the program is being loaded.
-        if let (failed, all) = self.stacks.unwound
-            && failed * 20 > all
-        {
+        let (failed, all) = self.stacks.unwound;
+        if failed * 20 > all {
             let causes = "a binary is missing, the copy was too small (try --call-graph dwarf,65528), or the machine was no x86-64";
             builder.remark(
                 "truncated_stacks",
