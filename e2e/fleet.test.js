@@ -166,6 +166,9 @@ test("a fleet", async (suite) => {
       }).stderr;
     assert.match(refusal({ MEMTRACE_DATABASE: unlucky.env.MEMTRACE_DATABASE }), /belongs to another catalogue/);
     assert.match(refusal({ MEMTRACE_STORE: "s3://fleet/elsewhere" }), /not in this store/);
+    assert.match(refusal({ MEMTRACE_STORE: "s3://absent/x" }), /no such bucket; create it/);
+    assert.match(refusal({ AWS_SECRET_ACCESS_KEY: "wrong" }), /check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY/);
+    assert.match(refusal({ AWS_ALLOW_HTTP: "false" }), /set AWS_ALLOW_HTTP=true/);
     const wrong = refusal({ MEMTRACE_DATABASE: `${fleet.places.database.replace("@", ":hunter2@")}/absent` });
     assert.ok(/"absent" does not exist/.test(wrong) && !wrong.includes("hunter2"), wrong);
   });

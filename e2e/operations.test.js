@@ -136,6 +136,16 @@ test("logs are JSON on request, and metrics count requests and traces", async (c
   assert.match(metrics, /^memtrace_stored_bytes [1-9]/m);
 });
 
+test("a browser may keep this release's files, and no other's", async (context) => {
+  const server = await serve(context);
+  const page = await (await fetch(server.url)).text();
+  const named = Array.from(page.matchAll(/"(\/assets\/[^"]+)"/g), (match) => match[1]);
+  const keeping = async (path) => (await fetch(server.url + path)).headers.get("cache-control");
+  assert.ok(named.some((path) => path.endsWith("/api.js")));
+  for (const path of named) assert.match(await keeping(path), /immutable/, path);
+  assert.equal(await keeping("/assets/000000000000/api.js"), "no-store");
+});
+
 test("blobs that nothing refers to are removed", needsFolder, async (context) => {
   const server = await serve(context, { flags: ["--upkeep-interval", "50ms"] });
   const { id } = await server.settled(await server.upload(samples[0].bytes));
@@ -148,7 +158,7 @@ test("a data folder in use, or from a newer release, is refused", async (context
   const server = await serve(context);
   const again = () =>
     run([memtrace, "serve", "--data", server.data, "--listen", "127.0.0.1:0"], { env: server.storage.env });
-  assert.match(again().stderr, /another memtrace server is using it/);
+  assert.match(again().stderr, /another memtrace server or worker is using .*--data folder of its own/);
   await server.kill();
   sql(server.data, "INSERT INTO migrations VALUES ('9999_future.sql')");
   assert.match(again().stderr, /a newer memtrace has written it/);

@@ -73,6 +73,25 @@ pub fn is_missing(error: &Error) -> bool {
     matches!(error.downcast_ref(), Some(object_store::Error::NotFound { .. }))
 }
 
+/// The cause, without the XML of S3's answer, and the remedy where it is a setting.
+fn explain(error: &Error) -> String {
+    // The message stops short of the cause, such as a certificate that is not trusted.
+    let (message, root) = (error.to_string(), error.root_cause().to_string());
+    let cause = if message.contains(&root) { message } else { format!("{message}: {root}") };
+    let field = |name: &str| Some(cause.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    match field("Code") {
+        Some("NoSuchBucket") => "there is no such bucket; create it, or correct --store".into(),
+        Some(code @ ("InvalidAccessKeyId" | "SignatureDoesNotMatch" | "AccessDenied")) => {
+            format!("it answers {code}; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and their rights")
+        }
+        Some(code) => format!("it answers {code}: {}", field("Message").unwrap_or_default()),
+        None if cause.contains("URL scheme is not allowed") => {
+            "AWS_ENDPOINT has no TLS; set AWS_ALLOW_HTTP=true to accept that".into()
+        }
+        None => cause,
+    }
+}
+
 impl Blobs {
     pub fn in_folder(data: &Path) -> Result<Self> {
         std::fs::create_dir_all(data.join("blobs"))?;
@@ -105,10 +124,7 @@ impl Blobs {
     fn sorted(&self, error: impl Into<Error>) -> Error {
         match error.into() {
             error if self.is_remote && !is_missing(&error) => {
-                // Its message stops short of the cause, such as a certificate that is not trusted.
-                let (message, root) = (error.to_string(), error.root_cause().to_string());
-                let cause = if message.contains(&root) { message } else { format!("{message}: {root}") };
-                Refusal::Unavailable(format!("the store is out of reach ({cause})")).into()
+                Refusal::Unavailable(format!("the store is out of reach ({})", explain(&error))).into()
             }
             error => error,
         }

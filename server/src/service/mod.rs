@@ -105,7 +105,7 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
 impl Service {
     pub async fn open(storage: &Storage, settings: Settings) -> Result<Arc<Self>> {
         let open = async {
-            let _lock = storage.lock().await?;
+            let _lock = storage.lock("each needs a --data folder of its own").await?;
             let (catalogue, blobs) = (storage.catalogue().await?, storage.blobs()?);
             storage::pair(storage, &catalogue, &blobs).await?;
             let (store, parts) =

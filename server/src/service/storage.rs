@@ -66,7 +66,7 @@ impl Storage {
     }
 
     /// One process uses a folder at a time, for as long as it holds this.
-    pub async fn lock(&self) -> Result<File> {
+    pub async fn lock(&self, remedy: &str) -> Result<File> {
         create_private(&self.data)?;
         let file = File::create(self.data.join("lock"))?;
         // A server that was just killed takes a moment to let go.
@@ -76,7 +76,7 @@ impl Storage {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        bail!("another memtrace server is using it")
+        bail!("another memtrace server or worker is using {}; {remedy}", self.data.display())
     }
 
     pub async fn catalogue(&self) -> Result<Catalogue> {

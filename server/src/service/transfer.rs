@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use sha2::{Digest, Sha256};
 
@@ -38,7 +38,8 @@ async fn copy_blob(from: &Blobs, to: &Blobs, blob: &Blob) -> Result<()> {
 async fn open_empty(to: &Storage) -> Result<(Option<Catalogue>, Blobs)> {
     if !to.is_shared() {
         let is_empty = fs::read_dir(&to.data).map_or(true, |mut entries| entries.next().is_none());
-        ensure!(is_empty, "{} is not empty; name a new folder", to.data.display());
+        let how = if to.is_local() { "" } else { " with --data, for what --database or --store does not take" };
+        ensure!(is_empty, "the destination {} is not empty; name a new folder{how}", to.data.display());
         create_private(&to.data)?;
     }
     let (blobs, mut catalogue, mut word) = (to.blobs()?, None, None);
@@ -57,11 +58,7 @@ async fn open_empty(to: &Storage) -> Result<(Option<Catalogue>, Blobs)> {
 /// Returns the number of blobs. Nothing in the source changes.
 pub async fn transfer(from: &Storage, to: &Storage, scope: Scope) -> Result<usize> {
     from.check_exists()?;
-    let _lock = if scope == Scope::Everything {
-        Some(from.lock().await.with_context(|| format!("stop the server of {from} first"))?)
-    } else {
-        None
-    };
+    let _lock = if scope == Scope::Everything { Some(from.lock("stop the server first").await?) } else { None };
     let (source, source_blobs) = (from.catalogue().await?, from.blobs()?);
     pair(from, &source, &source_blobs).await?;
     let (target, blobs) = open_empty(to).await?;
