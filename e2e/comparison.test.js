@@ -1,7 +1,7 @@
 // diff, check, and the comparison's screen.
 
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { colorCount, openPage, shows } from "./support/browser.js";
@@ -34,12 +34,35 @@ test("diff matches by name, so that a moved program changes nothing", () => {
   assert.equal(diff(base, worse, "--fold", "--hide", "make_blob").functions.length, 2);
 });
 
+test("a rebuild in place keeps the earlier trace's names, and is warned of", () => {
+  const program = build("workloads/planted.cpp", "-DENTRY_BYTES=2001");
+  const before = record([program]).path;
+  copyFileSync(build("workloads/planted.cpp", "-DENTRY_BYTES=6000"), program);
+  const after = record([program]).path;
+  const { culprits, warnings } = diff(before, after, "--fold");
+  assert.deepEqual(
+    culprits.map((it) => it.function),
+    ["Sessions::touch(int)"],
+  );
+  assert.match(warnings.join(), /only the trace after has inlined frames for planted/);
+  const limit = [after, "--baseline", before, "--max=peak_bytes=+5%"];
+  assert.match(check(...limit).stdout, /FAIL.*! only the trace after/s);
+  assert.equal(check(...limit, "--focus=Catalog::load").status, 2);
+  assert.deepEqual(diff(base, worse).warnings, []);
+});
+
+test("a misspelt --focus is an error, not a table of zeros", () => {
+  assert.match(run([memtrace, "report", base, "--focus=Catalog::lode"]).stderr, /no stack passes through/);
+  assert.equal(run([memtrace, "diff", base, worse, "--focus=Catalog::lode"]).status, 2);
+});
+
 test("check passes, fails with the culprit, or cannot judge", () => {
   const [cut, stacks] = [scratch("cut.mtrace"), scratch("stacks.txt")];
   writeFileSync(cut, readFileSync(moved).subarray(0, -3));
   writeFileSync(stacks, "main;f 1\n");
   const failed = record(["sh", "-c", "exit 3"], { status: 3 }).path;
   const killed = scratch("killed.mtrace");
+  const part = record(["sleep", "0.3"], { flags: ["--duration=50ms"] }).path;
   run([recorder, "-o", killed, "--", "sh", "-c", "kill -9 $$"]);
   for (const [status, said, ...words] of [
     [0, /pass {2}peak_bytes/, moved, "--baseline", base, "--max=peak_bytes=+0%", "--max=leaked_bytes=1MB"],
@@ -62,7 +85,10 @@ test("check passes, fails with the culprit, or cannot judge", () => {
     [2, /died of signal 9/, killed, "--max=peak_bytes=1GB"],
     [0, /pass/, failed, "--max=peak_bytes=1GB", "--allow-failed"],
     [2, /no metric "peak_bytes"/, base, "--baseline", stacks, "--max=peak_bytes=+10%"],
-    [2, /no metric "cpu_ns"/, base, "--max=cpu_ns=1s"],
+    [0, /only a part of the run: --duration/, part, "--max=peak_bytes=1GB"],
+    [2, /does not tell how long/, part, "--max=duration_ns=200ms"],
+    [2, /write --baseline branch:main/, base, "--baseline=main", "--max=peak_bytes=+10%"],
+    [2, /no metric "cpu_ns".*--cpu/, base, "--max=cpu_ns=1s"],
     [2, /needs --baseline/, base, "--max=peak_bytes=+10%"],
     [2, /not a size/, base, "--max=peak_bytes=1s"],
   ]) {

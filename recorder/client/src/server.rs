@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use memtrace_model::api::{self, Failure, Status};
 use memtrace_model::names::printable;
 use memtrace_model::summary::Summary;
+use memtrace_model::team::Caller;
 use serde::de::DeserializeOwned;
 use ureq::config::ConfigBuilder;
 use ureq::http::{Response, StatusCode, Uri};
@@ -96,6 +97,14 @@ impl Server {
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The project that a request goes to.
+    pub fn project(&self, named: Option<String>) -> Result<String> {
+        match named {
+            Some(project) => Ok(project),
+            None => Ok(self.get::<Caller>("session", &[])?.project.unwrap_or_else(|| "default".into())),
+        }
     }
 
     pub fn get<T: DeserializeOwned>(&self, route: &str, parameters: Parameters) -> Result<T> {

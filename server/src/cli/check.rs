@@ -12,14 +12,13 @@ use memtrace_model::diff::Diff;
 use memtrace_model::limit::Limit;
 use memtrace_model::names::shell_word;
 use memtrace_model::stacks::StacksBuilder;
-use memtrace_model::summary::Summary;
-use memtrace_model::team::Caller;
+use memtrace_model::summary::{Diagnostic, Summary};
 use memtrace_model::units::Unit;
 
 use super::diff::{describe_change, heading, row, rows};
 use super::narrowing::Narrowing;
 use super::report::print;
-use super::source::Source;
+use super::source::{Source, as_link, check_focus};
 
 #[derive(Args)]
 pub struct CheckOptions {
@@ -78,7 +77,10 @@ impl Side {
         let figure = query.metric.as_deref().unwrap_or_default();
         let (unit, value) = match figure {
             "peak_rss_bytes" => (Unit::Bytes, self.summary.peak_rss_bytes),
-            "duration_ns" => (Unit::Nanoseconds, Some(self.summary.duration_ns).filter(|&time| time > 0)),
+            "duration_ns" => match self.summary.partial_run() {
+                Some(cause) => bail!("{} does not tell how long the program ran: {}", self.name, cause.message),
+                None => (Unit::Nanoseconds, Some(self.summary.duration_ns).filter(|&time| time > 0)),
+            },
             _ => return self.source.tree(query).map(|tree| (tree.metric.unit, tree.stacks.total(), Some(tree))),
         };
         ensure!(given(&query.focus).is_none(), "{figure} belongs to no function; leave out --focus");
@@ -93,10 +95,7 @@ fn latest_of_branch(branch: &str, candidate: &Source, options: &CheckOptions) ->
         }
         Source::Local(_) => (Server::chosen(&options.server)?, None),
     };
-    let project = match options.project.clone().or(own.as_ref().map(|own| own.project.clone())) {
-        Some(project) => project,
-        None => server.get::<Caller>("session", &[])?.project.unwrap_or_else(|| "default".into()),
-    };
+    let project = server.project(options.project.clone().or(own.as_ref().map(|own| own.project.clone())))?;
     let mut parameters =
         vec![("project", project.clone()), ("label", format!("branch={branch}")), ("limit", "2".into())];
     parameters.extend(options.labels.iter().map(|label| ("label", label.clone())));
@@ -109,6 +108,9 @@ fn latest_of_branch(branch: &str, candidate: &Source, options: &CheckOptions) ->
 fn open_baseline(argument: &Path, candidate: &Side, query: &Query, options: &CheckOptions) -> Result<Side> {
     let source = match argument.to_str().and_then(|text| text.strip_prefix("branch:")) {
         Some(branch) => latest_of_branch(branch, &candidate.source, options)?,
+        None if as_link(argument).is_none() && argument != Path::new("-") && !argument.exists() => {
+            bail!("there is no file {0}; for a branch's latest trace, write --baseline branch:{0}", argument.display())
+        }
         None => Source::open(argument, Keep::for_query(query))?,
     };
     Side::new(source, argument, "the baseline", query, options)
@@ -148,9 +150,14 @@ fn judge(
     let base = baseline.map(|side| side.read(&query).context("the baseline")).transpose()?;
     let base_value = base.as_ref().map(|(_, value, _)| *value);
     ensure!(base.as_ref().is_none_or(|(other, ..)| *other == unit), "the two traces measure it in different units");
-    // A misspelt name would otherwise pass for good.
-    let is_absent = given(&query.focus).is_some() && value == 0 && base_value.unwrap_or(0) == 0;
-    ensure!(!is_absent || is_known(candidate, &query)?, "no stack passes through the function that --focus names");
+    // A misspelt name would otherwise pass for good, and so would one that a side has no frames for.
+    if value == 0 && base_value.unwrap_or(0) == 0 {
+        check_focus(&[&candidate.source], &query)?;
+    }
+    let unequal = baseline.and_then(|side| Diff::unequal_names([&side.summary, &candidate.summary]));
+    if let Some(doubt) = unequal.as_ref().filter(|_| given(&query.focus).is_some()) {
+        bail!("{doubt}");
+    }
 
     let passes = i128::from(value) <= limit.highest(unit, base_value).map_err(Error::msg)?;
     let figures = base_value.map_or(unit.format(value), |before| describe_change(unit, before, value));
@@ -166,42 +173,33 @@ fn judge(
         Some(_) => lines.extend([heading("Culprit")].into_iter().chain(rows(unit, &culprits))),
         None => lines.extend(culprits.iter().map(|culprit| row(&[unit.format(culprit.after)], culprit))),
     }
+    lines.extend(unequal.map(|doubt| format!("! {doubt}")));
     lines.push(way_on(candidate, baseline, &query)?);
     Ok(false)
 }
 
-/// Whether the function in focus has a cost in any metric.
-fn is_known(side: &Side, query: &Query) -> Result<bool> {
-    for metric in &side.summary.metrics {
-        let query = Query { metric: Some(metric.name.clone()), focus: query.focus.clone(), ..Query::default() };
-        if side.source.functions(&query, 1)?.total != 0 {
-            return Ok(true);
-        }
+fn judge_all(options: &CheckOptions, lines: &mut Vec<String>) -> Result<bool> {
+    let query = options.narrowing.query(&options.trace)?;
+    let source = Source::open(&options.trace, Keep::for_query(&query))?;
+    let candidate = Side::new(source, &options.trace, "the trace", &query, options)?;
+    let open = |argument: &PathBuf| open_baseline(argument, &candidate, &query, options);
+    let baseline = options.baseline.as_ref().map(open).transpose()?;
+    if let Some(Side { name, summary, .. }) = &baseline {
+        lines.push(format!("Baseline: {name}  {}", summary.command.as_deref().unwrap_or_default()));
     }
-    Ok(false)
+    for side in [&candidate].into_iter().chain(&baseline) {
+        let note = |cause: &Diagnostic| format!("! {} covers only a part of the run: {}", side.name, cause.message);
+        lines.extend(side.summary.partial_run().map(note));
+    }
+    options.max.iter().try_fold(true, |all, limit| {
+        let passes = judge(limit, &candidate, baseline.as_ref(), &query, lines);
+        Ok(passes.with_context(|| format!("{}={}", limit.figure, limit.amount))? && all)
+    })
 }
 
 pub fn run(options: &CheckOptions) -> Result<ExitCode> {
     let mut lines = Vec::new();
-    let mut judge_all =
-        || {
-            let query = options.narrowing.query(&options.trace)?;
-            let source = Source::open(&options.trace, Keep::for_query(&query))?;
-            let candidate = Side::new(source, &options.trace, "the trace", &query, options)?;
-            let baseline = options
-                .baseline
-                .as_ref()
-                .map(|argument| open_baseline(argument, &candidate, &query, options))
-                .transpose()?;
-            lines.extend(baseline.iter().map(|side| {
-                format!("Baseline: {}  {}", side.name, side.summary.command.as_deref().unwrap_or_default())
-            }));
-            options.max.iter().try_fold(true, |all, limit| {
-                let passes = judge(limit, &candidate, baseline.as_ref(), &query, &mut lines);
-                anyhow::Ok(passes.with_context(|| format!("{}={}", limit.figure, limit.amount))? && all)
-            })
-        };
-    let passes = judge_all().context("cannot judge")?;
+    let passes = judge_all(options, &mut lines).context("cannot judge")?;
     print(&lines)?;
     Ok(ExitCode::from(u8::from(!passes)))
 }

@@ -13,7 +13,7 @@ use memtrace_model::units::Unit;
 use super::narrowing::View;
 use super::print_json;
 use super::report::{NAME_WIDTH, clipped, print};
-use super::source::Source;
+use super::source::{Source, check_focus};
 
 const ROWS: usize = 20;
 
@@ -61,6 +61,7 @@ pub fn run(options: &DiffOptions) -> Result<()> {
     let mut query = options.view.query(&options.after)?;
     let keep = Keep::for_query(&query);
     let (before, after) = (Source::open(&options.before, keep)?, Source::open(&options.after, keep)?);
+    check_focus(&[&before, &after], &query)?;
     let summaries = [&before.summary(&Query::default())?, &after.summary(&Query::default())?];
     let metric = given(&query.metric)
         .map_or_else(|| Diff::default_metric(summaries), |name| Ok(name.into()))

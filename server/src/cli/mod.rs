@@ -110,6 +110,12 @@ pub enum Command {
         #[command(flatten)]
         storage: Storage,
     },
+    /// Point to memtrace-record
+    #[command(hide = true, disable_help_flag = true)]
+    Record {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        words: Vec<std::ffi::OsString>,
+    },
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals { folder: PathBuf },
@@ -163,10 +169,12 @@ impl Command {
             }
             Self::Move { storage, .. } if storage.is_local() => bail!("say where to, with --database and --store"),
             Self::Move { from, storage } => block_on(admin::copy(&Storage::folder(&from), &storage, Scope::Everything)),
+            Self::Record { .. } => bail!("recording is a program of its own: memtrace-record -- COMMAND"),
             Self::Manuals { folder } => memtrace_client::write_manuals(Self::command(), &folder),
             Self::Report { question, json } => {
                 let query = question.query()?;
                 let source = Source::open(&question.trace, Keep::for_query(&query))?;
+                source::check_focus(&[&source], &query)?;
                 if json { print_json(&source.summary(&query)?) } else { report::print_summary(&source, query) }
             }
             Self::Processes { trace, json } => {

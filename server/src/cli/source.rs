@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use memtrace_client::{Server, with_progress};
 use memtrace_ingest::export::Exporter;
 use memtrace_ingest::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
-use memtrace_model::api::{Functions, Query, Tree};
+use memtrace_model::api::{Functions, Query, Tree, given};
 use memtrace_model::names::printable;
 use memtrace_model::summary::{ProcessInfo, Summary};
 
@@ -46,6 +46,20 @@ pub fn read_file<T>(
         .map_err(Into::into)
         .and_then(|input| with_progress(&name, &input.progress(), size, || read(input, &mut files)));
     Ok((result.with_context(|| format!("cannot read {}", path.display()))?, files))
+}
+
+/// Refuses a function in focus that has no cost in any metric of any of the traces, since it is likely misspelt.
+pub fn check_focus(sources: &[&Source], query: &Query) -> Result<()> {
+    let Some(name) = given(&query.focus) else { return Ok(()) };
+    for source in sources {
+        for metric in source.summary(&Query::default())?.metrics {
+            let query = Query { metric: Some(metric.name), focus: query.focus.clone(), ..Query::default() };
+            if source.functions(&query, 1)?.total != 0 {
+                return Ok(());
+            }
+        }
+    }
+    bail!("no stack passes through {name:?}; give --focus a function's whole name, such as Cache::put")
 }
 
 impl Source {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use memtrace_binaries::{ElfFile, ModuleFiles};
-use memtrace_client::{NamedModule, Place};
+use memtrace_client::{NamedModule, Place, Server};
+use memtrace_model::names::printable;
 use memtrace_model::units::counted;
 
 #[derive(Subcommand)]
@@ -57,13 +58,10 @@ pub fn run(SymbolsCommand::Upload { paths, place }: SymbolsCommand) -> Result<()
     let modules = files.iter().map(module).collect::<Result<Vec<_>>>()?;
     let (sent, failed) = place.send_symbols(&modules)?;
     ensure!(failed == 0, "{} could not be sent", counted(failed, "file"));
-    eprintln!(
-        "memtrace: {}",
-        if sent == 0 {
-            "the project has all of that already".into()
-        } else {
-            format!("sent {}", counted(sent, "file"))
-        }
-    );
+    let project = printable(&Server::chosen(&place.server)?.project(place.project)?);
+    match sent {
+        0 => eprintln!("memtrace: the project {project} has all of that already"),
+        _ => eprintln!("memtrace: sent {} for the traces of the project {project}", counted(sent, "file")),
+    }
     Ok(())
 }

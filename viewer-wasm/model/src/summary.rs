@@ -63,6 +63,11 @@ impl Summary {
         }
     }
 
+    /// Says why the trace covers only a part of the program's run, if it does.
+    pub fn partial_run(&self) -> Option<&Diagnostic> {
+        self.diagnostics.iter().find(|it| ["limit_reached", "still_running", "attached"].contains(&it.code.as_str()))
+    }
+
     /// The share of code addresses that have a function name.
     pub fn named_share(&self) -> f64 {
         let (all, named) =

@@ -1,5 +1,5 @@
 use memtrace_model::api::{Query, given};
-use memtrace_model::summary::{CPU_METRIC, FLOW_METRICS, MetricInfo};
+use memtrace_model::summary::{CPU_METRIC, FLOW_METRICS, MetricInfo, WAIT_METRIC};
 use memtrace_model::units::{Unit, duration};
 
 use crate::ledger::Series;
@@ -88,6 +88,12 @@ pub fn choose(profile: &Profile, query: &Query) -> Result<(Metric, MetricInfo)> 
         all.iter().find(|(_, info)| info.name == name).or(all.iter().find(|(metric, _)| Some(*metric) == event));
     found.cloned().ok_or_else(|| {
         let names: Vec<_> = all.iter().map(|(_, info)| info.name.as_str()).collect();
-        Error::Query(format!("this trace has no metric {name:?}; it has: {}", names.join(", ")))
+        let remedy = match name {
+            CPU_METRIC => ". Record with --cpu",
+            WAIT_METRIC => ". Record with --waits",
+            _ if FLOW_METRICS.contains(&name) => ". Record with --flow",
+            _ => "",
+        };
+        Error::Query(format!("this trace has no metric {name:?}; it has: {}{remedy}", names.join(", ")))
     })
 }
