@@ -21,7 +21,7 @@ pub enum Detail {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ElfError {
-    #[error("not an ELF file ({0})")]
+    #[error("not an ELF file")]
     NotElf(#[from] object::Error),
     #[error(transparent)]
     Io(#[from] io::Error),

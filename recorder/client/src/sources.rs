@@ -52,7 +52,7 @@ pub fn read_sources<'a>(root: &Path, paths: impl IntoIterator<Item = &'a str>, s
     let sources: Vec<_> = paths.into_iter().filter_map(read).collect();
     if sources.is_empty() {
         eprintln!(
-            "memtrace: warning: no source of the trace's functions was taken from {}; is the program built with -g?",
+            "memtrace: warning: no source of the trace's functions was taken from {}; name the folder with the program's sources, and build with -g",
             root.display()
         );
     }

@@ -63,10 +63,13 @@ impl Place {
             for (offer, path) in offers.iter().filter(|(offer, _)| wanted.contains(offer)) {
                 let (route, name) =
                     (format!("symbols/{}/{}", offer.id, offer.kind.name()), printable(&path.to_string_lossy()));
+                let owner = modules.iter().find(|module| module.id == offer.id).map(|module| &module.path);
+                let owner = owner.filter(|owner| owner.file_name() != path.file_name());
+                let purpose = owner.map(|it| format!(", for {}", printable(&it.to_string_lossy()))).unwrap_or_default();
                 let result = send::<IgnoredAny>(&server, &route, &parameters, path);
                 *if result.is_ok() { &mut counts.0 } else { &mut counts.1 } += 1;
                 match result {
-                    Ok((_, length)) => eprintln!("memtrace: sent {name} ({})", units::bytes(length)),
+                    Ok((_, length)) => eprintln!("memtrace: sent {name} ({}){purpose}", units::bytes(length)),
                     Err(error) => {
                         eprintln!("memtrace: warning: {name} was not sent, so names may be missing: {error:#}")
                     }

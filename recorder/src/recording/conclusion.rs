@@ -32,9 +32,12 @@ fn describe(totals: &Totals) -> String {
     let packets = totals.packet_bytes.map(|bytes| format!("{} of control flow", units::bytes(bytes)));
     let flow = totals.steps.map(|steps| counted(steps, "instruction")).or(packets);
     let parts: Vec<_> = [totals.has_heap.then_some(heap), samples, waits, flow].into_iter().flatten().collect();
+    if parts.is_empty() {
+        return format!("nothing was recorded in {}", units::duration(totals.duration_ns));
+    }
     format!(
         "{} by {} in {}{}",
-        if parts.is_empty() { "nothing".into() } else { parts.join(", ") },
+        parts.join(", "),
         counted(totals.pids.len() as u64, "process"),
         units::duration(totals.duration_ns),
         totals.peak_rss.map(|bytes| format!(", peak RSS {}", units::bytes(bytes))).unwrap_or_default(),

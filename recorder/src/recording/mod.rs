@@ -18,9 +18,11 @@ mod segment;
 mod signals;
 mod tracee;
 
+use std::ffi::OsStr;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -80,6 +82,8 @@ pub fn run(mut options: Options) -> Result<ExitCode> {
     let uses_perf = options.cpu.is_some() || options.waits || intel_pt.is_some();
     if options.upload {
         Server::chosen(&options.destination.place.server)?;
+    } else if !options.destination.labels.is_empty() || options.destination.sources.is_some() {
+        say("warning: --label and --sources have no effect without --upload");
     }
     let signals = Signals::take_over(&options.command)?;
     let session = uses_perf.then(|| perf::Session::new(options.cpu, options.waits, intel_pt)).transpose()?;
@@ -114,7 +118,7 @@ fn launch(mut options: Options, signals: Signals, mut profiler: Option<Profiler>
         }
         Ok(Err(error)) => {
             destination.discard();
-            say(&format!("cannot run {}: {error}", name.display()));
+            say(&format!("cannot run {}: {error}{}", name.display(), launch_remedy(name, &options)));
             return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
@@ -133,6 +137,17 @@ fn launch(mut options: Options, signals: Signals, mut profiler: Option<Profiler>
     };
     let status = program.wait().context("lost track of the program")?;
     Ok(if is_sound { imitate(status) } else { ExitCode::from(FAILURE) })
+}
+
+fn launch_remedy(name: &OsStr, options: &Options) -> String {
+    let text = name.to_string_lossy();
+    if options.cpu.is_some() && text.parse::<u32>().is_ok() {
+        format!("; for a rate, write --cpu={text}")
+    } else if !text.contains('/') && Path::new(name).is_file() {
+        format!("; for the file in this folder, write ./{text}")
+    } else {
+        String::new()
+    }
 }
 
 /// Records until the subject is over, the file has failed or a limit is reached; returns the limit's flag.
