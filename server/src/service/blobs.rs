@@ -69,8 +69,10 @@ pub struct Blobs {
     pub is_remote: bool,
 }
 
+/// A missing bucket has the same status, but says nothing about the blob.
 pub fn is_missing(error: &Error) -> bool {
     matches!(error.downcast_ref(), Some(object_store::Error::NotFound { .. }))
+        && !error.to_string().contains("<Code>NoSuchBucket")
 }
 
 /// The cause, without the XML of S3's answer, and the remedy where it is a setting.
