@@ -27,6 +27,8 @@ for (const version of readdirSync(join(root, "e2e/released"))) {
       const complete = labels.kind !== "flow";
       assertKept(figuresOf(new Trace(file(`${labels.kind}.mtrace`)).report()), { ...figures, complete });
     }
+    // The binary is gone, so this name comes from the file.
+    assert.equal(new Trace(file("heap.mtrace")).folded("allocations").under("churn"), 1000);
   });
 
   test(`the data folder of ${version} opens, and indexes again to the same figures`, async (context) => {
