@@ -27,7 +27,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, ensure};
 use memtrace_ingest::Trace;
 use sha2::{Digest, Sha256};
-
 use tokio::sync::{Notify, RwLock, watch};
 
 pub use blobs::Blob;

@@ -1,7 +1,6 @@
 //! Partial uploads in a remote store, so that each request may reach another replica. A request's bytes are one blob.
 
 use anyhow::Result;
-
 use tempfile::NamedTempFile;
 
 use super::blobs::{SEGMENTS, is_missing};

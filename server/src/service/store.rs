@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use tempfile::{NamedTempFile, TempPath};
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
-
 use tokio_util::io::ReaderStream;
 
 use super::blobs::{Blob, Blobs};

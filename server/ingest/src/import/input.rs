@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -59,7 +58,6 @@ struct Decompressed {
     decoder: Box<dyn Read + Send>,
     consumed: Arc<AtomicU64>,
     produced: u64,
-
     stop: Arc<OnceLock<Stop>>,
 }
 
