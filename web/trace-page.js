@@ -7,7 +7,6 @@ import { showFindings } from "./findings.js";
 import { offerComparison, showExports, showHeader } from "./header.js";
 import { offerKeeping } from "./keeping.js";
 import { connectKeys } from "./keys.js";
-
 import { current, foldOf, queryOf, watch } from "./state.js";
 import { TimelineView } from "./timeline-view.js";
 import { connectToolbar, showToolbar } from "./toolbar.js";

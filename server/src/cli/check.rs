@@ -152,7 +152,7 @@ fn judge(
     ensure!(base.as_ref().is_none_or(|(other, ..)| *other == unit), "the two traces measure it in different units");
     // A misspelt name would otherwise pass for good, and so would one that a side has no frames for.
     if value == 0 && base_value.unwrap_or(0) == 0 {
-        check_focus(&[&candidate.source], &query)?;
+        check_focus(&[(&candidate.source, &candidate.summary)], &query)?;
     }
     let unequal = baseline.and_then(|side| Diff::unequal_names([&side.summary, &candidate.summary]));
     if let Some(doubt) = unequal.as_ref().filter(|_| given(&query.focus).is_some()) {

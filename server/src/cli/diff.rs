@@ -61,8 +61,8 @@ pub fn run(options: &DiffOptions) -> Result<()> {
     let mut query = options.view.query(&options.after)?;
     let keep = Keep::for_query(&query);
     let (before, after) = (Source::open(&options.before, keep)?, Source::open(&options.after, keep)?);
-    check_focus(&[&before, &after], &query)?;
     let summaries = [&before.summary(&Query::default())?, &after.summary(&Query::default())?];
+    check_focus(&[(&before, summaries[0]), (&after, summaries[1])], &query)?;
     let metric = given(&query.metric)
         .map_or_else(|| Diff::default_metric(summaries), |name| Ok(name.into()))
         .map_err(Error::msg)?;

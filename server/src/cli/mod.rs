@@ -174,8 +174,9 @@ impl Command {
             Self::Report { question, json } => {
                 let query = question.query()?;
                 let source = Source::open(&question.trace, Keep::for_query(&query))?;
-                source::check_focus(&[&source], &query)?;
-                if json { print_json(&source.summary(&query)?) } else { report::print_summary(&source, query) }
+                let summary = source.summary(&query)?;
+                source::check_focus(&[(&source, &summary)], &query)?;
+                if json { print_json(&summary) } else { report::print_summary(&source, summary, query) }
             }
             Self::Processes { trace, json } => {
                 let source = Source::open(&trace, Keep::Totals)?;

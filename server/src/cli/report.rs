@@ -15,8 +15,7 @@ use super::source::Source;
 const ROWS: usize = 15;
 pub const NAME_WIDTH: usize = 56;
 
-pub fn print_summary(source: &Source, query: Query) -> Result<()> {
-    let summary = source.summary(&query)?;
+pub fn print_summary(source: &Source, summary: Summary, query: Query) -> Result<()> {
     let mut lines = [describe(&summary, &query), findings(&summary, &query)].concat();
 
     let has = |name: &&str| summary.metrics.iter().any(|metric| metric.name == *name);

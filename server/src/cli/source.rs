@@ -49,11 +49,11 @@ pub fn read_file<T>(
 }
 
 /// Refuses a function in focus that has no cost in any metric of any of the traces, since it is likely misspelt.
-pub fn check_focus(sources: &[&Source], query: &Query) -> Result<()> {
+pub fn check_focus(traces: &[(&Source, &Summary)], query: &Query) -> Result<()> {
     let Some(name) = given(&query.focus) else { return Ok(()) };
-    for source in sources {
-        for metric in source.summary(&Query::default())?.metrics {
-            let query = Query { metric: Some(metric.name), focus: query.focus.clone(), ..Query::default() };
+    for (source, summary) in traces {
+        for metric in &summary.metrics {
+            let query = Query { metric: Some(metric.name.clone()), focus: query.focus.clone(), ..Query::default() };
             if source.functions(&query, 1)?.total != 0 {
                 return Ok(());
             }
