@@ -94,7 +94,7 @@ test("the demo prints a link that answers", async (context) => {
 test("cargo install from git gives two programs that do the main job elsewhere", async (context) => {
   const home = scratch("installed");
   const install = ["cargo", "install", "--locked", "--git", `file://${root}`, "--root", home, "--target-dir", target];
-  for (const name of ["server", "ingest", "record", "pt", "model", "binaries", "client"])
+  for (const name of ["server", "analysis", "record", "pt", "model", "binaries", "client"])
     install.push("--config", `profile.release.package.memtrace-${name}.opt-level=0`);
   try {
     output([...install, "memtrace-record", "memtrace-server"], { timeout: 1_200_000 });

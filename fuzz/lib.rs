@@ -2,8 +2,8 @@
 
 use std::io::{Cursor, sink};
 
-use memtrace_ingest::export::EXPORTERS;
-use memtrace_ingest::{Input, Keep, NoFiles, Trace, recognise};
+use memtrace_analysis::export::EXPORTERS;
+use memtrace_analysis::{Input, Keep, NoFiles, Trace, recognise};
 use memtrace_model::api::Query;
 
 /// Reads `bytes` if they are in `format`, and asks questions of the result. Errors are fine; panics are not.

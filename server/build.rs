@@ -20,7 +20,7 @@ fn main() -> Result<()> {
         profile: "viewer",
         target: WASM,
         file: "memtrace_viewer.wasm",
-        sources: &["viewer-wasm"],
+        sources: &["viewer-wasm", "crates/model"],
         cargo_arguments: &[],
         rustc_arguments: &[],
         rustc: wasm_compiler()?,

@@ -18,7 +18,7 @@ fn main() -> ExitCode {
         Err(error) => error,
     };
     let io_kind = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
-        Some(memtrace_ingest::Error::Io(error)) => Some(error.kind()),
+        Some(memtrace_analysis::Error::Io(error)) => Some(error.kind()),
         _ => cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind),
     };
     // `memtrace export | head`

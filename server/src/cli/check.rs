@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use clap::Args;
+use memtrace_analysis::Keep;
 use memtrace_client::{DEFAULT_SERVER, Server};
-use memtrace_ingest::Keep;
 use memtrace_model::api::{self, Query, TracePage, Tree, given};
 use memtrace_model::diff::Diff;
 use memtrace_model::limit::Limit;

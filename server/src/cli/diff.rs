@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result};
 use clap::Args;
-use memtrace_ingest::Keep;
+use memtrace_analysis::Keep;
 use memtrace_model::api::{Query, given};
 use memtrace_model::diff::{Change, Diff};
 use memtrace_model::names::{place, shorten};

@@ -5,7 +5,7 @@ use std::io::{BufWriter, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use memtrace_ingest::export::Exporter;
+use memtrace_analysis::export::Exporter;
 
 use super::Question;
 use super::source::Source;

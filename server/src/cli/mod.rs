@@ -19,9 +19,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, CommandFactory, Parser};
+use memtrace_analysis::Keep;
+use memtrace_analysis::export::{EXPORTERS, Exporter};
 use memtrace_client::Destination;
-use memtrace_ingest::Keep;
-use memtrace_ingest::export::{EXPORTERS, Exporter};
 use memtrace_model::api::Query;
 
 use crate::service::{Scope, Storage};

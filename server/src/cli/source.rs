@@ -5,9 +5,9 @@ use std::io::{Write, stdin};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use memtrace_analysis::export::Exporter;
+use memtrace_analysis::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
 use memtrace_client::{Server, with_progress};
-use memtrace_ingest::export::Exporter;
-use memtrace_ingest::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
 use memtrace_model::api::{Functions, Query, Tree, given};
 use memtrace_model::names::printable;
 use memtrace_model::summary::{ProcessInfo, Summary};
@@ -29,7 +29,7 @@ pub fn query_of_link(argument: &Path) -> Result<Query> {
 /// Runs `read` on a file, or on standard input for `-`, with the binaries on this machine.
 pub fn read_file<T>(
     path: &Path,
-    read: impl FnOnce(Input, &mut LocalFiles) -> memtrace_ingest::Result<T>,
+    read: impl FnOnce(Input, &mut LocalFiles) -> memtrace_analysis::Result<T>,
 ) -> Result<(T, LocalFiles)> {
     let mut files = LocalFiles::default();
     files.recorded = path.metadata().ok().filter(|status| status.is_file()).and_then(|status| status.modified().ok());

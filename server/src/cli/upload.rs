@@ -2,8 +2,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use memtrace_analysis::{Module, SymbolSource, Trace, bundle_ptdump};
 use memtrace_client::{Destination, NamedModule};
-use memtrace_ingest::{Module, SymbolSource, Trace, bundle_ptdump};
 use tempfile::NamedTempFile;
 
 use super::source::read_file;

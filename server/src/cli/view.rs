@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use memtrace_analysis::{Keep, Trace};
 use memtrace_client::{parse_folder, read_sources};
-use memtrace_ingest::{Keep, Trace};
 use tempfile::NamedTempFile;
 
 use super::serve::{is_loopback, listen, resolve, run};

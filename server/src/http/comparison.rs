@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::Query;
-use memtrace_ingest::{Error, Trace};
+use memtrace_analysis::{Error, Trace};
 use memtrace_model::api::{self, given};
 use memtrace_model::diff::Diff;
 use serde::Deserialize;

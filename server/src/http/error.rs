@@ -42,7 +42,7 @@ impl<E: Into<anyhow::Error>> From<E> for Error {
                     "the server's database or store is out of reach; try again shortly".into(),
                 );
             }
-            (_, Some(memtrace_ingest::Error::Query(_))) => StatusCode::BAD_REQUEST,
+            (_, Some(memtrace_analysis::Error::Query(_))) => StatusCode::BAD_REQUEST,
             _ if error.chain().any(is_full) => {
                 return Self(
                     StatusCode::INSUFFICIENT_STORAGE,

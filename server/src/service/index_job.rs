@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
+use memtrace_analysis::{Error, Input, Keep, Module, SymbolSource, Trace};
 use memtrace_binaries::{ElfFile, Found, ModuleFiles};
-use memtrace_ingest::{Error, Input, Keep, Module, SymbolSource, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::catalogue::{FunctionTotals, Indexed};

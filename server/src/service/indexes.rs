@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use memtrace_ingest::Trace;
+use memtrace_analysis::Trace;
 
 use super::{Blob, Refusal, Service, blocking};
 

@@ -25,7 +25,7 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, ensure};
-use memtrace_ingest::Trace;
+use memtrace_analysis::Trace;
 use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, RwLock, watch};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use memtrace_ingest::Input;
+use memtrace_analysis::Input;
 use memtrace_model::api;
 use memtrace_model::summary::Summary;
 use tempfile::NamedTempFile;
@@ -34,8 +34,8 @@ impl Service {
     pub async fn add_trace(&self, Received { file: upload, sha256 }: Received, filing: Filing) -> Result<String> {
         let file = upload.reopen()?;
         let size = file.metadata()?.len();
-        blocking(move || match memtrace_ingest::recognise(Input::from_file(file)?) {
-            Err(memtrace_ingest::Error::Input(cause)) => {
+        blocking(move || match memtrace_analysis::recognise(Input::from_file(file)?) {
+            Err(memtrace_analysis::Error::Input(cause)) => {
                 bail!(Refusal::Unusable(format!("the upload is not a trace: {cause}")))
             }
             other => Ok(other?),

@@ -38,7 +38,7 @@ pub struct TrendRun {
 }
 
 impl FunctionTotals {
-    pub fn of(trace: &memtrace_ingest::Trace) -> Result<Self> {
+    pub fn of(trace: &memtrace_analysis::Trace) -> Result<Self> {
         let mut by_name = std::collections::BTreeMap::<String, (f64, [i64; FUNCTION_METRICS.len()])>::new();
         let has = |(_, name): &(usize, &str)| trace.summary().metrics.iter().any(|metric| metric.name == *name);
         for (column, metric) in FUNCTION_METRICS.into_iter().enumerate().filter(has) {

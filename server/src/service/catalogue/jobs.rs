@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use memtrace_ingest::INDEX_VERSION;
+use memtrace_analysis::INDEX_VERSION;
 use memtrace_model::summary::Summary;
 use serde::{Deserialize, Serialize};
 

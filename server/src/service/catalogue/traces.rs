@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use memtrace_ingest::INDEX_VERSION;
+use memtrace_analysis::INDEX_VERSION;
 use memtrace_model::api::{self, Status, TracePage};
 use memtrace_model::team::{Project, TraceChange};
 use serde_json::Value;
