@@ -16,7 +16,7 @@ fn main() -> Result<(), String> {
         profile: "preload",
         target: TARGET,
         file: "libmemtrace_preload.so",
-        sources: &["recorder/preload", "crates/format/src/pool"],
+        sources: &["recorder/preload", "crates/shm"],
         cargo_arguments: &["--features", "standalone"],
         // initfirst: redirect allocators before any constructor calls them. Unwind tables: exceptions pass through.
         rustc_arguments: &["-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs", "-Cforce-unwind-tables=yes"],

@@ -1,6 +1,6 @@
 #![no_main]
 
-use memtrace_format::file::{MAGIC, VERSION, varint};
+use memtrace_format::{MAGIC, VERSION, varint};
 
 /// A file whose one chunk has the pieces between separators as its columns. Mutations would never get past a checksum.
 fn with_columns(bytes: &[u8]) -> Vec<u8> {

@@ -1,6 +1,6 @@
 #![no_main]
 
-use memtrace_format::file::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, ThreadId, Writer};
+use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, ThreadId, Writer};
 
 /// A PSB, and a header that says that 64-bit code runs at 0x1000.
 const START: &[u8] = b"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x99\x01\x3d\x00\x10\x02\x23";

@@ -17,8 +17,8 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
-impl From<memtrace_format::file::Malformed> for Error {
-    fn from(_: memtrace_format::file::Malformed) -> Self {
+impl From<memtrace_format::Malformed> for Error {
+    fn from(_: memtrace_format::Malformed) -> Self {
         Self::StaleIndex
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use memtrace_format::file::varint::{put, take, unzigzag, zigzag};
+use memtrace_format::varint::{put, take, unzigzag, zigzag};
 use memtrace_model::api::Query;
 use memtrace_model::stacks::Function;
 use memtrace_model::summary::ProcessInfo;

@@ -6,7 +6,7 @@ use memtrace_model::stacks::Function;
 use memtrace_model::summary::{MetricInfo, ProcessInfo, Summary};
 use serde::{Deserialize, Serialize};
 
-pub use memtrace_format::file::{LocationId, ModuleId, ProcessId, StackId, ThreadId};
+pub use memtrace_format::{LocationId, ModuleId, ProcessId, StackId, ThreadId};
 
 use crate::ledger::Totals;
 

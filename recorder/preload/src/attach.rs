@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
-use memtrace_format::pool::Pool;
+use memtrace_shm::Pool;
 
 use crate::loader::Library;
 use crate::{hooks, process, startup, sys};

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use memtrace_format::pool::{FrameWord, Kind, MODULE_SLOTS, ModuleRole};
+use memtrace_shm::{FrameWord, Kind, MODULE_SLOTS, ModuleRole};
 
 use crate::loader::{self, Library};
 use crate::process::{self, IMAGE};

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use memtrace_format::pool::{Invitation, Kind, Message, Pool, RINGS};
+use memtrace_shm::{Invitation, Kind, Message, Pool, RINGS};
 
 use crate::thread::{self, Thread};
 use crate::unwind::RuleCache;

@@ -3,7 +3,7 @@
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memtrace_format::pool::{Header, Kind, MAX_PAYLOAD_WORDS, PAGE_WORDS, Pool, RING_PAGES, Ring};
+use memtrace_shm::{Header, Kind, MAX_PAYLOAD_WORDS, PAGE_WORDS, Pool, RING_PAGES, Ring};
 
 use crate::{process, sys};
 

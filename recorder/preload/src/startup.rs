@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use memtrace_format::pool::{Invitation, Kind, VARIABLE};
+use memtrace_shm::{Invitation, Kind, VARIABLE};
 
 use crate::loader::{self, Library};
 use crate::{hooks, process, thread, unwind};

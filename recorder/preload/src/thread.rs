@@ -6,7 +6,7 @@ use core::num::NonZeroU64;
 use core::ptr::null_mut;
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use memtrace_format::pool::{Kind, Pool};
+use memtrace_shm::{Kind, Pool};
 
 use crate::process::{self, IMAGE};
 use crate::ring::Writer;

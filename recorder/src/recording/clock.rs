@@ -3,7 +3,7 @@
 use std::arch::x86_64::{_mm_lfence, _rdtsc};
 use std::sync::atomic::Ordering::Relaxed;
 
-use memtrace_format::pool::Pool;
+use memtrace_shm::Pool;
 
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 /// Forces the path that machines without a trusted TSC take, so that it can be tested anywhere.

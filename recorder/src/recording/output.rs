@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
-use memtrace_format::file::{Chunk, Encoder, Writer};
+use memtrace_format::{Chunk, Encoder, Writer};
 
 const CHUNKS_IN_FLIGHT: usize = 4;
 

@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
-use memtrace_format::pool::{Invitation, VARIABLE};
+use memtrace_shm::{Invitation, VARIABLE};
 
 use super::Subject;
 use super::library::Library;

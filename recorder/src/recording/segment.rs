@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use memtrace_format::pool::{Invitation, Pool};
+use memtrace_shm::{Invitation, Pool};
 
 use crate::Options;
 

@@ -1,6 +1,6 @@
 //! When each thread ran, and when it was blocked.
 
-use memtrace_format::file::ThreadState;
+use memtrace_format::ThreadState;
 use memtrace_model::summary::WAIT_METRIC;
 use memtrace_model::units::Unit;
 

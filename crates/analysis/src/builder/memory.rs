@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use memtrace_format::file::sample_weight;
-use memtrace_format::pool::REPORTED_BLOCK;
+use memtrace_format::{REPORTED_BLOCK, sample_weight};
 use memtrace_model::timeline::Rss;
 use memtrace_model::units::{bytes, counted};
 use rangemap::RangeMap;

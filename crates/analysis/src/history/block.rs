@@ -1,7 +1,7 @@
 //! The bytes of one block: columns of changes, sites, amounts, ages and time steps.
 
-use memtrace_format::file::Malformed;
-use memtrace_format::file::varint::{put, put_bytes, take, take_bytes, take_u32, unzigzag, zigzag};
+use memtrace_format::Malformed;
+use memtrace_format::varint::{put, put_bytes, take, take_bytes, take_u32, unzigzag, zigzag};
 
 use super::Moment;
 use crate::Result;

@@ -1,7 +1,7 @@
 //! The bytes of the two kinds of checkpoint.
 
-use memtrace_format::file::Malformed;
-use memtrace_format::file::varint::{put, take, take_u32, unzigzag, zigzag};
+use memtrace_format::Malformed;
+use memtrace_format::varint::{put, take, take_u32, unzigzag, zigzag};
 
 use super::LiveBlock;
 use crate::ledger::{HeapCounts, Sum, Totals};

@@ -1,5 +1,5 @@
-use memtrace_format::file::Malformed;
-use memtrace_format::file::varint::{put, take};
+use memtrace_format::Malformed;
+use memtrace_format::varint::{put, take};
 use memtrace_model::timeline::RssParts;
 
 use super::Moment;

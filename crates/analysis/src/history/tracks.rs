@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memtrace_format::file::varint::{put, take, take_u32};
+use memtrace_format::varint::{put, take, take_u32};
 
 use crate::Result;
 use crate::profile::{SiteId, ThreadId};

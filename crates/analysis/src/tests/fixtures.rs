@@ -1,6 +1,6 @@
 //! One small file for each format and dialect, with what it must read as.
 
-use memtrace_format::file::{Chunk, Encoder, ModuleId, ProcessId, Record, StackId, ThreadId, Writer};
+use memtrace_format::{Chunk, Encoder, ModuleId, ProcessId, Record, StackId, ThreadId, Writer};
 use prost::encoding::{message, string};
 
 use super::perf_fixtures;

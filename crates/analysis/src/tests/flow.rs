@@ -1,6 +1,6 @@
 //! Control flow from two CPUs, on one timeline with the heap.
 
-use memtrace_format::file::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, StackId, ThreadId, Writer};
+use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, StackId, ThreadId, Writer};
 use memtrace_model::api::Query;
 use memtrace_pt::{Instruction, Mode};
 

@@ -3,7 +3,7 @@
 
 use core::ffi::{CStr, c_char};
 
-use memtrace_format::pool::VARIABLE;
+use memtrace_shm::VARIABLE;
 
 use crate::startup::{self, value_of};
 use crate::{process, sys, thread};
@@ -78,5 +78,5 @@ pub fn keep() {
 fn is_foreign(program: &CStr) -> bool {
     let mut start = [0; 1024];
     let length = if program.to_bytes().contains(&b'/') { sys::read_start(program, &mut start) } else { None };
-    memtrace_format::pool::is_foreign_program(start.get(..length.unwrap_or(0)).unwrap_or(&[]))
+    memtrace_shm::is_foreign_program(start.get(..length.unwrap_or(0)).unwrap_or(&[]))
 }

@@ -6,7 +6,7 @@ use core::arch::naked_asm;
 use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicPtr, Ordering};
 
-use memtrace_format::pool::Kind;
+use memtrace_shm::Kind;
 
 use super::environment::{self, List};
 use super::{Next, next_definitions};

@@ -4,7 +4,7 @@ use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::offset_of;
 
-use memtrace_format::pool::Kind;
+use memtrace_shm::Kind;
 
 use super::{Arguments, Next, next_definitions, stub};
 use crate::unwind::CallSite;

@@ -1,6 +1,6 @@
 //! The program's own mmap, mremap and munmap.
 
-use memtrace_format::pool::Kind;
+use memtrace_shm::Kind;
 
 use super::heap::settle;
 use super::{next_definitions, stub};

@@ -3,7 +3,7 @@
 use core::num::NonZeroU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use memtrace_format::pool::{Kind, Message, REPORTED_BLOCK};
+use memtrace_shm::{Kind, Message, REPORTED_BLOCK};
 
 use super::{heap, stub};
 use crate::unwind::CallSite;

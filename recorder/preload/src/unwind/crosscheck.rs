@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering;
 
-use memtrace_format::pool::Control;
+use memtrace_shm::Control;
 
 use super::trail::Trail;
 use crate::startup;

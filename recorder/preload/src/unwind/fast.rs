@@ -1,4 +1,4 @@
-use memtrace_format::pool::FrameWord;
+use memtrace_shm::FrameWord;
 
 use super::rule::Step;
 use super::trail::{Frame, FreshFrame, Guard};

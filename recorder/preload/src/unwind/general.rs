@@ -3,7 +3,7 @@
 use core::arch::asm;
 
 use gimli::{CfaRule, EndianSlice, LittleEndian, Operation, Register, RegisterRule, X86_64};
-use memtrace_format::pool::FrameWord;
+use memtrace_shm::FrameWord;
 
 use super::cfi::{self, Row};
 use super::memory::{self, StackMemory};

@@ -14,7 +14,7 @@ mod trail;
 use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering;
 
-use memtrace_format::pool::{FrameWord, Kind};
+use memtrace_shm::{FrameWord, Kind};
 
 use crate::ring::Writer;
 use crate::sys;

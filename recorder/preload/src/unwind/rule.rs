@@ -3,7 +3,7 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use gimli::{CfaRule, RegisterRule, X86_64};
-use memtrace_format::pool::FrameWord;
+use memtrace_shm::FrameWord;
 
 use super::cfi::{self, Context, Row};
 use crate::ring::Writer;

@@ -5,7 +5,7 @@
 //! That is still not enough under `alloca`, where old return addresses survive in the gap; a [`Guard`] therefore pins
 //! each value that a rule used besides the stack pointer.
 
-use memtrace_format::pool::FrameWord;
+use memtrace_shm::FrameWord;
 
 #[derive(Clone, Copy)]
 pub struct Frame {

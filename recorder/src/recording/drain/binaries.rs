@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use memtrace_binaries::symbols::function_symbols;
 use memtrace_binaries::{Detail, ElfFile, MappedFile, cached_path};
-use memtrace_format::file::{ModuleId, Record};
+use memtrace_format::{ModuleId, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::transcript::Transcript;

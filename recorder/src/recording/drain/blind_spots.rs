@@ -12,8 +12,8 @@ use std::thread::JoinHandle;
 
 use memchr::memmem;
 use memtrace_binaries::open_regular_file;
-use memtrace_format::file::ModuleId;
-use memtrace_format::pool::is_foreign_program;
+use memtrace_format::ModuleId;
+use memtrace_shm::is_foreign_program;
 use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use memtrace_binaries::own_vdso;
-use memtrace_format::file::Record;
+use memtrace_format::Record;
 use object::Object;
 
 use super::binaries::build_id_of;

@@ -11,8 +11,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use memtrace_binaries::open_regular_file;
-use memtrace_format::file::{StackId, sample_weight};
-use memtrace_format::pool::{Invitation, Message, REPORTED_BLOCK};
+use memtrace_format::{StackId, sample_weight};
+use memtrace_shm::{Invitation, Message, REPORTED_BLOCK};
 use object::{Object, ObjectSegment, ReadCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -32,9 +32,9 @@ use std::process::ExitStatus;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use memtrace_format::file::Record;
-use memtrace_format::pool::{PAGE_WORDS, Pool, RING_PAGES};
+use memtrace_format::Record;
 use memtrace_model::units::{count, counted, duration};
+use memtrace_shm::{PAGE_WORDS, Pool, RING_PAGES};
 
 use super::clock::Clock;
 use super::output::Output;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use memtrace_binaries::{VDSO, own_vdso};
-use memtrace_format::file::Record;
+use memtrace_format::Record;
 use object::{Object, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
@@ -27,7 +27,7 @@ impl NamedCode {
             Some((address, name.map(String::from)))
         };
         let list = std::fs::read_to_string("/proc/kallsyms").unwrap_or_default();
-        Self::new(memtrace_format::file::KERNEL_MODULE, list.lines().filter_map(parse).collect())
+        Self::new(memtrace_format::KERNEL_MODULE, list.lines().filter_map(parse).collect())
     }
 
     pub fn vdso() -> Self {

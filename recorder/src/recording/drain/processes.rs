@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut, Range};
 
-use memtrace_format::file::{ModuleId, ProcessId, Record, StackId, ThreadId};
+use memtrace_format::{ModuleId, ProcessId, Record, StackId, ThreadId};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 

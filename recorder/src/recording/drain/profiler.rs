@@ -1,7 +1,7 @@
 //! Turns perf's records into the file's samples, thread states and control flow.
 
 use memtrace_binaries::unwind::Registers;
-use memtrace_format::file::{self, StackId, ThreadState};
+use memtrace_format::{self as file, StackId, ThreadState};
 use memtrace_model::units::counted;
 
 use super::roster::{Image, Task};

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memtrace_format::pool::{Header, Kind, PAGE_WORDS, Pool, RING_PAGES, Ring};
+use memtrace_shm::{Header, Kind, PAGE_WORDS, Pool, RING_PAGES, Ring};
 
 #[derive(Clone, Copy)]
 pub struct RingRecord {

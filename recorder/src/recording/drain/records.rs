@@ -3,14 +3,17 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use memtrace_format::file::{StackId, ThreadId};
-use memtrace_format::pool::{FrameWord, Kind, MODULE_SLOTS, ModuleRole, REPORTED_BLOCK};
+use memtrace_format::{StackId, ThreadId};
+use memtrace_shm::{FrameWord, Kind, MODULE_SLOTS, ModuleRole, REPORTED_BLOCK};
 
 use super::processes::{Doubt, Handle, Process, Processes};
 use super::reader::{Reader, RingRecord};
 use super::title::Title;
 use super::transcript::Transcript;
 use crate::recording::procfs;
+
+// Addresses go from the rings to the file unchanged, so both must mark reported blocks alike.
+const _: () = assert!(REPORTED_BLOCK == memtrace_format::REPORTED_BLOCK);
 
 /// What the recorder knows about the thread that writes a ring.
 pub struct Lane {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memtrace_format::file::Record;
+use memtrace_format::Record;
 use rangemap::RangeSet;
 
 use super::census::Census;

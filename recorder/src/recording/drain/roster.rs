@@ -1,7 +1,7 @@
 //! The processes and threads that perf has told of. It hears of each before the preload library runs in it, so the
 //! rings look here first, and both sources share one entry in the file.
 
-use memtrace_format::file::{ProcessId, Record, StackId, ThreadId, ThreadState};
+use memtrace_format::{ProcessId, Record, StackId, ThreadId, ThreadState};
 use rustc_hash::FxHashMap;
 
 use super::transcript::Transcript;

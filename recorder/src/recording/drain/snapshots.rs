@@ -1,6 +1,6 @@
 //! Turns a copy of a thread's stack into a stack of the file. The copy itself is never stored.
 
-use memtrace_format::file::{ModuleId, Record, StackId};
+use memtrace_format::{ModuleId, Record, StackId};
 use rustc_hash::FxHashMap;
 
 use super::binaries::build_id_of;

@@ -1,6 +1,6 @@
 //! Interns stacks in a trie that all threads and processes share.
 
-use memtrace_format::file::{Encoder, LocationId, ModuleId, StackId};
+use memtrace_format::{Encoder, LocationId, ModuleId, StackId};
 use rustc_hash::FxHashMap;
 
 /// A frame's identity across processes: a raw address outside modules, or above all of those, a module and an offset.

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use memtrace_format::file::{ProcessId, Record, StackId, ThreadId};
+use memtrace_format::{ProcessId, Record, StackId, ThreadId};
 use rustc_hash::FxHashSet;
 
 use super::Outcome;

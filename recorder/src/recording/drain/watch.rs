@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
-use memtrace_format::pool::Pool;
+use memtrace_shm::Pool;
 
 use super::processes::{Process, Processes};
 use super::reader::Reader;

@@ -9,7 +9,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 
 use libc::user_regs_struct;
-use memtrace_format::file::{FlowSetup, Record};
+use memtrace_format::{FlowSetup, Record};
 use memtrace_model::units::count;
 use memtrace_pt::Encoder;
 use rustc_hash::FxHashMap;

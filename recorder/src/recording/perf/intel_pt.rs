@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memtrace_format::file::FlowSetup;
+use memtrace_format::FlowSetup;
 
 use super::event::{Attribute, attribute};
 

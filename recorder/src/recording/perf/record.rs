@@ -1,7 +1,7 @@
 //! The kernel's records, in the one layout that our events ask for.
 
 use memtrace_binaries::unwind::Registers;
-use memtrace_format::file::ThreadState;
+use memtrace_format::ThreadState;
 use perf_event_open_sys::bindings as sys;
 
 use crate::recording::procfs::Mapping;

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
-use memtrace_format::file::{Chunk, Decoder, Event, Malformed, ReadError, Reader};
+use memtrace_format::{Chunk, Decoder, Event, Malformed, ReadError, Reader};
 
 use crate::import::Source;
 use crate::profile::StackId;

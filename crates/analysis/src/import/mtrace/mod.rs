@@ -4,7 +4,7 @@ mod batches;
 
 use std::time::{Duration, SystemTime};
 
-use memtrace_format::file::{Event, FlowSetup, KERNEL_MODULE, MAGIC, Malformed, ReadError, Record};
+use memtrace_format::{Event, FlowSetup, KERNEL_MODULE, MAGIC, Malformed, ReadError, Record};
 use memtrace_model::summary::{CPU_METRIC, Exit};
 use memtrace_model::timeline::Rss;
 use memtrace_model::units::{Unit, duration};

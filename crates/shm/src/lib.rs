@@ -4,15 +4,17 @@
 //! busy one up to 1 MiB. The layout is private to one build: the recorder carries the library that writes it.
 //! All-zero memory is a valid, empty pool, and neither side trusts an index that it reads here.
 
+#![cfg_attr(not(test), no_std)]
+
 mod bitmap;
-mod invitation;
 mod record;
+mod session;
 
 use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 pub use bitmap::Bitmap;
-pub use invitation::{Invitation, Message, VARIABLE, is_foreign_program};
 pub use record::{FrameWord, Header, Kind, MAX_PAYLOAD_WORDS, MODULE_SLOTS, ModuleRole, REPORTED_BLOCK};
+pub use session::{Invitation, Message, VARIABLE, is_foreign_program};
 
 /// Threads that can be recorded at once, over all processes.
 pub const RINGS: usize = 16_384;
