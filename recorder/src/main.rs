@@ -1,7 +1,41 @@
 //! `memtrace-record`: runs a program or attaches to one, drains what it reports into a file, and uploads that.
 
 #[cfg(can_record)]
-mod recording;
+mod attach;
+#[cfg(can_record)]
+mod clock;
+#[cfg(can_record)]
+mod code;
+#[cfg(can_record)]
+mod conclusion;
+#[cfg(can_record)]
+mod doctor;
+#[cfg(can_record)]
+mod drain;
+#[cfg(can_record)]
+mod files;
+#[cfg(can_record)]
+mod flow;
+#[cfg(can_record)]
+mod labels;
+#[cfg(can_record)]
+mod library;
+#[cfg(can_record)]
+mod output;
+#[cfg(can_record)]
+mod perf;
+#[cfg(can_record)]
+mod procfs;
+#[cfg(can_record)]
+mod program;
+#[cfg(can_record)]
+mod record;
+#[cfg(can_record)]
+mod segment;
+#[cfg(can_record)]
+mod signals;
+#[cfg(can_record)]
+mod tracee;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -120,7 +154,7 @@ fn main() -> ExitCode {
 }
 
 #[cfg(can_record)]
-use recording::run;
+use record::run;
 
 #[cfg(not(can_record))]
 fn run(_: Options) -> anyhow::Result<ExitCode> {
