@@ -14,7 +14,7 @@ import { Axis, CallsChart, parseTime } from "./viewer.js";
  */
 
 const NARROWEST_VIEW = 8;
-const LEAST_DRAG_PX = 4;
+const MIN_DRAG_PX = 4;
 const RELOAD_MS = 80;
 const SETTLE_MS = 350;
 /** @type {Record<string, [zoom: number, shift: number]>} */
@@ -173,7 +173,7 @@ export class CallsView {
 
   /** @param {PointerEvent} event */
   #move(event) {
-    if (this.#drag && (this.#view !== this.#drag.view || Math.abs(event.offsetX - this.#drag.x) >= LEAST_DRAG_PX)) {
+    if (this.#drag && (this.#view !== this.#drag.view || Math.abs(event.offsetX - this.#drag.x) >= MIN_DRAG_PX)) {
       const [start, end] = this.#drag.view;
       hideTooltip();
       return this.#look(start + ((this.#drag.x - event.offsetX) / this.#box.clientWidth) * (end - start), end - start);

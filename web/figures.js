@@ -6,7 +6,7 @@ import { update } from "./state.js";
 
 /** @typedef {[label: string, unit: string, value: number | null, metric?: string, isEstimate?: boolean]} Figure */
 
-const MOST_EVENTS = 5;
+const MAX_EVENTS = 5;
 
 /**
  * @param {import("./api.js").Summary} summary
@@ -23,7 +23,7 @@ function figuresOf({ heap, flow, estimated, events, metrics, peak_rss_bytes }) {
     sums.unshift(["Instructions", "count", flow.instructions, "instructions"], ["Calls", "count", flow.calls, "calls"]);
     if (flow.time_ns !== null) sums.unshift(["Traced time", "nanoseconds", flow.time_ns, "flow_ns"]);
   }
-  if (!heap) return sums.slice(0, MOST_EVENTS);
+  if (!heap) return sums.slice(0, MAX_EVENTS);
   return [
     ["Peak heap", "bytes", heap.peak_bytes, "peak_bytes", estimated],
     ["Not freed", "bytes", heap.leaked_bytes, "leaked_bytes", estimated],

@@ -6,7 +6,7 @@ import { exact, place, rounded } from "./format.js";
 
 /** @typedef {{ file: string, line: number, value: number }} Line */
 
-const MOST_LINES = 12;
+const MAX_LINES = 12;
 const CONTEXT = 2;
 
 /**
@@ -62,7 +62,7 @@ export class Listings {
    */
   async of(lines, unit) {
     const files = (this.#files ??= await ask(`${this.#route}/sources`));
-    const [shown, parts] = [lines.slice(0, MOST_LINES), /** @type {HTMLElement[]} */ ([])];
+    const [shown, parts] = [lines.slice(0, MAX_LINES), /** @type {HTMLElement[]} */ ([])];
     let isMissing = false;
     for (const path of new Set(shown.map(({ file }) => file))) {
       const known = files?.find((/** @type {{ path: string }} */ it) => it.path === path);

@@ -7,7 +7,7 @@ import init from "./viewer.js";
 
 /** @typedef {{ project: string, id: string, path: string | null, traces: number, symbols: string }} ModuleReport */
 
-const MOST_ROWS = 500;
+const MAX_ROWS = 500;
 const WORST_FIRST = ["missing", "exports", "names", "lines"];
 const url = new URLSearchParams(location.search);
 const project = url.get("project") ?? undefined;
@@ -45,10 +45,10 @@ function row({ project, id, path, traces, symbols }) {
 /** @param {ModuleReport[]} all */
 function show(all) {
   const found = all.filter(({ id, path }) => `${path} ${id}`.toLowerCase().includes(search.value.toLowerCase()));
-  byId("rows").replaceChildren(...found.slice(0, MOST_ROWS).map(row));
+  byId("rows").replaceChildren(...found.slice(0, MAX_ROWS).map(row));
   [byId("modules").hidden, byId("empty").hidden] = [found.length === 0, found.length > 0];
   const lacking = found.filter(({ symbols }) => symbols !== "lines").length;
-  const cut = found.length > MOST_ROWS ? `; the first ${MOST_ROWS} are shown` : "";
+  const cut = found.length > MAX_ROWS ? `; the first ${MAX_ROWS} are shown` : "";
   byId("count").textContent = `${counted(found.length, "module")}, ${lacking} without lines${cut}`;
 }
 

@@ -11,7 +11,7 @@ import { Axis, TimelineChart, parseTime } from "./viewer.js";
 /** @typedef {[number, number]} Range in nanoseconds */
 
 const LABELS_PX = { plain: 62, withLanes: 150 };
-const LEAST_DRAG_PX = 4;
+const MIN_DRAG_PX = 4;
 const NARROWEST_VIEW_NS = 100_000;
 const TABS = [...byId("charts").querySelectorAll("button")];
 const NO_RANGE = { from: undefined, to: undefined };
@@ -184,7 +184,7 @@ export class TimelineView {
   #move(event) {
     if (!this.#chart) return;
     const timeNs = (this.#cursorNs = this.#axis.timeAt(event.offsetX));
-    if (this.#dragStart && Math.abs(event.offsetX - this.#dragStart.x) >= LEAST_DRAG_PX) {
+    if (this.#dragStart && Math.abs(event.offsetX - this.#dragStart.x) >= MIN_DRAG_PX) {
       this.#selection = [Math.min(this.#dragStart.timeNs, timeNs), Math.max(this.#dragStart.timeNs, timeNs)];
       this.#describeRange();
     }
@@ -196,7 +196,7 @@ export class TimelineView {
   /** @param {PointerEvent} event */
   #release(event) {
     if (!this.#dragStart) return;
-    const isDrag = Math.abs(event.offsetX - this.#dragStart.x) >= LEAST_DRAG_PX;
+    const isDrag = Math.abs(event.offsetX - this.#dragStart.x) >= MIN_DRAG_PX;
     this.#dragStart = undefined;
     if (!isDrag && event.target !== this.#canvas) return this.#lanes?.choose(event);
     const [from, to] = isDrag && this.#selection ? this.#selection : [0, 0];

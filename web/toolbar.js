@@ -6,7 +6,7 @@ import { current, update } from "./state.js";
 
 /** @typedef {{ id: number, name: string, weight: number }} Member a process or a thread */
 
-const MOST_OPTIONS = 300;
+const MAX_OPTIONS = 300;
 const tabs = [...byId("tabs").querySelectorAll("button")];
 const search = typed("search", HTMLInputElement);
 const fold = typed("fold", HTMLInputElement);
@@ -23,7 +23,7 @@ function optionsFor(members, describe) {
     const [value, label] = describe(member);
     if (value) groups.set(value, { label, weight: member.weight + (groups.get(value)?.weight ?? 0) });
   }
-  const busiest = [...groups].sort(([, a], [, b]) => b.weight - a.weight).slice(0, MOST_OPTIONS);
+  const busiest = [...groups].sort(([, a], [, b]) => b.weight - a.weight).slice(0, MAX_OPTIONS);
   return busiest.map(([value, { label }]) => new Option(label, value));
 }
 

@@ -138,12 +138,12 @@ static inline void memtrace_ignore_(uint64_t message, uint64_t address, uint64_t
 
 __attribute__((noinline, unused)) static memtrace_function_ *memtrace_target_(void) {
     memtrace_function_ *target = __atomic_load_n(&memtrace_state_.target, __ATOMIC_ACQUIRE);
-    const char *invitation;
+    const char *session_info;
     if (target) return target;
     /* The loader allocates before libc has its environment, and dlsym allocates when it fails. */
     if (!memtrace_environ_ || memtrace_is_sending_) return memtrace_ignore_;
-    invitation = getenv("MEMTRACE_RECORDING");
-    if (!invitation || strlen(invitation) < 33) {
+    session_info = getenv("MEMTRACE_RECORDING");
+    if (!session_info || strlen(session_info) < 33) {
         __atomic_store_n(&memtrace_state_.is_off, 1, __ATOMIC_RELAXED);
         return memtrace_ignore_;
     }
@@ -156,8 +156,8 @@ __attribute__((noinline, unused)) static memtrace_function_ *memtrace_target_(vo
     }
     if (!target) {
         memcpy(memtrace_state_.address, "\1\0\0memtrace-", 12);
-        memcpy(memtrace_state_.address + 12, invitation, 16);
-        memtrace_state_.token = strtoull(invitation + 17, 0, 16);
+        memcpy(memtrace_state_.address + 12, session_info, 16);
+        memtrace_state_.token = strtoull(session_info + 17, 0, 16);
         target = memtrace_send_;
     }
     __atomic_store_n(&memtrace_state_.target, target, __ATOMIC_RELEASE);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 const PAGE: u64 = 4096;
-const LONGEST_COMMAND: usize = 4096;
+const MAX_COMMAND_LENGTH: usize = 4096;
 
 pub fn host_name() -> Option<String> {
     fs::read_to_string("/proc/sys/kernel/hostname").ok().map(|name| name.trim().into())
@@ -146,7 +146,7 @@ pub fn is_gone(pid: u32) -> bool {
 pub fn command_line(pid: u32) -> Option<Vec<u8>> {
     let mut line = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     line.truncate(line.iter().rposition(|byte| !b"\0 ".contains(byte))? + 1);
-    line.truncate(LONGEST_COMMAND);
+    line.truncate(MAX_COMMAND_LENGTH);
     Some(line)
 }
 

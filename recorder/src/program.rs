@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
-use memtrace_shm::{Invitation, VARIABLE};
+use memtrace_shm::{SESSION_VARIABLE, SessionInfo};
 
 use crate::library::Library;
 use crate::record::Subject;
@@ -61,12 +61,14 @@ impl Program {
     /// `prepare` gets the process before its exec, and its failure is the outer error.
     pub fn launch(
         command: &[OsString],
-        preload: Option<(&Library, Invitation)>,
+        preload: Option<(&Library, SessionInfo)>,
         signals: Signals,
         prepare: impl FnOnce(u32) -> anyhow::Result<()>,
     ) -> anyhow::Result<io::Result<Self>> {
         let mut launcher = Command::new(&command[0]);
-        launcher.args(&command[1..]).envs(preload.map(|(_, invitation)| (VARIABLE, invitation.to_string())));
+        launcher
+            .args(&command[1..])
+            .envs(preload.map(|(_, session_info)| (SESSION_VARIABLE, session_info.to_string())));
         if let Some((library, _)) = preload.filter(|_| !crate::drain::is_foreign(command[0].as_ref())) {
             let mut preloads = library.path.clone().into_os_string();
             for others in std::env::var_os("LD_PRELOAD").iter().filter(|others| !others.is_empty()) {

@@ -81,11 +81,11 @@ fn launch(mut options: Options, signals: Signals, mut profiler: Option<Profiler>
     let install = || library::check_glibc(&library::running_glibc()).and_then(|()| Library::install());
     let library = (!options.no_heap).then(install).transpose()?;
     let segment = Segment::create(&options)?;
-    let mailbox = drain::Mailbox::open(segment.invitation())?;
+    let mailbox = drain::Mailbox::open(segment.session_info())?;
     let destination = Destination::open(options.output.as_deref())?;
     let clock = clock::Clock::start(segment.pool());
 
-    let (name, preload) = (&options.command[0], library.as_ref().map(|library| (library, segment.invitation())));
+    let (name, preload) = (&options.command[0], library.as_ref().map(|library| (library, segment.session_info())));
     let mut tracer = Tracer::new(&options);
     let prepare = |pid| {
         profiler.iter_mut().try_for_each(|profiler| profiler.session.follow_child(pid))?;

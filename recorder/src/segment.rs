@@ -6,13 +6,13 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use memtrace_shm::{Invitation, Pool};
+use memtrace_shm::{Pool, SessionInfo};
 
 use crate::Options;
 
 pub struct Segment {
     pool: &'static Pool,
-    invitation: Invitation,
+    session_info: SessionInfo,
 }
 
 impl Segment {
@@ -58,19 +58,19 @@ impl Segment {
             pool.control.recorder.hold();
             libc::geteuid()
         };
-        let invitation = Invitation { socket: random(), token: random(), segment: id, uid };
-        pool.control.token.store(invitation.token, Relaxed);
+        let session_info = SessionInfo { socket: random(), token: random(), segment: id, uid };
+        pool.control.token.store(session_info.token, Relaxed);
         pool.control.checks_stacks.store(options.check_stacks, Relaxed);
         pool.control.sample_bytes.store(options.heap_sample.unwrap_or(0), Relaxed);
-        Self { pool, invitation }
+        Self { pool, session_info }
     }
 
     pub fn pool(&self) -> &'static Pool {
         self.pool
     }
 
-    pub fn invitation(&self) -> Invitation {
-        self.invitation
+    pub fn session_info(&self) -> SessionInfo {
+        self.session_info
     }
 
     /// Lets `user` attach, in place of the last one admitted. The creator keeps its rights.
@@ -78,9 +78,9 @@ impl Segment {
         let mut status = std::mem::MaybeUninit::<libc::shmid_ds>::zeroed();
         // SAFETY: the calls read and write within `status`, for which zeros are valid.
         unsafe {
-            if libc::shmctl(self.invitation.segment as i32, libc::IPC_STAT, status.as_mut_ptr()) == 0 {
+            if libc::shmctl(self.session_info.segment as i32, libc::IPC_STAT, status.as_mut_ptr()) == 0 {
                 status.assume_init_mut().shm_perm.uid = user;
-                libc::shmctl(self.invitation.segment as i32, libc::IPC_SET, status.as_mut_ptr());
+                libc::shmctl(self.session_info.segment as i32, libc::IPC_SET, status.as_mut_ptr());
             }
         }
     }

@@ -8,7 +8,7 @@ use libc::{c_uint, c_void, user_regs_struct};
 use crate::signals;
 
 const NT_X86_XSTATE: usize = 0x202;
-const LARGEST_XSTATE: usize = 16 << 10;
+const MAX_XSTATE: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
@@ -187,7 +187,7 @@ impl Tracee {
 
     /// Floating-point and vector registers, as XSAVE stores them.
     pub fn extended_state(&self) -> io::Result<Vec<u8>> {
-        let mut state = vec![0u8; LARGEST_XSTATE];
+        let mut state = vec![0u8; MAX_XSTATE];
         let mut vector = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
         self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut vector as usize)?;
         state.truncate(vector.iov_len);

@@ -3,7 +3,7 @@ use std::fmt::{self, Write};
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// Back-references let a short symbol expand without bound.
-const LONGEST_NAME: usize = 16 << 10;
+const MAX_NAME_LENGTH: usize = 16 << 10;
 /// The compiler's marks on a split-off or specialised copy, which should count as the function itself.
 const COPY_MARKS: [&str; 8] = [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias", "@"];
 
@@ -15,7 +15,7 @@ struct Bounded(String);
 
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > LONGEST_NAME { Err(fmt::Error) } else { self.0.write_str(text) }
+        if self.0.len() + text.len() > MAX_NAME_LENGTH { Err(fmt::Error) } else { self.0.write_str(text) }
     }
 }
 

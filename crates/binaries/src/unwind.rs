@@ -10,11 +10,11 @@ use object::{Object, ObjectSection, ReadRef};
 use crate::FileLayout;
 
 /// A copy has at most 64 KiB.
-const MOST_FRAMES: usize = 8192;
+const MAX_FRAMES: usize = 8192;
 /// `mov rax, 15; syscall`: where glibc and musl let a signal handler return to.
 const SIGNAL_RETURN: &[u8] = b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05";
 /// Larger code than this is not searched for it.
-const LARGEST_C_LIBRARY: u64 = 8 << 20;
+const MAX_C_LIBRARY: u64 = 8 << 20;
 /// Offsets in the `ucontext_t` that the kernel puts above a signal handler's frame.
 const SAVED_BP: u64 = 120;
 const SAVED_SP: u64 = 160;
@@ -55,7 +55,7 @@ impl Tables {
         let mut unwinder = UnwinderX86_64::new();
         unwinder.add_module(framehop::Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
 
-        let text = code.section_by_name(".text").filter(|text| text.size() <= LARGEST_C_LIBRARY);
+        let text = code.section_by_name(".text").filter(|text| text.size() <= MAX_C_LIBRARY);
         let signal_return = text.and_then(|text| {
             text.address().checked_add(memchr::memmem::find(text.data().ok()?, SIGNAL_RETURN)? as u64)
         });
@@ -109,7 +109,7 @@ impl Walker {
         let mut registers = UnwindRegsX86_64::new(start.ip, start.sp, start.bp);
         let (mut address, mut is_return, mut outcome) = (start.ip, false, Outcome::default());
 
-        for depth in 0..MOST_FRAMES {
+        for depth in 0..MAX_FRAMES {
             let place = locate(address);
             // A wrong guess at a caller leads to no code at all.
             if place.is_some() || depth == 0 {

@@ -26,7 +26,7 @@ pub struct Server {
 pub(crate) type Parameters<'a> = &'a [(&'a str, String)];
 
 /// One request sends for at most this long, so that a dead connection is noticed. The next goes on from there.
-const LONGEST_PART: Duration = Duration::from_secs(60);
+const PART_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A failure that may pass.
 #[derive(Debug)]
@@ -149,8 +149,8 @@ impl Server {
         content: &mut dyn Read,
         length: u64,
     ) -> Result<T> {
-        let request = self.agent.patch(self.address(route)).config().timeout_send_body(Some(LONGEST_PART));
-        let request = self.prepare(request.timeout_recv_response(Some(2 * LONGEST_PART)).build(), parameters);
+        let request = self.agent.patch(self.address(route)).config().timeout_send_body(Some(PART_TIMEOUT));
+        let request = self.prepare(request.timeout_recv_response(Some(2 * PART_TIMEOUT)).build(), parameters);
         let request = request.header("Content-Length", length);
         self.parse(self.body_of(request.content_type("application/octet-stream").send(SendBody::from_reader(content)))?)
     }

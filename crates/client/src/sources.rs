@@ -13,7 +13,7 @@ use crate::Server;
 
 /// A trace can name any path, so only what looks like code is read.
 const EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inl ipp tcc inc cu rs go zig s asm y l";
-const LARGEST_FILE: u64 = 1 << 20;
+const MAX_FILE: u64 = 1 << 20;
 
 pub fn parse_folder(text: &str) -> Result<PathBuf, String> {
     Path::new(text).canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(|| "there is no such folder".into())
@@ -41,7 +41,7 @@ pub fn read_sources<'a>(root: &Path, paths: impl IntoIterator<Item = &'a str>, s
             Some((built, changed)) if changed > built => {
                 Err("it has changed since the build, so its lines may not fit".into())
             }
-            _ if status.len() > LARGEST_FILE => Err("it is over 1 MiB".into()),
+            _ if status.len() > MAX_FILE => Err("it is over 1 MiB".into()),
             _ => std::fs::read(&path).map_err(|error| error.to_string()),
         };
         let warn =

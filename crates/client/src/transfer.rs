@@ -16,11 +16,11 @@ use crate::Server;
 use crate::server::{Parameters, Setback};
 
 /// Pauses double from the first, so these take half a minute.
-const MOST_TRIES: u32 = 8;
+const MAX_TRIES: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_QUEUEING: Duration = Duration::from_secs(30 * 60);
+const MAX_QUEUEING: Duration = Duration::from_secs(30 * 60);
 /// Proxies often limit the size of a request.
-const LARGEST_PART: u64 = 32 << 20;
+const MAX_PART_BYTES: u64 = 32 << 20;
 
 struct Transfer<'a> {
     server: &'a Server,
@@ -55,7 +55,7 @@ impl Transfer<'_> {
             self.furthest = self.furthest.max(offset);
             self.bar.set_position(offset);
             (&self.file).seek(SeekFrom::Start(offset))?;
-            let size = (self.length - offset).min(LARGEST_PART);
+            let size = (self.length - offset).min(MAX_PART_BYTES);
             let mut content = self.bar.wrap_read((&self.file).take(size));
             let state: UploadState = self.server.patch(&parts, &self.with("offset", offset), &mut content, size)?;
             ensure!(state.offset >= offset + size, "{} does not keep what it is sent", self.server.url());
@@ -95,10 +95,8 @@ pub fn send<T: DeserializeOwned>(
             (tries, progressed) = (0, Instant::now());
         }
         let pause = match error.downcast_ref::<Setback>().map(|setback| setback.retry_after) {
-            Some(Some(pause)) if progressed.elapsed().saturating_add(pause) < LONGEST_QUEUEING => {
-                pause.max(FIRST_PAUSE)
-            }
-            Some(None) if tries + 1 < MOST_TRIES => {
+            Some(Some(pause)) if progressed.elapsed().saturating_add(pause) < MAX_QUEUEING => pause.max(FIRST_PAUSE),
+            Some(None) if tries + 1 < MAX_TRIES => {
                 tries += 1;
                 FIRST_PAUSE * (1 << (tries - 1))
             }

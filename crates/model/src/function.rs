@@ -9,7 +9,7 @@ use crate::names::answers_to;
 use crate::stacks::{Function, Stacks};
 use crate::summary::MetricInfo;
 
-const MOST_NEIGHBOURS: usize = 200;
+const MAX_NEIGHBOURS: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -102,7 +102,7 @@ impl FunctionDetail {
         let neighbours = |sums| {
             let neighbour =
                 |(id, value): (u32, i64)| Neighbour { function: stacks.functions[id as usize].clone(), value };
-            ranked(sums).take(MOST_NEIGHBOURS).map(neighbour).collect()
+            ranked(sums).take(MAX_NEIGHBOURS).map(neighbour).collect()
         };
         let line = |((file, line), value): ((u32, u32), i64)| LineCost {
             file: stacks.files[file as usize].clone(),

@@ -3,7 +3,7 @@
 use iced_x86::{DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-const LONGEST_INSTRUCTION: usize = 15;
+const MAX_INSTRUCTION_LENGTH: usize = 15;
 /// A longer run goes on in another block.
 const READ_BYTES: usize = 256;
 const UNLINKED: u32 = u32::MAX;
@@ -143,7 +143,7 @@ impl Block {
         };
         while block.kind == Kind::Plain
             && Some(block.end) != limit
-            && decoder.position() + LONGEST_INSTRUCTION <= READ_BYTES
+            && decoder.position() + MAX_INSTRUCTION_LENGTH <= READ_BYTES
         {
             let Some(it) = Instruction::read(&mut decoder) else {
                 block.kind = if block.count > 0 {

@@ -6,8 +6,8 @@
 use crate::{Block, Event, Kind, Role, Tag};
 
 /// Deeper frames replace one another, so that a flow that never returns cannot take all memory.
-const MOST_FRAMES: usize = 10_000;
-const MOST_INTERRUPTIONS: usize = 64;
+const MAX_FRAMES: usize = 10_000;
+const MAX_INTERRUPTIONS: usize = 64;
 const UNKNOWN: u64 = 0;
 const SYSCALL_BYTES: u64 = 2;
 
@@ -144,7 +144,7 @@ impl CallStack {
     }
 
     fn push(&mut self, tag: Tag, returns_to: u64, is_call: bool) {
-        self.pop_to(MOST_FRAMES - 1);
+        self.pop_to(MAX_FRAMES - 1);
         self.frames.push(Frame { function: tag.function, module: tag.module, returns_to, is_handler: false });
         self.changes.push((self.instructions, Change::Enter { function: tag.function, is_call }));
     }
@@ -230,7 +230,7 @@ impl CallStack {
             (self.exit, self.is_leaving_handler) = (exit, false);
             return true;
         }
-        if block.tag.role != Role::Entry || self.interruptions.len() == MOST_INTERRUPTIONS {
+        if block.tag.role != Role::Entry || self.interruptions.len() == MAX_INTERRUPTIONS {
             self.restart(block.tag, false);
             return false;
         }
@@ -259,7 +259,7 @@ impl CallStack {
             self.pop_to(depth);
         } else if top.returns_to == UNKNOWN
             && tag.role != Role::Entry
-            && self.callers[self.restarts - 1].len() < MOST_FRAMES / 2
+            && self.callers[self.restarts - 1].len() < MAX_FRAMES / 2
         {
             self.callers[self.restarts - 1].push(tag);
             self.pop_to(0);

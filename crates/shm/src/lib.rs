@@ -14,7 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 pub use bitmap::Bitmap;
 pub use record::{FrameWord, Header, Kind, MAX_PAYLOAD_WORDS, MODULE_SLOTS, ModuleRole, REPORTED_BLOCK};
-pub use session::{Invitation, Message, VARIABLE, is_foreign_program};
+pub use session::{Message, SESSION_VARIABLE, SessionInfo, is_foreign_program};
 
 /// Threads that can be recorded at once, over all processes.
 pub const RINGS: usize = 16_384;
@@ -39,7 +39,7 @@ pub struct Pool {
 pub struct Control {
     /// Tells this pool from another segment that has inherited its id.
     pub token: AtomicU64,
-    pub recorder: Lifeline,
+    pub recorder: RobustMutex,
     pub closed: AtomicBool,
     /// Stamps are TSC readings; otherwise see [`Control::next_stamp`].
     pub uses_tsc: AtomicBool,
@@ -59,7 +59,7 @@ pub struct Control {
 impl Control {
     /// Whether anyone will still read what is written.
     pub fn is_open(&self) -> bool {
-        !self.closed.load(Ordering::Relaxed) && !self.recorder.is_cut()
+        !self.closed.load(Ordering::Relaxed) && !self.recorder.owner_died()
     }
 
     /// A stamp for machines whose TSC is not trusted. Their clock may be coarse, so the shared word breaks ties.
@@ -76,15 +76,15 @@ impl Control {
 /// The kernel marks it when the holder exits, is killed or calls exec. That tells the other side by one load, with no
 /// destructor and in any PID namespace.
 #[repr(C, align(8))]
-pub struct Lifeline {
+pub struct RobustMutex {
     futex: AtomicU32,
     rest: [AtomicU32; 9],
 }
 
-impl Lifeline {
+impl RobustMutex {
     const OWNER_DIED: u32 = 1 << 30;
 
-    pub fn is_cut(&self) -> bool {
+    pub fn owner_died(&self) -> bool {
         // Pairs with the kernel's update, which follows the holder's last store.
         self.futex.load(Ordering::Acquire) & Self::OWNER_DIED != 0
     }
@@ -94,7 +94,7 @@ impl Lifeline {
         self.futex.load(Ordering::Relaxed) & (Self::OWNER_DIED - 1)
     }
 
-    /// Ties the lifeline to the calling thread for the rest of its life.
+    /// Locks the mutex for the calling thread for the rest of its life.
     ///
     /// # Safety
     /// No living thread holds it, and it stays mapped for as long as the caller lives.
@@ -120,7 +120,7 @@ impl Lifeline {
 /// A queue of records with one writing thread. Positions count words from the ring's first use.
 #[repr(C, align(64))]
 pub struct Ring {
-    pub owner: Lifeline,
+    pub owner: RobustMutex,
     /// A number from [`Control::last_process`]; each fork and each exec takes a new one.
     pub process: AtomicU32,
     pub pid: AtomicU32,

@@ -1,13 +1,13 @@
 use core::fmt;
 
-/// The environment variable that holds the [`Invitation`].
-pub const VARIABLE: &str = "MEMTRACE_RECORDING";
+/// The environment variable that holds the [`SessionInfo`].
+pub const SESSION_VARIABLE: &str = "MEMTRACE_RECORDING";
 
 /// How a process finds the recorder: four hexadecimal fields, `socket:token:segment:uid`.
 ///
 /// `memtrace.h` and `memtrace-alloc` are compiled into users' programs and read the first two, so those are fixed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Invitation {
+pub struct SessionInfo {
     /// Names the recorder's abstract datagram socket, which any user can list.
     pub socket: u64,
     /// The secret that every datagram starts with.
@@ -17,7 +17,7 @@ pub struct Invitation {
     pub uid: u32,
 }
 
-impl Invitation {
+impl SessionInfo {
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut fields = core::str::from_utf8(text).ok()?.split(':').map(|field| u64::from_str_radix(field, 16).ok());
         let mut next = || fields.next().flatten();
@@ -34,7 +34,7 @@ impl Invitation {
     }
 }
 
-impl fmt::Display for Invitation {
+impl fmt::Display for SessionInfo {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:016x}:{:016x}:{:x}:{:x}", self.socket, self.token, self.segment, self.uid)
     }
@@ -65,9 +65,9 @@ mod tests {
 
     #[test]
     fn survives_the_environment() {
-        let invitation = Invitation { socket: 0xab, token: u64::MAX, segment: 7, uid: 1000 };
-        assert_eq!(Invitation::parse(invitation.to_string().as_bytes()), Some(invitation));
-        assert_eq!(&invitation.socket_name(), b"memtrace-00000000000000ab");
-        assert_eq!(Invitation::parse(b"ab:cd"), None);
+        let session_info = SessionInfo { socket: 0xab, token: u64::MAX, segment: 7, uid: 1000 };
+        assert_eq!(SessionInfo::parse(session_info.to_string().as_bytes()), Some(session_info));
+        assert_eq!(&session_info.socket_name(), b"memtrace-00000000000000ab");
+        assert_eq!(SessionInfo::parse(b"ab:cd"), None);
     }
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 const HELLO: u64 = 5;
 const HEADER_WORDS: usize = 6;
-const MOST_FRAMES: usize = 256;
+const MAX_FRAMES: usize = 256;
 const AT_BASE: u64 = 7;
 const AT_ENTRY: u64 = 9;
 const SYS_GETTID: i64 = 186;
@@ -68,21 +68,21 @@ fn deliver(message: u64, block: u64, size: u64) {
 
 fn find_route() -> Option<Route> {
     // SAFETY: both take and return C strings or null. A static program has no loader to ask.
-    let (invitation, preloaded) = unsafe {
-        let invitation = CStr::from_ptr(getenv(c"MEMTRACE_RECORDING".as_ptr()).as_ref()?).to_str().ok()?;
-        (invitation, (getauxval(AT_BASE) != 0).then(|| dlsym(std::ptr::null_mut(), c"memtrace_report_v1".as_ptr())))
+    let (session_info, preloaded) = unsafe {
+        let session_info = CStr::from_ptr(getenv(c"MEMTRACE_RECORDING".as_ptr()).as_ref()?).to_str().ok()?;
+        (session_info, (getauxval(AT_BASE) != 0).then(|| dlsym(std::ptr::null_mut(), c"memtrace_report_v1".as_ptr())))
     };
     preloaded.flatten().map(Route::Preload).or_else(|| {
         let mut name = *b"memtrace-0000000000000000";
-        name[9..].copy_from_slice(invitation.get(..16)?.as_bytes());
-        let token = u64::from_str_radix(invitation.get(17..33)?, 16).ok()?;
+        name[9..].copy_from_slice(session_info.get(..16)?.as_bytes());
+        let token = u64::from_str_radix(session_info.get(17..33)?, 16).ok()?;
         Some(Route::Socket { address: SocketAddr::from_abstract_name(name).ok()?, token })
     })
 }
 
 #[repr(C)]
 struct Datagram {
-    words: [[u8; 8]; HEADER_WORDS + MOST_FRAMES],
+    words: [[u8; 8]; HEADER_WORDS + MAX_FRAMES],
     length: usize,
 }
 

@@ -4,7 +4,7 @@ use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use memtrace_shm::{Invitation, Kind, Message, Pool, RINGS};
+use memtrace_shm::{Kind, Message, Pool, RINGS, SessionInfo};
 
 use crate::thread::{self, Thread};
 use crate::unwind::RuleCache;
@@ -137,20 +137,20 @@ fn pid_namespace() -> u64 {
     sys::status(c"/proc/self/ns/pid").map_or(0, |status| status.st_ino)
 }
 
-pub fn find_pool(invitation: &Invitation) -> Option<&'static Pool> {
-    let status = match sys::segment_status(invitation.segment) {
-        Err(libc::EACCES) => ask_for_admission(invitation)?,
+pub fn find_pool(session_info: &SessionInfo) -> Option<&'static Pool> {
+    let status = match sys::segment_status(session_info.segment) {
+        Err(libc::EACCES) => ask_for_admission(session_info)?,
         other => other.ok()?,
     };
     // After the recorder has ended, its id may name someone else's segment.
     let creator = status.shm_perm.cuid;
-    if status.shm_segsz != size_of::<Pool>() || (creator != invitation.uid && creator != sys::effective_uid()) {
+    if status.shm_segsz != size_of::<Pool>() || (creator != session_info.uid && creator != sys::effective_uid()) {
         return None;
     }
-    let pool = sys::attach_segment(invitation.segment).ok()? as *mut Pool;
+    let pool = sys::attach_segment(session_info.segment).ok()? as *mut Pool;
     // SAFETY: the segment has the size of a pool, for which any content is valid.
     unsafe {
-        if (*pool).control.token.load(Relaxed) == invitation.token {
+        if (*pool).control.token.load(Relaxed) == session_info.token {
             return Some(&*pool);
         }
         sys::unmap(pool as u64, size_of::<Pool>());
@@ -159,12 +159,12 @@ pub fn find_pool(invitation: &Invitation) -> Option<&'static Pool> {
 }
 
 /// A program that runs as another user than the recorder proves with the token that it belongs to the recording.
-fn ask_for_admission(invitation: &Invitation) -> Option<libc::shmid_ds> {
-    let request = [invitation.token, Message::ADMIT_USER, sys::effective_uid().into()];
+fn ask_for_admission(session_info: &SessionInfo) -> Option<libc::shmid_ds> {
+    let request = [session_info.token, Message::ADMIT_USER, sys::effective_uid().into()];
     for _ in 0..500 {
-        sys::send_datagram(&invitation.socket_name(), &request).then_some(())?;
+        sys::send_datagram(&session_info.socket_name(), &request).then_some(())?;
         sys::sleep_us(2000);
-        match sys::segment_status(invitation.segment) {
+        match sys::segment_status(session_info.segment) {
             Err(libc::EACCES) => {}
             other => return other.ok(),
         }

@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use memtrace_shm::{Invitation, Kind, VARIABLE};
+use memtrace_shm::{Kind, SESSION_VARIABLE, SessionInfo};
 
 use crate::loader::{self, Library};
 use crate::{hooks, process, thread, unwind};
@@ -19,7 +19,7 @@ pub struct Startup {
     allocator_count: usize,
     pub library_path: &'static CStr,
     /// `MEMTRACE_RECORDING=...`, copied because programs overwrite their first environment to set a title.
-    invitation_entry: [u8; 96],
+    session_entry: [u8; 96],
     /// It was loaded into a running process, and not preloaded.
     pub is_late: bool,
     pub first_thread: u64,
@@ -37,7 +37,7 @@ static STARTUP: Cell = Cell(UnsafeCell::new(Startup {
     allocators: [const { 0..0 }; 4],
     allocator_count: 0,
     library_path: c"",
-    invitation_entry: [0; 96],
+    session_entry: [0; 96],
     is_late: false,
     first_thread: 0,
     coroutine_root: 0,
@@ -60,8 +60,8 @@ impl Startup {
         self.allocators.iter().take(self.allocator_count).any(|range| range.contains(&address))
     }
 
-    pub fn invitation_entry(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.invitation_entry).unwrap_or(c"")
+    pub fn session_entry(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.session_entry).unwrap_or(c"")
     }
 }
 
@@ -114,7 +114,7 @@ pub extern "C" fn initialize() {
     let (arguments, environment) = arguments_and_environment();
     // SAFETY: the kernel built the list.
     let mut entries = unsafe { strings(if is_late { core::ptr::null() } else { environment }) };
-    let entry = entries.find(|entry| value_of(entry, VARIABLE).is_some());
+    let entry = entries.find(|entry| value_of(entry, SESSION_VARIABLE).is_some());
     {
         // SAFETY: see `Cell`; no shared reference is live, as nothing in this block calls `get`.
         let startup = unsafe { &mut *STARTUP.0.get() };
@@ -127,12 +127,12 @@ pub extern "C" fn initialize() {
         startup.first_thread = thread::descriptor();
         startup.coroutine_root = unwind::coroutine_root();
         let bytes = entry.map_or(&[][..], CStr::to_bytes_with_nul);
-        if let Some(copy) = startup.invitation_entry.get_mut(..bytes.len()) {
+        if let Some(copy) = startup.session_entry.get_mut(..bytes.len()) {
             copy.copy_from_slice(bytes);
         }
     }
-    let invitation = entry.and_then(|entry| Invitation::parse(value_of(entry, VARIABLE)?));
-    let Some(pool) = invitation.as_ref().and_then(process::find_pool) else { return };
+    let session_info = entry.and_then(|entry| SessionInfo::parse(value_of(entry, SESSION_VARIABLE)?));
+    let Some(pool) = session_info.as_ref().and_then(process::find_pool) else { return };
     // SAFETY: the kernel built the list.
     if process::join(pool, unsafe { strings(arguments) }) && !hooks::redirect(own) {
         hooks::report_unredirected();

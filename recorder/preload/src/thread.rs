@@ -1,4 +1,4 @@
-//! Each thread's ring and unwinder. There is no destructor: the recorder sees a thread die by its lifeline.
+//! Each thread's ring and unwinder. There is no destructor: the recorder sees a thread die by its robust mutex.
 
 use core::arch::{asm, global_asm};
 use core::cell::Cell;
@@ -155,7 +155,7 @@ fn claim(pool: &'static Pool, epoch: u64) -> Option<*mut Thread> {
     // SAFETY: the ring's last owner is dead, so the ring and the state are ours. Fields are set one by one because a
     // whole `Thread` is too large for a small stack.
     let thread = unsafe {
-        // A lifeline stays on its thread's list of robust mutexes, and a detached program must keep nothing of ours.
+        // A robust mutex stays on its thread's list of robust mutexes, and a detached program must keep nothing of ours.
         if !startup.is_late {
             ring.owner.hold();
         }

@@ -112,7 +112,9 @@ pub fn run(pid: u32, mut options: Options, signals: Signals, mut profiler: Optio
         let mut seize = || {
             tracer.iter_mut().try_for_each(|it| it.seize_process(pid).map_err(|error| permission::explain(pid, &error)))
         };
-        match followed.and_then(|()| Mailbox::open(segment.invitation())).and_then(|mailbox| seize().map(|()| mailbox))
+        match followed
+            .and_then(|()| Mailbox::open(segment.session_info()))
+            .and_then(|mailbox| seize().map(|()| mailbox))
         {
             Ok(mailbox) => Ok((segment, clock, mailbox)),
             Err(error) => {

@@ -20,7 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::files;
 
 const WAY_IN: &str = "report its blocks with memtrace.h or the memtrace-alloc crate";
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 struct Suspect {
     module: ModuleId,
@@ -91,8 +91,8 @@ impl BlindSpots {
         }
         let mut found = Vec::new();
         for (cause, mut names) in by_cause {
-            if names.len() > MOST_NAMED {
-                let more = format!("{} more", names.split_off(MOST_NAMED).len());
+            if names.len() > MAX_NAMED {
+                let more = format!("{} more", names.split_off(MAX_NAMED).len());
                 names.push(more);
             }
             found.push(("unseen_process", format!("nothing was recorded of {}: {cause}", names.join(", "))));

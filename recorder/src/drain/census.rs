@@ -7,12 +7,12 @@ use rangemap::RangeSet;
 
 use crate::procfs::{self, Mapping};
 
-/// Anonymous memory must change by this much, and by one part in `LEAST_SHARE`, for a new count.
-const LEAST_CHANGE: u64 = 1 << 20;
-const LEAST_SHARE: u64 = 100;
+/// Anonymous memory must change by this much, and by one part in `MIN_SHARE`, for a new count.
+const MIN_CHANGE: u64 = 1 << 20;
+const MIN_SHARE: u64 = 100;
 /// Counting more would keep the rings waiting.
-const MOST_BYTES: u64 = 8 << 30;
-const LARGEST_GUARD: u64 = 1 << 16;
+const MAX_BYTES: u64 = 8 << 30;
+const MAX_GUARD: u64 = 1 << 16;
 /// The kernel may have merged a larger stack with a mapping above it.
 const USUAL_STACK: u64 = 8 << 20;
 
@@ -37,7 +37,7 @@ fn classify(all: &[Mapping], direct: &RangeSet<u64>, own: &RangeSet<u64>) -> [Ra
         let is_data = mapping.inode != 0 && mapping.is_private_data;
         if is_data || mapping.path == b"[stack]" || below.is_some_and(|it| it.inode != 0 && it.is_private_data) {
             others.insert(range);
-        } else if below.is_some_and(|it| !it.is_accessible && it.range.end - it.range.start <= LARGEST_GUARD) {
+        } else if below.is_some_and(|it| !it.is_accessible && it.range.end - it.range.start <= MAX_GUARD) {
             others.insert(range.start..range.end.min(range.start + USUAL_STACK));
         }
     }
@@ -54,12 +54,12 @@ impl Census {
         direct: &RangeSet<u64>,
         own: &RangeSet<u64>,
     ) -> Option<[u64; 3]> {
-        if !self.is_possible || anonymous.abs_diff(self.basis) < LEAST_CHANGE.max(anonymous / LEAST_SHARE) {
+        if !self.is_possible || anonymous.abs_diff(self.basis) < MIN_CHANGE.max(anonymous / MIN_SHARE) {
             return None;
         }
         self.basis = anonymous;
         let ranges = classify(&procfs::mappings(pid).ok().filter(|all| !all.is_empty())?, direct, own);
-        if ranges.iter().flat_map(RangeSet::iter).map(|range| range.end - range.start).sum::<u64>() > MOST_BYTES {
+        if ranges.iter().flat_map(RangeSet::iter).map(|range| range.end - range.start).sum::<u64>() > MAX_BYTES {
             return std::mem::take(&mut self.has_counted).then_some([0; 3]);
         }
         let [mappings, others] = ranges.map(|ranges| procfs::resident_in(pid, ranges.into_iter()));

@@ -11,7 +11,7 @@ use super::transcript::Transcript;
 use crate::code::{Atlas, Region, Role};
 use crate::procfs;
 
-const LARGEST_RECORD: usize = 256 << 10;
+const MAX_RECORD: usize = 256 << 10;
 
 impl Transcript {
     pub fn tell_mapping(
@@ -62,7 +62,7 @@ impl Transcript {
 
     pub fn add_packets(&mut self, stream: u32, mut follows_loss: bool, bytes: &[u8]) {
         *self.totals.packet_bytes.get_or_insert(0) += bytes.len() as u64;
-        for part in bytes.chunks(LARGEST_RECORD).chain((bytes.is_empty() && follows_loss).then_some(bytes)) {
+        for part in bytes.chunks(MAX_RECORD).chain((bytes.is_empty() && follows_loss).then_some(bytes)) {
             self.record(Record::FlowData {
                 stream,
                 follows_loss: std::mem::take(&mut follows_loss),

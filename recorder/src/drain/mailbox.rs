@@ -12,7 +12,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use memtrace_binaries::open_regular_file;
 use memtrace_format::{StackId, sample_weight};
-use memtrace_shm::{Invitation, Message, REPORTED_BLOCK};
+use memtrace_shm::{Message, REPORTED_BLOCK, SessionInfo};
 use object::{Object, ObjectSegment, ReadCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -25,7 +25,7 @@ use crate::segment::Segment;
 /// Token, message, process id, thread id, address, size.
 const HEADER_WORDS: usize = 6;
 /// So that a chatty sender cannot keep the rings waiting. The kernel queues far fewer, so a dead one is never cut short.
-const MOST_PER_ROUND: usize = 4096;
+const MAX_PER_ROUND: usize = 4096;
 const START_BYTES: u64 = 48;
 
 #[derive(PartialEq)]
@@ -51,11 +51,11 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn open(invitation: Invitation) -> Result<Self> {
-        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(invitation.socket_name())?);
+    pub fn open(session_info: SessionInfo) -> Result<Self> {
+        let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(session_info.socket_name())?);
         let socket = socket.context("cannot open a Unix socket")?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, token: invitation.token, reporters: FxHashMap::default() })
+        Ok(Self { socket, token: session_info.token, reporters: FxHashMap::default() })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -69,7 +69,7 @@ impl Mailbox {
             self.reporters.iter().filter(|(_, it)| processes[it.process].is_gone).map(|it| *it.0).collect();
         let mut buffer = [0; 8192];
         let mut received = 0;
-        while let Some(length) = (received < MOST_PER_ROUND).then(|| self.socket.recv(&mut buffer).ok()).flatten() {
+        while let Some(length) = (received < MAX_PER_ROUND).then(|| self.socket.recv(&mut buffer).ok()).flatten() {
             received += 1;
             let words: Vec<u64> = buffer[..length].as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
             match words[..] {

@@ -67,7 +67,7 @@ impl Reader {
     }
 
     pub fn has_dead_owner(&self) -> bool {
-        self.ring.owner.is_cut()
+        self.ring.owner.owner_died()
     }
 
     /// Makes what has been published readable, and returns how many words that is.

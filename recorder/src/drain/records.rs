@@ -18,7 +18,7 @@ const _: () = assert!(REPORTED_BLOCK == memtrace_format::REPORTED_BLOCK);
 /// What the recorder knows about the thread that writes a ring.
 pub struct Lane {
     pub process: Handle,
-    /// For a thread without a lifeline.
+    /// For a thread without a robust mutex.
     pub is_dead: bool,
     tid: u32,
     thread: Option<ThreadId>,

@@ -16,7 +16,7 @@ const INTERVAL_NS: u64 = 10_000_000;
 const TIME_SHARE: u64 = 25;
 /// Measuring the recorder's share walks page tables, and that share settles early.
 const OWN_SHARE_INTERVAL_NS: u64 = 200_000_000;
-const LARGEST_OWN_RANGE: u64 = 1 << 30;
+const MAX_OWN_RANGE: u64 = 1 << 30;
 
 #[derive(Default)]
 pub struct Residency {
@@ -30,7 +30,7 @@ pub struct Residency {
 
 impl Residency {
     pub fn add_own(&mut self, range: Range<u64>) {
-        if (1..LARGEST_OWN_RANGE).contains(&(range.end - range.start)) {
+        if (1..MAX_OWN_RANGE).contains(&(range.end - range.start)) {
             self.own_ranges.insert(range);
         }
     }
@@ -102,7 +102,7 @@ fn take_census(process: &mut Process, transcript: &mut Transcript) -> Option<()>
 fn sample(process: &mut Process, transcript: &mut Transcript) -> Option<u64> {
     let (pid, id, now_ns) = (process.local_pid?, process.id(transcript), transcript.clock.now_ns());
     let Some((program, recorder)) = process.residency.measure(pid, now_ns) else {
-        // This is also how the end of a raw clone is noticed: the kernel does not cut its lifelines.
+        // This is also how the end of a raw clone is noticed: the kernel does not cut its robust mutexes.
         process.is_gone = procfs::is_gone(pid);
         return None;
     };

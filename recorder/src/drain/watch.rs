@@ -1,4 +1,4 @@
-//! Notices the ends of threads and programs in an attached process, whose threads hold no lifelines.
+//! Notices the ends of threads and programs in an attached process, whose threads hold no robust mutexes.
 
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;

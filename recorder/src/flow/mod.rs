@@ -26,7 +26,7 @@ use tally::Tally;
 
 const DEFAULT_LIMIT: u64 = 5_000_000;
 /// The CPU has four breakpoints, and the loader's hook takes one.
-const MOST_ENTRIES: usize = 3;
+const MAX_ENTRIES: usize = 3;
 const STEPS_PER_RECORD: u64 = 8192;
 
 struct Task {
@@ -215,7 +215,7 @@ impl Tracer {
             _ if is_released => (Resume::Untraced, Vec::new()),
             _ if stop == Stop::Suspended && !self.is_leaving => (Resume::Later, task.breakpoints.clone()),
             None => {
-                (Resume::Freely, found.entries.iter().copied().take(MOST_ENTRIES).chain(found.loader_hook).collect())
+                (Resume::Freely, found.entries.iter().copied().take(MAX_ENTRIES).chain(found.loader_hook).collect())
             }
             Some(call) if self.tally.is_none() => (Resume::Freely, vec![call.returns_to]),
             Some(_) if shortcut.is_some() => (Resume::Freely, shortcut.into_iter().collect()),
@@ -320,8 +320,8 @@ impl Tracer {
             0 => format!(
                 "no function is named {name}; give its whole name as `nm -C` prints it, and keep it from being inlined"
             ),
-            count if count > MOST_ENTRIES => {
-                format!("{count} functions are named {name}, and only {MOST_ENTRIES} were watched; add its parameters")
+            count if count > MAX_ENTRIES => {
+                format!("{count} functions are named {name}, and only {MAX_ENTRIES} were watched; add its parameters")
             }
             _ if !self.was_called => format!("{name} was never called; it may have been inlined into its callers"),
             _ => return,

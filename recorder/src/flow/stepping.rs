@@ -4,7 +4,7 @@ use libc::user_regs_struct;
 use memtrace_pt::{Encoder, Instruction, Kind};
 
 /// A repeated instruction traps at each turn, so a long one is left to run to a breakpoint.
-const MOST_STEPPED_TURNS: u64 = 8;
+const MAX_STEPPED_TURNS: u64 = 8;
 const MAPPING_CALLS: [i64; 4] = [libc::SYS_mmap, libc::SYS_munmap, libc::SYS_mremap, libc::SYS_mprotect];
 
 /// Why a thread has stopped, where that is our doing.
@@ -58,7 +58,7 @@ impl Call {
 
     /// The address after a long repeated instruction that is about to run.
     pub fn shortcut(&self, registers: &user_regs_struct) -> Option<u64> {
-        self.next.filter(|(it, _)| it.repeats && registers.rcx > MOST_STEPPED_TURNS).map(|(it, _)| it.next)
+        self.next.filter(|(it, _)| it.repeats && registers.rcx > MAX_STEPPED_TURNS).map(|(it, _)| it.next)
     }
 
     pub fn observe(

@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use super::event::{Event, attribute};
 use super::{IntelPt, Stream};
 
-pub const SMALLEST_BUFFER: usize = 32 << 10;
+pub const MIN_BUFFER: usize = 32 << 10;
 
 pub struct Channel {
     pub stream: Stream,
@@ -26,8 +26,8 @@ impl Channel {
         let mut idle = flow.map_or_else(|| attribute(sys::PERF_COUNT_SW_DUMMY), |flow| flow.attribute());
         idle.set_disabled(1);
         let size = match stream {
-            Stream::Changes => (size / 4).max(SMALLEST_BUFFER),
-            Stream::Flow => SMALLEST_BUFFER,
+            Stream::Changes => (size / 4).max(MIN_BUFFER),
+            Stream::Flow => MIN_BUFFER,
             Stream::Samples | Stream::WaitStacks => size,
         };
         let mut buffer = Buffer::map(Event::open(idle, 0, Some(cpu))?, size)?;

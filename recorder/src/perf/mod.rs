@@ -22,7 +22,7 @@ use memtrace_model::units::bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::procfs;
-use channel::{Channel, SMALLEST_BUFFER};
+use channel::{Channel, MIN_BUFFER};
 use event::Event;
 
 pub use hardware::{Abilities, DEVICES, KERNEL_REMEDY};
@@ -30,7 +30,7 @@ pub use intel_pt::IntelPt;
 pub use plan::{Plan, Stream};
 pub use record::{Record, Snapshot, What};
 
-const LARGEST_BUFFER: usize = 4 << 20;
+const MAX_BUFFER: usize = 4 << 20;
 
 const ALL_BUFFERS: usize = 256 << 20;
 const STACK_BYTES: usize = 32 << 10;
@@ -56,7 +56,7 @@ impl Session {
             let remedy = format!("ask for less, or run `sudo sysctl kernel.perf_event_max_sample_rate={hz}`");
             ensure!(i64::from(hz) <= most, "the kernel allows {most} samples a second; {remedy}");
         }
-        let mut size = LARGEST_BUFFER.min(1 << (ALL_BUFFERS / (2 * cpus.len())).ilog2());
+        let mut size = MAX_BUFFER.min(1 << (ALL_BUFFERS / (2 * cpus.len())).ilog2());
         loop {
             let places = cpus.iter().flat_map(|&cpu| plan.streams().map(move |stream| (stream, cpu)));
             match places.map(|(stream, cpu)| Channel::open(stream, cpu, size, plan.flow)).collect() {
@@ -80,7 +80,7 @@ impl Session {
                 Err(_) if plan.flow.is_some_and(|flow| flow.buffer_bytes > size) => {
                     plan.flow.iter_mut().for_each(|it| it.buffer_bytes /= 2)
                 }
-                Err(_) if size > SMALLEST_BUFFER => size /= 2,
+                Err(_) if size > MIN_BUFFER => size /= 2,
                 Err(_) => bail!("there is no locked memory left for perf's buffers; {MEMORY_REMEDY}"),
             }
         }

@@ -11,7 +11,7 @@ use super::error::Result;
 use super::parameters::Object;
 use super::queries::ask;
 use super::rights::{TraceId, Uploader};
-use crate::service::{LONGEST_KEY, Refusal};
+use crate::service::{MAX_KEY_LENGTH, Refusal};
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -49,7 +49,7 @@ pub async fn store(
 ) -> Result<(StatusCode, Json<SourceFile>)> {
     let path = source.path.clone();
     let path = ask(&service, &id, move |trace| {
-        match path.len() <= LONGEST_KEY && trace.source_files().contains(path.as_str()) {
+        match path.len() <= MAX_KEY_LENGTH && trace.source_files().contains(path.as_str()) {
             true => Ok(path),
             false => Err(Refusal::Unusable(format!("the trace has no own function from {path:?}")).into()),
         }

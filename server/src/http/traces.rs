@@ -15,7 +15,7 @@ use super::parameters::{Filters, InProject, Object, Parameters};
 use super::rights::{Admin, Reader, TraceId, Uploader, require};
 use crate::service::{Blob, ListFilter, function_metric};
 
-const LONGEST_NOTE: usize = 10_000;
+const MAX_NOTE_LENGTH: usize = 10_000;
 
 /// List traces, newest first
 #[utoipa::path(get, path = "/api/v1/traces", responses((status = 200, description = "One page", body = TracePage)), params(
@@ -100,7 +100,7 @@ pub async fn change(
     if change.pinned == Some(false) {
         require(&uploader.0, Role::Admin)?;
     }
-    if change.note.as_ref().is_some_and(|note| note.chars().count() > LONGEST_NOTE) {
+    if change.note.as_ref().is_some_and(|note| note.chars().count() > MAX_NOTE_LENGTH) {
         return Err(Error::bad_request("a note has at most 10,000 characters"));
     }
     service.catalogue.change_trace(id.clone(), change).await?;

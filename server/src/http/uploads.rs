@@ -15,9 +15,9 @@ use super::guard::is_https;
 use super::openapi::File;
 use super::parameters::{InProject, Parameters};
 use super::rights::Uploader;
-use crate::service::{Filing, LONGEST_KEY, Received, Service};
+use crate::service::{Filing, MAX_KEY_LENGTH, Received, Service};
 
-const LARGEST_NUMBER: u64 = (1 << 53) - 1;
+const MAX_NUMBER: u64 = (1 << 53) - 1;
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -66,8 +66,8 @@ pub async fn trace(
     let modules = parameters.pairs::<Vec<_>>("module")?.into_iter().map(|(id, path)| (path, id)).collect();
     let filing =
         Filing { project: uploader.project(parameters.get("project"))?, labels: parameters.pairs("label")?, modules };
-    if filing.labels.iter().chain(&filing.modules).any(|(key, value)| key.len().max(value.len()) > LONGEST_KEY) {
-        return Err(Error::bad_request(format!("each side of a label or a module has at most {LONGEST_KEY} bytes")));
+    if filing.labels.iter().chain(&filing.modules).any(|(key, value)| key.len().max(value.len()) > MAX_KEY_LENGTH) {
+        return Err(Error::bad_request(format!("each side of a label or a module has at most {MAX_KEY_LENGTH} bytes")));
     }
     let parts = parameters.get("upload").map(checked_digest).transpose()?;
     let known = match &parts {
@@ -99,7 +99,7 @@ pub async fn part_state(
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<UploadState>> {
     let offset = service.arrived(&uploader.project(parameters.get("project"))?, &checked_digest(sha256)?).await?;
-    let size = parameters.number("size", 0..=LARGEST_NUMBER)?.unwrap_or(0);
+    let size = parameters.number("size", 0..=MAX_NUMBER)?.unwrap_or(0);
     service.check_room(size, size.saturating_sub(offset))?;
     Ok(Json(UploadState { offset }))
 }
@@ -122,7 +122,7 @@ pub async fn part(
     body: Body,
 ) -> Result<Json<UploadState>> {
     let (project, offset) =
-        (uploader.project(parameters.get("project"))?, parameters.number("offset", 0..=LARGEST_NUMBER)?);
+        (uploader.project(parameters.get("project"))?, parameters.number("offset", 0..=MAX_NUMBER)?);
     let offset =
         service.receive_part(&project, &checked_digest(sha256)?, offset.unwrap_or(0), body.into_data_stream()).await?;
     Ok(Json(UploadState { offset }))

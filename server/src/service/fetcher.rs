@@ -13,7 +13,7 @@ use super::{Service, blocking, locked};
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
 const AT_ONCE: usize = 4;
 /// An upload can name any number of modules.
-const MOST_PER_HOUR: usize = 10_000;
+const MAX_PER_HOUR: usize = 10_000;
 
 pub struct Fetcher {
     /// By project and build id.
@@ -34,7 +34,7 @@ impl Service {
         }
         let (key, mut asked) = ((project.to_owned(), id.to_owned()), locked(&self.fetcher.asked));
         asked.retain(|_, when| when.elapsed() < RETRY_AFTER);
-        if asked.len() < MOST_PER_HOUR && !asked.contains_key(&key) {
+        if asked.len() < MAX_PER_HOUR && !asked.contains_key(&key) {
             asked.insert(key.clone(), Instant::now());
             tokio::spawn(Arc::clone(self).fetch(key));
         }

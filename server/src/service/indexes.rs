@@ -7,9 +7,9 @@ use memtrace_analysis::Trace;
 
 use super::{Blob, Refusal, Service, blocking};
 
-const MOST_BYTES: u64 = 1 << 30;
+const MAX_BYTES: u64 = 1 << 30;
 /// So that at most 32 are open, since each also takes a descriptor and a file on the disk.
-const LEAST_WEIGHT: u64 = MOST_BYTES / 32;
+const MIN_WEIGHT: u64 = MAX_BYTES / 32;
 
 impl Service {
     async fn open_index(&self, blob: &Blob) -> Result<Arc<Trace>> {
@@ -19,7 +19,7 @@ impl Service {
             blocking(move || Ok(Arc::new(Trace::open_index(&path)?))).await
         };
         let trace = self.indexes.slot_for(blob).get_or_try_init(load).await.cloned();
-        self.indexes.trim(MOST_BYTES, 1, |trace| LEAST_WEIGHT.max(trace.weight() as u64));
+        self.indexes.trim(MAX_BYTES, 1, |trace| MIN_WEIGHT.max(trace.weight() as u64));
         trace
     }
 

@@ -18,7 +18,7 @@ use super::parts::Writable;
 use super::{Refusal, Service, blocking, locked};
 
 /// A connection that sends nothing for this long is taken for cut. A slow one has no limit.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+const MAX_SILENCE: Duration = Duration::from_secs(120);
 const WRITE_BYTES: usize = 256 << 10;
 
 /// A request's bytes as they come.
@@ -59,7 +59,7 @@ impl Service {
         let (mut buffer, mut end) = (Vec::new(), None);
         loop {
             // A pause is a reason to write what there is, as the next request may come by another connection.
-            let patience = if buffer.is_empty() { LONGEST_SILENCE } else { Duration::from_millis(200) };
+            let patience = if buffer.is_empty() { MAX_SILENCE } else { Duration::from_millis(200) };
             match tokio::time::timeout(patience, body.next()).await {
                 Ok(Some(Ok(piece))) if buffer.len() + piece.len() < WRITE_BYTES => {
                     buffer.extend_from_slice(&piece);

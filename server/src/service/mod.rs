@@ -30,7 +30,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, RwLock, watch};
 
 pub use blobs::Blob;
-pub use catalogue::{Catalogue, Filing, LONGEST_KEY, ListFilter};
+pub use catalogue::{Catalogue, Filing, ListFilter, MAX_KEY_LENGTH};
 pub use index_job::run as run_index_job;
 pub use intake::Received;
 pub use settings::{Settings, parse_duration};

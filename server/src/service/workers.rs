@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::catalogue::{Indexed, Job, MOST_CRASHES};
+use super::catalogue::{Indexed, Job, MAX_CRASHES};
 use super::supervisor::Outcome;
 use super::{Blob, Refusal, Service};
 
@@ -109,11 +109,11 @@ impl Service {
     async fn conclude(&self, job: &Job, attempt: Result<Option<Outcome>>) -> Result<()> {
         let error = match attempt {
             Ok(None | Some(Outcome::Indexed(_))) => return Ok(()),
-            Ok(Some(Outcome::Killed(_))) if job.crashes + 1 < MOST_CRASHES => {
+            Ok(Some(Outcome::Killed(_))) if job.crashes + 1 < MAX_CRASHES => {
                 return self.catalogue.retry_job(job.clone(), true).await;
             }
             Ok(Some(Outcome::Killed(signal))) => {
-                format!("indexing died of signal {signal} {MOST_CRASHES} times; is the server short of memory?")
+                format!("indexing died of signal {signal} {MAX_CRASHES} times; is the server short of memory?")
             }
             Ok(Some(Outcome::Failed(error))) => error,
             // That is no fault of the trace.

@@ -11,7 +11,7 @@ use crate::ledger::prefetch;
 use crate::profile::SiteId;
 
 /// No x86-64 process can hold a larger block.
-pub const LARGEST_BLOCK: u64 = (1 << 48) - 1;
+pub const MAX_BLOCK: u64 = (1 << 48) - 1;
 
 /// The bits of an address that tell its place in a region, and its region in a zone. Addresses that are aligned
 /// otherwise get zones of their own.
@@ -28,7 +28,7 @@ type Packed = [u64; 2];
 
 #[inline(always)]
 fn unpack([sized, dated]: Packed) -> LiveBlock {
-    LiveBlock { site: SiteId(dated as u32), size: sized & LARGEST_BLOCK, birth: (sized >> 48) << 32 | dated >> 32 }
+    LiveBlock { site: SiteId(dated as u32), size: sized & MAX_BLOCK, birth: (sized >> 48) << 32 | dated >> 32 }
 }
 
 #[repr(C)]
@@ -169,12 +169,12 @@ mod tests {
         fn it_is_a_map(steps in prop::collection::vec(((0..300u64).prop_map(|number| number % 100 * 8 + number / 100 * 40_000), any::<bool>(), 0..1u64 << 48), 0..2000)) {
             let (mut blocks, mut model) = (Blocks::default(), std::collections::HashMap::new());
             for (address, is_new, number) in steps {
-                let block = LiveBlock { site: SiteId(1), size: LARGEST_BLOCK - number, birth: number };
+                let block = LiveBlock { site: SiteId(1), size: MAX_BLOCK - number, birth: number };
                 let (found, wanted) = match is_new {
                     true => (blocks.insert(address, block), model.insert(address, number)),
                     false => (blocks.remove(address), model.remove(&address)),
                 };
-                prop_assert_eq!(found.map(|it| (it.birth, it.size)), wanted.map(|it| (it, LARGEST_BLOCK - it)));
+                prop_assert_eq!(found.map(|it| (it.birth, it.size)), wanted.map(|it| (it, MAX_BLOCK - it)));
             }
             let mut left = std::collections::HashMap::new();
             blocks.sweep();

@@ -6,11 +6,11 @@ use crate::ledger::{Change, Entry, Series, Sum, grown, prefetch};
 
 const FIRST_STEP_NS: u64 = 10_000_000;
 /// At this many steps, pairs of them are merged; earlier if they hold many points.
-const MOST_STEPS: usize = 96;
+const MAX_STEPS: usize = 96;
 const FEWEST_STEPS: usize = 32;
-const MOST_POINTS: usize = 4_000_000;
+const MAX_POINTS: usize = 4_000_000;
 /// The allocator must hold this much for pinned pages to be looked for.
-const LEAST_HELD: u64 = 4_000_000;
+const MIN_HELD: u64 = 4_000_000;
 const FREE_VISITS: usize = 1_000_000;
 
 /// Each site's level over time, as its mean within each step. Unlike samples, means do not beat against a sawtooth,
@@ -104,8 +104,8 @@ impl Builder {
             clues.heap.close_step(totals.heap.iter().map(|counts| counts.live), clues.step_ns);
             clues.mapped.close_step(mapped.map(|sum| sum.amount), clues.step_ns);
             clues.gauges.push(Gauges { live: self.peak.live, rss: self.memory.rss, ..Gauges::default() });
-            let is_heavy = clues.heap.steps.iter().map(Vec::len).sum::<usize>() > MOST_POINTS;
-            if clues.gauges.len() == MOST_STEPS || (is_heavy && clues.gauges.len().is_multiple_of(FEWEST_STEPS)) {
+            let is_heavy = clues.heap.steps.iter().map(Vec::len).sum::<usize>() > MAX_POINTS;
+            if clues.gauges.len() == MAX_STEPS || (is_heavy && clues.gauges.len().is_multiple_of(FEWEST_STEPS)) {
                 [&mut clues.heap, &mut clues.mapped].into_iter().for_each(Curves::merge_pairs);
                 clues.gauges = clues.gauges.iter().copied().skip(1).step_by(2).collect();
                 clues.step_ns *= 2;
@@ -121,7 +121,7 @@ impl Builder {
         let held = self.clues.gauges.iter().rev().take(5).map(|it| it.rss_parts().allocator).min().unwrap_or(0);
         let is_due = held > self.clues.held_when_pinned / 4 * 5
             || self.profile.contents.pinned_ns.is_some_and(|last| time_ns / 2 > last);
-        if !is_due || held < LEAST_HELD.max(self.peak.live as u64 / 4) || self.memory.sample_bytes > 0 {
+        if !is_due || held < MIN_HELD.max(self.peak.live as u64 / 4) || self.memory.sample_bytes > 0 {
             return;
         }
         let (allocations, visits) = (

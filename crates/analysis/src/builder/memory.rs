@@ -9,7 +9,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashSet;
 
 use super::Builder;
-use super::blocks::{Blocks, LARGEST_BLOCK};
+use super::blocks::{Blocks, MAX_BLOCK};
 use super::pins::add_pinned;
 use crate::history::{Gauges, LiveBlock};
 use crate::ledger::{Change, Entry, Series, add, grown, prefetch};
@@ -142,7 +142,7 @@ impl Builder {
     pub fn alloc(&mut self, thread: ThreadId, stack: StackId, address: u64, size: u64, reuse: Reuse) {
         let site = self.site(thread, stack);
         let size = if self.memory.sample_bytes == 0 { size } else { self.scale_up(site, size) };
-        let block = LiveBlock { site, size: size.min(LARGEST_BLOCK), birth: self.tick };
+        let block = LiveBlock { site, size: size.min(MAX_BLOCK), birth: self.tick };
         self.memory.threads[thread.0 as usize].last_block = Some((address, site));
         self.memory.block_count += 1;
         if let Some(old) = self.memory.space_of(thread).blocks.insert(address, block) {
@@ -187,13 +187,13 @@ impl Builder {
     /// For formats without addresses.
     #[inline(always)]
     pub fn alloc_unnamed(&mut self, site: SiteId, size: u64) {
-        self.book(Entry { change: Change::Alloc, site, amount: size.min(LARGEST_BLOCK) as i64, age: 0 });
+        self.book(Entry { change: Change::Alloc, site, amount: size.min(MAX_BLOCK) as i64, age: 0 });
     }
 
     #[inline(always)]
     pub fn free_unnamed(&mut self, site: SiteId, size: u64, is_temporary: bool) {
         let change = if is_temporary { Change::FreeTemporary } else { Change::Free };
-        self.book(Entry { change, site, amount: size.min(LARGEST_BLOCK) as i64, age: 0 });
+        self.book(Entry { change, site, amount: size.min(MAX_BLOCK) as i64, age: 0 });
     }
 
     /// For snapshots. Decreases must come first, or a peak that never was is seen in between.
@@ -242,7 +242,7 @@ impl Builder {
         let space = &mut self.memory.spaces[process.0 as usize];
         let Some(thread) = space.first_thread else { return };
         let mut changes: [_; N] = std::array::from_fn(|index| {
-            let (part, value) = (first + index, values[index].min(LARGEST_BLOCK) as i64);
+            let (part, value) = (first + index, values[index].min(MAX_BLOCK) as i64);
             (value - std::mem::replace(&mut space.rss[part], value), part)
         });
         // Decreases first, so that no sum in between exceeds both samples.

@@ -27,8 +27,8 @@ pub use memory::Reuse;
 pub use tables::{NamedFrame, TRUNCATED, Tables};
 
 /// Far above real traces (a compiler has a few million), and low enough to refuse a file that is made to be endless.
-const MOST_STACKS: usize = 100_000_000;
-const MOST_DIAGNOSTICS: usize = 100;
+const MAX_STACKS: usize = 100_000_000;
+const MAX_DIAGNOSTICS: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct EventId(usize);
@@ -90,7 +90,7 @@ impl Builder {
     pub fn add_fact(&mut self, name: &str, value: impl Into<String>) {
         let fact = Fact { name: name.into(), value: value.into() };
         let header = &mut self.profile.summary.header;
-        if !fact.value.is_empty() && header.len() < MOST_DIAGNOSTICS && !header.contains(&fact) {
+        if !fact.value.is_empty() && header.len() < MAX_DIAGNOSTICS && !header.contains(&fact) {
             header.push(fact);
         }
     }
@@ -100,8 +100,8 @@ impl Builder {
         let diagnostic = Diagnostic { code: code.into(), message: message.into() };
         let diagnostics = &mut self.profile.summary.diagnostics;
         let is_new_kind =
-            !diagnostics.iter().any(|known| known.code == code) && diagnostics.len() < 2 * MOST_DIAGNOSTICS;
-        if is_new_kind || (diagnostics.len() < MOST_DIAGNOSTICS && !diagnostics.contains(&diagnostic)) {
+            !diagnostics.iter().any(|known| known.code == code) && diagnostics.len() < 2 * MAX_DIAGNOSTICS;
+        if is_new_kind || (diagnostics.len() < MAX_DIAGNOSTICS && !diagnostics.contains(&diagnostic)) {
             diagnostics.push(diagnostic);
         }
     }
@@ -142,10 +142,10 @@ impl Builder {
 
     /// Importers call this now and then.
     pub fn check_limits(&self) -> Result<()> {
-        if self.tables.stack_count().max(self.profile.sites.len()) > MOST_STACKS {
+        if self.tables.stack_count().max(self.profile.sites.len()) > MAX_STACKS {
             return Err(Error::Input(format!(
                 "it has over {}; record a shorter run",
-                counted(MOST_STACKS as u64, "stack")
+                counted(MAX_STACKS as u64, "stack")
             )));
         }
         Ok(())

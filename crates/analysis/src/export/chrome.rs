@@ -20,7 +20,7 @@ const STEPS: usize = 4096;
 const COUNTERS_PID: u32 = 1;
 const FLAME_PID: u32 = 2;
 /// The flame graph's width where the trace has no clock, or a range too short to tell calls apart.
-const LEAST_WIDTH_NS: u64 = 1_000_000;
+const MIN_WIDTH_NS: u64 = 1_000_000;
 
 fn microseconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1000.0
@@ -42,7 +42,7 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
         ("allocations", timeline.allocations.unwrap_or_default()),
         ("samples", timeline.samples.unwrap_or_default()),
     ];
-    let mut width_ns = LEAST_WIDTH_NS;
+    let mut width_ns = MIN_WIDTH_NS;
     for (name, values) in counters {
         width_ns = width_ns.max(values.len() as u64 * timeline.step_ns);
         // A counter holds its value, and starts with the first that is known.

@@ -10,12 +10,12 @@ use super::{Culprit, finding, moment, rank};
 use crate::builder::{Clues, Curves};
 use crate::profile::{HeapDetail, Profile};
 
-const SHORTEST_RUN_NS: u64 = 500_000_000;
-const LEAST_GROWTH: f64 = 50_000.0;
-const MOST_GROWERS: usize = 5;
-const LEAST_SPIKE: f64 = 4_000_000.0;
-const LEAST_CHURN: i64 = 100_000;
-const LEAST_CHURN_RATE: f64 = 50_000.0;
+const MIN_RUN_NS: u64 = 500_000_000;
+const MIN_GROWTH: f64 = 50_000.0;
+const MAX_GROWERS: usize = 5;
+const MIN_SPIKE: f64 = 4_000_000.0;
+const MIN_CHURN: i64 = 100_000;
+const MIN_CHURN_RATE: f64 = 50_000.0;
 const SHORT_LIFE_NS: f64 = 1_000_000.0;
 
 pub struct Heap<'a> {
@@ -61,7 +61,7 @@ impl<'a> Heap<'a> {
 
     fn has_curves(&self) -> bool {
         let summary = &self.profile.summary;
-        summary.clock.is_none() && summary.duration_ns >= SHORTEST_RUN_NS && self.total.len() >= shape::FEWEST_POINTS
+        summary.clock.is_none() && summary.duration_ns >= MIN_RUN_NS && self.total.len() >= shape::FEWEST_POINTS
     }
 
     /// The error says why growth cannot be judged.
@@ -74,7 +74,7 @@ impl<'a> Heap<'a> {
         } else if !self.has_curves() {
             return Err("The run is too short to tell growth from start-up.");
         }
-        let least = LEAST_GROWTH.max(quantile(&self.total, 0.5) / 1000.0);
+        let least = MIN_GROWTH.max(quantile(&self.total, 0.5) / 1000.0);
         let mapped = by_function(self.profile, &self.clues.mapped);
         let kinds = [(&self.curves, false, least.max(self.noise())), (&mapped, true, least)];
         let mut growers: Vec<_> = (kinds.into_iter())
@@ -87,7 +87,7 @@ impl<'a> Heap<'a> {
         growers.sort_by(|a, b| b.2.gain.total_cmp(&a.2.gain));
         let findings: Vec<_> = growers
             .iter()
-            .take(MOST_GROWERS)
+            .take(MAX_GROWERS)
             .filter_map(|(function, is_mapped, growth)| self.grower(*function, *is_mapped, growth))
             .collect();
         let small_gains =
@@ -135,7 +135,7 @@ impl<'a> Heap<'a> {
         let holders = rank(&profile.owners, profile.at_peak.iter().copied().enumerate());
         let (culprit, excess) =
             holders.into_iter().map(|it| (it, it.value as f64 - usual(&it))).max_by(|a, b| a.1.total_cmp(&b.1))?;
-        if excess < LEAST_SPIKE.max(self.noise()) {
+        if excess < MIN_SPIKE.max(self.noise()) {
             return None;
         }
         let mut passing = String::new();
@@ -163,8 +163,8 @@ impl<'a> Heap<'a> {
         let all = summary.heap.as_ref()?.allocations?;
         let seconds = (summary.timed && summary.clock.is_none()).then_some(summary.duration_ns as f64 / 1e9);
         let is_busy = |it: &Culprit| {
-            it.value >= LEAST_CHURN.max((all / 10) as i64)
-                && seconds.is_none_or(|seconds| it.value as f64 >= LEAST_CHURN_RATE * seconds)
+            it.value >= MIN_CHURN.max((all / 10) as i64)
+                && seconds.is_none_or(|seconds| it.value as f64 >= MIN_CHURN_RATE * seconds)
         };
         let is_short_lived = |it: &Culprit| {
             let function = it.owner.frame.function;

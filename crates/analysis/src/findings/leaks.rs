@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 use super::{Culprit, finding, rank};
 use crate::profile::Profile;
 
-const LEAST_LEAK: i64 = 1000;
-const MOST_LEAKS: usize = 3;
+const MIN_LEAK: i64 = 1000;
+const MAX_LEAKS: usize = 3;
 
 /// What the runtimes set up on first use and keep: stream buffers, thread and loader records, locales, handlers.
 const RUNTIME_STATE: &str = "
@@ -94,11 +94,11 @@ pub fn find(profile: &Profile, suppressions: &Suppressions) -> Vec<Finding> {
         excuses[site] == Excuse::None && is_last && profile.owners[site].is_code(profile)
     };
     let culprits = rank(&profile.owners, profile.totals.heap.iter().map(|it| it.leaked).enumerate().filter(counts));
-    let least = LEAST_LEAK.max(culprits.first().map_or(0, |largest| largest.value / 100));
+    let least = MIN_LEAK.max(culprits.first().map_or(0, |largest| largest.value / 100));
     let leak = |Culprit { owner, value }| {
         let amount = format!("{}{}", if summary.estimated { "about " } else { "" }, bytes(value as u64));
         let message = format!("{} allocated {amount} that was never freed{}", owner.name(profile), owner.via(profile));
         finding(profile, FindingKind::Leak, Some(owner), message, &[("metric", "leaked_bytes".into())])
     };
-    culprits.into_iter().take(MOST_LEAKS).filter(|culprit| culprit.value >= least).map(leak).collect()
+    culprits.into_iter().take(MAX_LEAKS).filter(|culprit| culprit.value >= least).map(leak).collect()
 }

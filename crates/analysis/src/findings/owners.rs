@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::builder::Clues;
 use crate::profile::{Owner, Profile, SourceFrame};
 
-const MOST_WRAPPERS: usize = 8;
+const MAX_WRAPPERS: usize = 8;
 
 /// A stack, and one of its location's frames.
 type Place = (usize, usize);
@@ -175,7 +175,7 @@ pub fn past_wrappers(profile: &Profile, clues: &Clues) -> Vec<Owner> {
     let mut owners: Vec<_> = places.iter().map(|&place| climber.owner(place)).collect();
     let mut open: Vec<_> =
         places.into_iter().enumerate().filter_map(|(site, place)| Some((site, climber.caller_of(place?)?))).collect();
-    for _ in 0..MOST_WRAPPERS {
+    for _ in 0..MAX_WRAPPERS {
         let mut calls = FxHashMap::<u32, FxHashMap<u32, Fate>>::default();
         for &(site, caller) in open.iter().filter(|(site, _)| fates[*site].allocations > 0.0) {
             let sum = calls

@@ -9,7 +9,7 @@ use crate::builder::Clues;
 use crate::ledger::Series;
 use crate::profile::{Owner, Profile};
 
-const LEAST_GAP: u64 = 16_000_000;
+const MIN_GAP: u64 = 16_000_000;
 
 /// Files are left out: the kernel can take those pages back.
 fn gap_of(parts: &RssParts) -> u64 {
@@ -24,7 +24,7 @@ pub fn gap(profile: &Profile, clues: &Clues) -> Option<Finding> {
     // One that lasts for a quarter of the run.
     steps.sort_by_key(|(_, parts)| std::cmp::Reverse(gap_of(parts)));
     let &(step, parts) =
-        steps.get(clues.gauges.len() / 4).filter(|(_, parts)| gap_of(parts) >= LEAST_GAP.max(parts.heap / 2))?;
+        steps.get(clues.gauges.len() / 4).filter(|(_, parts)| gap_of(parts) >= MIN_GAP.max(parts.heap / 2))?;
 
     let mapped = clues.mapped.steps[step].iter().map(|&(site, mean)| (site as usize, mean as i64));
     let mappers = rank(&profile.owners, mapped);

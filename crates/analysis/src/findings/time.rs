@@ -10,8 +10,8 @@ use crate::builder::Clues;
 use crate::ledger::Series;
 use crate::profile::{Owner, Profile};
 
-const SHORTEST_STALL_NS: u64 = 25_000_000;
-const MOST_STALLS: usize = 2;
+const MIN_STALL_NS: u64 = 25_000_000;
+const MAX_STALLS: usize = 2;
 const FEWEST_SAMPLES: u64 = 50;
 /// Parts of the names of the runtime's functions in which a thread waits for work, or for others to end.
 const IDLING: [&str; 16] = [
@@ -66,7 +66,7 @@ fn stalls(profile: &Profile, clues: &Clues, owners: &[Owner]) -> Vec<Finding> {
         let known = by_thread[profile.sites[site].thread.0 as usize];
         let life = if cpu.is_some() { known } else { profile.summary.duration_ns as f64 };
         let is_unusual = is_lock[site] || time_in(event, site) < life / 4.0;
-        length >= SHORTEST_STALL_NS
+        length >= MIN_STALL_NS
             && !is_idle[site]
             && is_unusual
             && profile.function_of(&owners[site].frame).origin == Origin::Own
@@ -89,7 +89,7 @@ fn stalls(profile: &Profile, clues: &Clues, owners: &[Owner]) -> Vec<Finding> {
         ];
         finding(profile, FindingKind::Stall, Some(owner), message, &view)
     };
-    waits.into_iter().take(MOST_STALLS).map(stall).collect()
+    waits.into_iter().take(MAX_STALLS).map(stall).collect()
 }
 
 /// The series that says best where the program ran, and its metric.

@@ -16,7 +16,7 @@ use crate::profile::ThreadId;
 
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
 /// Changes that may wait for the next timing packet.
-const MOST_UNDATED: usize = 1 << 16;
+const MAX_UNDATED: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -151,7 +151,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     fn reach(&mut self, thread: u32, time: Option<u64>) {
         let slicer = self.slicers.entry(thread).or_default();
         let has_advanced = time.is_some_and(|time| time > slicer.time() || time == 0);
-        if self.goal != Goal::BookByCount && !has_advanced && slicer.calls.changes.len() < MOST_UNDATED {
+        if self.goal != Goal::BookByCount && !has_advanced && slicer.calls.changes.len() < MAX_UNDATED {
             return;
         }
         let count = slicer.undated_instructions();

@@ -13,7 +13,7 @@ use crate::profile::ThreadId;
 
 /// Entries between two checkpoints, for each item that one holds.
 const ENTRIES_PER_ITEM: u64 = if cfg!(test) { 1 } else { 8 };
-const LEAST_GAP: u64 = 8 * BLOCK_ENTRIES;
+const MIN_GAP: u64 = 8 * BLOCK_ENTRIES;
 /// Live blocks are stored in parts of this size, so that a checkpoint is never in memory as a whole.
 const PART_BYTES: usize = if cfg!(test) { 32 } else { 1 << 20 };
 
@@ -103,11 +103,11 @@ impl HistoryWriter {
         let is_due =
             |last: u64, items: usize, least: u64| position - last >= least.max(items as u64 * ENTRIES_PER_ITEM);
         let items = totals.heap.len() + totals.series.iter().map(Vec::len).sum::<usize>() / 2;
-        if is_due(self.last_totals, items, LEAST_GAP) {
+        if is_due(self.last_totals, items, MIN_GAP) {
             self.last_totals = position;
             self.send(Row::Checkpoint(checkpoint::TOTALS, position, checkpoint::encode_totals(totals)));
         }
-        if !totals.heap.is_empty() && is_due(self.last_live_blocks, 2 * block_count, 2 * LEAST_GAP) {
+        if !totals.heap.is_empty() && is_due(self.last_live_blocks, 2 * block_count, 2 * MIN_GAP) {
             self.last_live_blocks = position;
             let mut part = Vec::new();
             for_each_block(&mut |block| {

@@ -11,9 +11,9 @@ use crate::builder::Builder;
 use crate::{Error, Result};
 
 pub const HEAD_BYTES: usize = 64 << 10;
-/// A compressed file may expand beyond this size only up to [`MOST_EXPANSION`] times.
+/// A compressed file may expand beyond this size only up to [`MAX_EXPANSION`] times.
 const FREE_EXPANSION_BYTES: u64 = 2 << 30;
-const MOST_EXPANSION: u64 = 1000;
+const MAX_EXPANSION: u64 = 1000;
 
 pub struct Input {
     reader: Box<dyn Read + Send>,
@@ -67,7 +67,7 @@ impl Read for Decompressed {
             return Ok(0);
         }
         let stop = match self.decoder.read(buffer) {
-            Ok(_) if self.produced > FREE_EXPANSION_BYTES.max(self.consumed.load(Relaxed) * MOST_EXPANSION) => {
+            Ok(_) if self.produced > FREE_EXPANSION_BYTES.max(self.consumed.load(Relaxed) * MAX_EXPANSION) => {
                 Stop::TooLarge
             }
             Ok(length) => {
@@ -150,7 +150,7 @@ impl Source {
             Stop::Cut => format!("the compressed data is cut off at byte {offset}"),
             Stop::Damaged(cause) => format!("the compressed data is damaged before byte {offset} ({cause})"),
             Stop::TooLarge => format!(
-                "it expands to over {} and over {MOST_EXPANSION} times its size; if it is a real trace, decompress it first",
+                "it expands to over {} and over {MAX_EXPANSION} times its size; if it is a real trace, decompress it first",
                 units::bytes(FREE_EXPANSION_BYTES)
             ),
         }

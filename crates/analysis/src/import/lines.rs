@@ -8,9 +8,9 @@ use crate::{Error, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A folded stack of 100,000 long names fits.
-const LONGEST_LINE: usize = 64 << 20;
+const MAX_LINE_LENGTH: usize = 64 << 20;
 /// Lines in a row that hold nothing, beyond which the file is not what its start claims.
-const MOST_IDLE_LINES: u64 = 1_000_000;
+const MAX_IDLE_LINES: u64 = 1_000_000;
 
 /// The lines of a file's head that are not blank; the last may be cut.
 pub fn of_head(head: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -40,11 +40,11 @@ pub fn for_each(source: &mut Source, mut visit: impl FnMut(&Line) -> Result<bool
         number += 1;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).filter(|_| number == 1).unwrap_or(bytes).trim_ascii_end();
         let line = Line { text, number, is_whole };
-        if bytes.len() >= LONGEST_LINE {
+        if bytes.len() >= MAX_LINE_LENGTH {
             return Err(line.error("it is over 64 MiB long"));
         }
         idle = if !text.is_empty() && visit(&line)? { 0 } else { idle + 1 };
-        if idle > MOST_IDLE_LINES { Err(line.error("a million lines in a row hold no record")) } else { Ok(()) }
+        if idle > MAX_IDLE_LINES { Err(line.error("a million lines in a row hold no record")) } else { Ok(()) }
     };
     let mut long_line = Vec::new();
     loop {
@@ -56,7 +56,7 @@ pub fn for_each(source: &mut Source, mut visit: impl FnMut(&Line) -> Result<bool
         }
         source.consume(start);
         long_line.clear();
-        if source.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut long_line)? == 0 {
+        if source.by_ref().take(MAX_LINE_LENGTH as u64).read_until(b'\n', &mut long_line)? == 0 {
             return Ok(());
         }
         take(&long_line, long_line.ends_with(b"\n"))?;

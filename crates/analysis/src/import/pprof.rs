@@ -18,10 +18,10 @@ use memtrace_binaries::demangle::demangle;
 
 pub const IMPORTER: Importer = Importer { name: "pprof", recognises, read };
 
-const MOST_SAMPLE_TYPES: usize = 1000;
-const MOST_TABLE_ENTRIES: usize = 50_000_000;
+const MAX_SAMPLE_TYPES: usize = 1000;
+const MAX_TABLE_ENTRIES: usize = 50_000_000;
 /// One sample or location; decoded, it can be many times as large.
-const LARGEST_MESSAGE: usize = 16 << 20;
+const MAX_MESSAGE: usize = 16 << 20;
 
 struct Field<'a> {
     offset: usize,
@@ -38,7 +38,7 @@ enum Fault {
 impl Field<'_> {
     fn decode<M: Message + Default>(&self) -> Result<M> {
         let error = |cause: String| Error::Input(format!("the field at byte {} is damaged: {cause}", self.offset));
-        if self.bytes.len() > LARGEST_MESSAGE {
+        if self.bytes.len() > MAX_MESSAGE {
             return Err(error("it is over 16 MiB long".into()));
         }
         M::decode(self.bytes).map_err(|cause| error(cause.to_string()))
@@ -133,7 +133,7 @@ impl<'a> Tables<'a> {
                 }
                 _ => {}
             }
-            if tables.sample_types.len() > MOST_SAMPLE_TYPES || tables.strings.len() > MOST_TABLE_ENTRIES {
+            if tables.sample_types.len() > MAX_SAMPLE_TYPES || tables.strings.len() > MAX_TABLE_ENTRIES {
                 return Err(Error::Input(format!(
                     "by byte {} it has over 1,000 sample types or 50 million strings",
                     field.offset

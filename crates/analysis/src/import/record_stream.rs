@@ -17,7 +17,7 @@ pub const IMPORTER: Importer =
 /// An image's size is the sum of its segments, without the gaps or a fixed-address program's offset from 0.
 const IMAGE_SLACK: u64 = 16 << 20;
 const KNOWN_TAGS: u32 = 9;
-const MOST_UNKNOWN_RECORDS: u64 = 1_000_000;
+const MAX_UNKNOWN_RECORDS: u64 = 1_000_000;
 
 /// In the order of their tags. Strings are bytes here, so that a path need not be UTF-8.
 #[derive(Deserialize)]
@@ -62,7 +62,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         let error = |cause: &str| Error::Input(format!("the record at byte {offset} {cause}"));
         if bytes.first_chunk().is_some_and(|tag| u32::from_le_bytes(*tag) >= KNOWN_TAGS) {
             unknown += 1;
-            if unknown > MOST_UNKNOWN_RECORDS {
+            if unknown > MAX_UNKNOWN_RECORDS {
                 return Err(error("is the millionth of an unknown kind; the stream has lost its framing"));
             }
         } else {

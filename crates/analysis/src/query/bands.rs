@@ -10,9 +10,9 @@ use crate::history::Span;
 use crate::ledger::add;
 use crate::{Result, Trace};
 
-const MOST_BANDS: usize = 32;
+const MAX_BANDS: usize = 32;
 /// A range with more entries is not replayed. Some of its steps are reached from checkpoints instead.
-const MOST_REPLAYED: u64 = if cfg!(test) { 1000 } else { 12_000_000 };
+const MAX_REPLAYED: u64 = if cfg!(test) { 1000 } else { 12_000_000 };
 const VISITED_STEPS: usize = 24;
 
 impl Trace {
@@ -30,7 +30,7 @@ impl Trace {
         let history = self.history()?;
         let position_of = |step: usize| steps[step].peak_position;
         let (first, last) = (selection.start.position, position_of(steps.len() - 1));
-        if last.saturating_sub(first) > MOST_REPLAYED {
+        if last.saturating_sub(first) > MAX_REPLAYED {
             let highest = (0..steps.len()).min_by_key(|&step| Reverse(steps[step].highest_live)).unwrap_or(0);
             let is_visited = |step: &usize| {
                 step.is_multiple_of(steps.len().div_ceil(VISITED_STEPS))
@@ -77,7 +77,7 @@ impl Trace {
         }
         let mut curves: Vec<_> = curves.into_iter().collect();
         curves.sort_by_key(|(id, curve)| (Reverse(curve.iter().copied().max()), *id));
-        curves.truncate(count.min(MOST_BANDS));
+        curves.truncate(count.min(MAX_BANDS));
         // The steadiest lie lowest, so that they do not ride on the others' spikes.
         let steadiness = |curve: &[u64]| {
             curve.iter().map(|&live| u128::from(live)).sum::<u128>() * 100

@@ -14,8 +14,8 @@ use crate::ledger::{Series, add};
 use crate::profile::SiteId;
 use crate::{Error, Result, Trace};
 
-const MOST_ROWS: usize = 200;
-const MOST_THREADS: usize = 32;
+const MAX_ROWS: usize = 200;
+const MAX_THREADS: usize = 32;
 /// In steps of the chart. A narrower chunk is drawn without being decoded, and narrower calls are merged.
 const NARROWEST_CHUNK: u64 = 4;
 const NARROWEST_CALL: u64 = 2;
@@ -101,12 +101,12 @@ impl Trace {
         let (selection, mut chart) = (Selection::new(self, query)?, CallChart::default());
         let mut by_thread = BTreeMap::<u32, Vec<(usize, &Chunk)>>::new();
         for (depth, chunk) in self.flow_chunks(&selection)?.filter_map(|chunk| Some((chunk.lane.depth()?, chunk))) {
-            chart.is_cut |= depth >= MOST_ROWS;
-            by_thread.entry(chunk.thread.0).or_default().extend((depth < MOST_ROWS).then_some((depth, chunk)));
+            chart.is_cut |= depth >= MAX_ROWS;
+            by_thread.entry(chunk.thread.0).or_default().extend((depth < MAX_ROWS).then_some((depth, chunk)));
         }
         let mut threads: Vec<_> = by_thread.into_iter().collect();
         threads.sort_by_key(|(_, chunks)| Reverse(chunks.iter().map(|(_, chunk)| chunk.calls).sum::<u64>()));
-        chart.omitted_threads = threads.drain(threads.len().min(MOST_THREADS)..).count() as u64;
+        chart.omitted_threads = threads.drain(threads.len().min(MAX_THREADS)..).count() as u64;
         threads.sort_by_key(|(thread, _)| *thread);
 
         // Not rounded up, since at the closest zoom a tick of the clock is many steps wide.

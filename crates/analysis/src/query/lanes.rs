@@ -11,7 +11,7 @@ use crate::history::{Chunk, Lane};
 use crate::ledger::{Sum, add};
 use crate::{Result, Trace};
 
-const MOST_LANES: usize = 1000;
+const MAX_LANES: usize = 1000;
 
 /// A thread keeps its lane through an exec.
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl Trace {
         }
         let mut members: Vec<_> = members.into_iter().filter(|(_, member)| !member.chunks.is_empty()).collect();
         members.sort_by_key(|(_, member)| Reverse(member.running_ns));
-        let omitted = members.drain(members.len().min(limit).min(MOST_LANES)..).count() as u64;
+        let omitted = members.drain(members.len().min(limit).min(MAX_LANES)..).count() as u64;
 
         let (step_ns, count) = selection.steps(steps);
         let lane = |((pid, tid), member): ((u32, u32), Member<'_>)| {

@@ -6,7 +6,7 @@ use crate::history::Moment;
 use crate::profile::Profile;
 use crate::{Error, Result, Trace};
 
-const MOST_STEPS: usize = 4096;
+const MAX_STEPS: usize = 4096;
 
 /// A query's range and filters, resolved against one trace. Both ends of the range are inclusive.
 pub struct Selection {
@@ -74,7 +74,7 @@ impl Selection {
     /// The length and number of at most `wanted` equal steps that cover the range.
     pub fn steps(&self, wanted: usize) -> (u64, usize) {
         let length = (self.to_ns - self.from_ns).max(1);
-        let step_ns = length.div_ceil(wanted.clamp(1, MOST_STEPS) as u64);
+        let step_ns = length.div_ceil(wanted.clamp(1, MAX_STEPS) as u64);
         (step_ns, length.div_ceil(step_ns) as usize)
     }
 

@@ -13,14 +13,14 @@ use rustc_hash::FxHashMap;
 use crate::builder::NamedFrame;
 
 /// Above the largest real debug section; a compressed one states its own size.
-const LARGEST_SECTION: u64 = 8 << 30;
+const MAX_SECTION: u64 = 8 << 30;
 
 fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u8]>>> {
     use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
     let load = |id: gimli::SectionId| match elf.section_by_name(id.name()) {
         // Variables' locations are the bulk of many files, and not needed.
         Some(section) if ![DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro].contains(&id) => {
-            let data = section.compressed_data().ok().filter(|data| data.uncompressed_size <= LARGEST_SECTION);
+            let data = section.compressed_data().ok().filter(|data| data.uncompressed_size <= MAX_SECTION);
             data.and_then(|data| data.decompress().ok()).ok_or(())
         }
         _ => Ok(Cow::default()),

@@ -9,8 +9,8 @@ use crate::api::FunctionRow;
 use crate::names::{is_allocator, is_maker};
 use crate::stacks::{Origin, Stacks, StacksBuilder};
 
-const MOST_CULPRITS: usize = 3;
-const MOST_WRAPPERS: usize = 4;
+const MAX_CULPRITS: usize = 3;
+const MAX_WRAPPERS: usize = 4;
 
 /// One tree with a node for each path of names. A node's value is the larger of its two.
 pub struct Overlay {
@@ -101,14 +101,14 @@ impl Overlay {
         let mut open: Vec<_> =
             valued.map(|(node, &sides)| (if own[node] == 0 { node } else { own[node] }, sides)).collect();
         let mut blamed = FxHashMap::<u32, [i64; 2]>::default();
-        for level in 0..=MOST_WRAPPERS {
+        for level in 0..=MAX_WRAPPERS {
             let mut calls = FxHashMap::<u32, FxHashMap<Option<u32>, [i64; 2]>>::default();
             for &(node, sides) in &open {
                 add(calls.entry(frame_of(node)).or_default().entry(caller_of(node).map(frame_of)).or_default(), sides);
             }
             calls.retain(|&frame, callers| {
                 let name = &stacks.functions[stacks.frames[frame as usize].function as usize].name;
-                level < MOST_WRAPPERS
+                level < MAX_WRAPPERS
                     && (is_allocator(name)
                         || (is_maker(name) && callers.len() > 1)
                         || is_partly_unchanged(callers.values()))
@@ -130,7 +130,7 @@ impl Overlay {
             let (file, line) = (stacks.file_of(frame).map(String::from), Some(frame.line).filter(|&line| line != 0));
             Change { function: function.name.clone(), before, after, origin: function.origin, file, line }
         };
-        blamed.into_iter().take(MOST_CULPRITS).filter(|(_, sides)| rise(*sides) > least).map(change).collect()
+        blamed.into_iter().take(MAX_CULPRITS).filter(|(_, sides)| rise(*sides) > least).map(change).collect()
     }
 }
 

@@ -54,7 +54,7 @@ impl StacksBuilder {
     }
 
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
-        const MOST_LISTED: usize = 6;
+        const MAX_LISTED: usize = 6;
         let (first, new) = (self.links[parent as usize][0], self.stacks.nodes.len() as u32);
         let (mut child, mut listed) = (first, 0);
         while child != 0 {
@@ -63,7 +63,7 @@ impl StacksBuilder {
             }
             (child, listed) = (self.links[child as usize][1], listed + 1);
         }
-        if listed < MOST_LISTED {
+        if listed < MAX_LISTED {
             self.links[parent as usize][0] = new;
         } else if *self.nodes.entry((parent, frame)).or_insert(new) != new {
             return self.nodes[&(parent, frame)];

@@ -1,9 +1,9 @@
-//! The environment of a program that is about to start: with this library first in `LD_PRELOAD` and the invitation
+//! The environment of a program that is about to start: with this library first in `LD_PRELOAD` and the session variable
 //! present, whatever the parent made of its own; or without the library, where the loader would complain about it.
 
 use core::ffi::{CStr, c_char};
 
-use memtrace_shm::VARIABLE;
+use memtrace_shm::SESSION_VARIABLE;
 
 use crate::startup::{self, value_of};
 use crate::{process, sys, thread};
@@ -32,8 +32,8 @@ pub unsafe fn prepare(given: List, program: &CStr) -> List {
         && !is_foreign(program);
     let preloads = lookup(PRELOAD).unwrap_or(&[]).split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty());
     let is_preload_right = preloads.clone().position(|path| path == library) == wants_library.then_some(0);
-    let lacks_invitation = is_recording && lookup(VARIABLE).is_none();
-    if is_preload_right && !lacks_invitation {
+    let lacks_session = is_recording && lookup(SESSION_VARIABLE).is_none();
+    if is_preload_right && !lacks_session {
         return given;
     }
 
@@ -54,8 +54,7 @@ pub unsafe fn prepare(given: List, program: &CStr) -> List {
     let has_preload = pieces.flatten().zip(text.iter_mut()).map(|(byte, place)| *place = *byte).count() > 0;
 
     let kept = entries.filter(|entry| value_of(entry, PRELOAD).is_none()).map(CStr::as_ptr);
-    let added =
-        [has_preload.then_some(text.as_ptr().cast()), lacks_invitation.then(|| startup.invitation_entry().as_ptr())];
+    let added = [has_preload.then_some(text.as_ptr().cast()), lacks_session.then(|| startup.session_entry().as_ptr())];
     kept.chain(added.into_iter().flatten()).zip(&mut list[..pointers - 1]).for_each(|(entry, place)| *place = entry);
     list.as_ptr()
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::traces::{find, read_trace};
-use super::{Catalogue, Db, Job, LONGEST_KEY, ListFilter, containing};
+use super::{Catalogue, Db, Job, ListFilter, MAX_KEY_LENGTH, containing};
 use crate::service::hash;
 
 /// The columns of `function_totals`.
@@ -23,7 +23,7 @@ pub const FUNCTION_METRICS: [&str; 10] = [
     "instructions",
     "samples",
 ];
-const MOST_FUNCTIONS: usize = 20_000;
+const MAX_FUNCTIONS: usize = 20_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct FunctionTotals {
@@ -45,7 +45,7 @@ impl FunctionTotals {
             let (_, stacks) = trace.stacks(&Query { metric: Some(metric.into()), ..Query::default() })?;
             let whole = stacks.total().unsigned_abs().max(1) as f64;
             for (name, total) in
-                stacks.totals_by(|function| shorten(&function.name).chars().take(LONGEST_KEY / 4).collect())
+                stacks.totals_by(|function| shorten(&function.name).chars().take(MAX_KEY_LENGTH / 4).collect())
             {
                 let (share, values) = by_name.entry(name).or_default();
                 (*share, values[column]) = (share.max(total.unsigned_abs() as f64 / whole), total);
@@ -53,9 +53,9 @@ impl FunctionTotals {
         }
         let mut all: Vec<_> = by_name.into_iter().collect();
         all.sort_by(|(_, (a, _)), (_, (b, _))| b.total_cmp(a));
-        let is_whole = all.len() <= MOST_FUNCTIONS;
+        let is_whole = all.len() <= MAX_FUNCTIONS;
         Ok(Self {
-            rows: all.into_iter().take(MOST_FUNCTIONS).map(|(name, (_, values))| (name, values)).collect(),
+            rows: all.into_iter().take(MAX_FUNCTIONS).map(|(name, (_, values))| (name, values)).collect(),
             is_whole,
         })
     }

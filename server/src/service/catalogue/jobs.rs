@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Access, Catalogue, Db, FunctionTotals, functions};
 
 /// A kill may be the OOM killer's or an operator's, and need not be the trace's fault.
-pub const MOST_CRASHES: i64 = 3;
+pub const MAX_CRASHES: i64 = 3;
 
 #[derive(Clone, Deserialize)]
 pub struct Job {
@@ -75,13 +75,13 @@ impl Catalogue {
     pub async fn expire_leases(&self) -> Result<Vec<String>> {
         let expire = |db: &Db| {
             let (skip_locked, now, is_last) =
-                (db.dialect().skip_locked, db.dialect().now_us, format!("crashes + 1 >= {MOST_CRASHES}"));
+                (db.dialect().skip_locked, db.dialect().now_us, format!("crashes + 1 >= {MAX_CRASHES}"));
             let sql = format!(
                 "UPDATE traces SET crashes = crashes + 1, status = CASE WHEN {is_last} THEN 'failed' ELSE 'queued' END,
                  error = CASE WHEN {is_last} THEN $1 ELSE error END
                  WHERE id IN (SELECT id FROM traces WHERE status = 'indexing' AND lease_us < {now} {skip_locked}) RETURNING id"
             );
-            db.rows(&sql, [format!("its worker died {MOST_CRASHES} times; are the workers short of memory?")])
+            db.rows(&sql, [format!("its worker died {MAX_CRASHES} times; are the workers short of memory?")])
         };
         self.0.run(Access::Lease, expire).await
     }

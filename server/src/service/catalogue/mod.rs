@@ -16,11 +16,11 @@ use anyhow::Result;
 use super::database::{Access, Address, Db, Pool};
 
 pub use functions::{FUNCTION_METRICS, FunctionTotals, TrendRun};
-pub use jobs::{Indexed, Job, MOST_CRASHES};
+pub use jobs::{Indexed, Job, MAX_CRASHES};
 pub use traces::{Filing, ListFilter};
 
 /// In bytes, of text that is part of a key. PostgreSQL allows 2,700 for all its parts.
-pub const LONGEST_KEY: usize = 1200;
+pub const MAX_KEY_LENGTH: usize = 1200;
 
 pub struct Catalogue(Pool);
 

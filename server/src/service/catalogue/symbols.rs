@@ -7,7 +7,7 @@ use memtrace_model::api::{SymbolKind, SymbolOffer};
 use memtrace_model::summary::SymbolStatus;
 use memtrace_model::team::ModuleReport;
 
-use super::{Catalogue, Db, LONGEST_KEY, now_us};
+use super::{Catalogue, Db, MAX_KEY_LENGTH, now_us};
 
 fn find_symbol_file(db: &Db, project: &str, id: &str, kind: SymbolKind) -> Result<Option<(String, u8)>> {
     let sql = "SELECT blob, detail FROM symbol_files WHERE project = $1 AND module = $2 AND kind = $3";
@@ -19,7 +19,7 @@ impl Catalogue {
     pub async fn note_module(&self, trace: String, id: Option<String>, path: String) -> Result<Option<String>> {
         self.write(move |db| {
             let by_path = "SELECT module FROM module_paths WHERE trace = $1 AND path = $2";
-            let id = id.or(db.row(by_path, (&trace, &path))?).filter(|id| id.len() <= LONGEST_KEY);
+            let id = id.or(db.row(by_path, (&trace, &path))?).filter(|id| id.len() <= MAX_KEY_LENGTH);
             let sql = "INSERT INTO trace_modules (module, path, trace) SELECT $1, $2, id FROM traces WHERE id = $3
                        ON CONFLICT (trace, module) DO UPDATE SET path = excluded.path";
             id.as_ref().map(|id| db.execute(sql, (id, path, trace))).transpose()?;

@@ -18,7 +18,7 @@ pub use postgres::parse_url;
 
 /// File names and contents, in order. A line can end in `-- SQLite only` or `-- PostgreSQL only`.
 static MIGRATIONS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/migrations.rs"));
-const MOST_READERS: usize = 16;
+const MAX_READERS: usize = 16;
 const ROWS_AT_ONCE: usize = 100;
 
 #[derive(Clone)]
@@ -162,7 +162,7 @@ impl Pool {
     pub async fn open(address: Address) -> Result<Self> {
         let own = address.clone();
         let first = blocking(move || Db::connect(&own).and_then(|db| db.migrate().map(|()| db))).await?;
-        let [reading, writing] = [MOST_READERS, 1].map(|turns| Arc::new(Semaphore::new(turns)));
+        let [reading, writing] = [MAX_READERS, 1].map(|turns| Arc::new(Semaphore::new(turns)));
         Ok(Self { address, idle: Arc::new(Mutex::new(vec![first])), reading, writing })
     }
 

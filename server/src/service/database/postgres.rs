@@ -16,7 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::{Dialect, Engine, Visit};
 use crate::service::Refusal;
 
-const MOST_STATEMENTS: usize = 200;
+const MAX_STATEMENTS: usize = 200;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Connection {
@@ -62,7 +62,7 @@ impl Connection {
         let mut statements = self.statements.borrow_mut();
         if let Some(known) = statements.get(sql) {
             return Ok(known.clone());
-        } else if statements.len() == MOST_STATEMENTS {
+        } else if statements.len() == MAX_STATEMENTS {
             statements.clear();
         }
         Ok(statements.entry(sql.into()).insert_entry(wait(self.client.prepare(sql))?).get().clone())

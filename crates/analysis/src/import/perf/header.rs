@@ -10,7 +10,7 @@ use crate::builder::Builder;
 use crate::{Error, Result};
 
 const PIPE_HEADER_BYTES: u64 = 16;
-const MOST_ATTRIBUTES: usize = 10_000;
+const MAX_ATTRIBUTES: usize = 10_000;
 const BUILD_ID_HAS_SIZE: u16 = 1 << 15;
 
 #[derive(Default)]
@@ -88,8 +88,8 @@ impl Header {
 
     pub fn add_attribute(&mut self, attribute: Bytes, ids: Bytes) -> Result<()> {
         // Many entries may name the same long list of ids.
-        let attribute = Attribute::parse(attribute)
-            .filter(|_| self.attributes.len() < MOST_ATTRIBUTES && ids.rest.len() <= 1 << 20);
+        let attribute =
+            Attribute::parse(attribute).filter(|_| self.attributes.len() < MAX_ATTRIBUTES && ids.rest.len() <= 1 << 20);
         self.attributes.push(
             attribute
                 .ok_or_else(|| Error::Input("an event's description is damaged, or there are over 10,000".into()))?,

@@ -4,7 +4,7 @@
 use super::records::Record;
 
 /// For files without rounds. Beyond it, the older half is taken to be complete.
-const MOST_BYTES: usize = 512 << 20;
+const MAX_BYTES: usize = 512 << 20;
 
 #[derive(Default)]
 pub struct Order<'a> {
@@ -23,7 +23,7 @@ impl<'a> Order<'a> {
     pub fn push(&mut self, time: u64, record: Record<'a>) -> Vec<(u64, Record<'a>)> {
         (self.bytes, self.newest) = (self.bytes + weight(&record), self.newest.max(time));
         self.waiting.push((time, record));
-        if self.bytes > MOST_BYTES { self.take(|waiting| waiting.len() / 2) } else { Vec::new() }
+        if self.bytes > MAX_BYTES { self.take(|waiting| waiting.len() / 2) } else { Vec::new() }
     }
 
     pub fn end_round(&mut self) -> Vec<(u64, Record<'a>)> {

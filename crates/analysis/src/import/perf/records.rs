@@ -36,7 +36,7 @@ pub mod kind {
 
 /// Copies of an idle thread's stack compress several thousand times.
 const FREE_EXPANSION_BYTES: u64 = 1 << 30;
-const MOST_EXPANSION: u64 = 5000;
+const MAX_EXPANSION: u64 = 5000;
 
 pub struct Record<'a> {
     /// In the file; for one that was compressed, that of its container.
@@ -102,8 +102,7 @@ impl Unpacker {
                 used += length;
             }
             self.pending.drain(..used);
-            if self.produced > FREE_EXPANSION_BYTES.max(offset as u64 * MOST_EXPANSION) || self.pending.len() > 1 << 20
-            {
+            if self.produced > FREE_EXPANSION_BYTES.max(offset as u64 * MAX_EXPANSION) || self.pending.len() > 1 << 20 {
                 return Err(damaged(offset, "it expands far beyond any real recording"));
             }
             if input.rest.is_empty() && step.bytes_written < self.buffer.len() {
