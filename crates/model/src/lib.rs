@@ -4,10 +4,12 @@
 pub mod api;
 pub mod call_chart;
 pub mod call_tree;
+pub mod diagnostic;
 pub mod diff;
 pub mod finding;
 pub mod function;
 pub mod limit;
+pub mod metric;
 pub mod names;
 pub mod stacks;
 pub mod summary;

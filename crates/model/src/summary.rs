@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::diagnostic::{DiagnosticKind, Effect};
 use crate::finding::Finding;
 use crate::units::Unit;
 
@@ -65,7 +66,8 @@ impl Summary {
 
     /// Says why the trace covers only a part of the program's run, if it does.
     pub fn partial_run(&self) -> Option<&Diagnostic> {
-        self.diagnostics.iter().find(|it| ["limit_reached", "still_running", "attached"].contains(&it.code.as_str()))
+        let effect_of = |diagnostic: &Diagnostic| DiagnosticKind::with_code(&diagnostic.code).map(|kind| kind.effect);
+        self.diagnostics.iter().find(|diagnostic| effect_of(diagnostic) == Some(Effect::PartialRun))
     }
 
     /// The share of code addresses that have a function name.

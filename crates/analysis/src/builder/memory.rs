@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use memtrace_format::{REPORTED_BLOCK, sample_weight};
+use memtrace_model::diagnostic;
 use memtrace_model::timeline::Rss;
 use memtrace_model::units::{bytes, counted};
 use rangemap::RangeMap;
@@ -100,7 +101,7 @@ impl Builder {
     pub fn expect_heap_samples(&mut self, sample_bytes: u64) {
         (self.memory.sample_bytes, self.profile.summary.estimated) = (sample_bytes, true);
         let message = format!("heap figures are estimates, from one sample per {} allocated", bytes(sample_bytes));
-        self.remark("estimated", message);
+        self.diagnose(diagnostic::ESTIMATED, message);
     }
 
     /// Books the other blocks that a sampled one stands for, and returns the bytes of them all.
@@ -283,7 +284,10 @@ impl Builder {
     pub(super) fn note_missed_frees(&mut self) {
         if self.memory.missed_frees > 0 {
             let blocks = counted(self.memory.missed_frees, "block");
-            self.lack("missed_frees", format!("the address of {blocks} was allocated again without a recorded free"));
+            self.diagnose(
+                diagnostic::MISSED_FREES,
+                format!("the address of {blocks} was allocated again without a recorded free"),
+            );
         }
     }
 }

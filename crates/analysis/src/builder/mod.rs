@@ -8,6 +8,7 @@ mod memory;
 mod pins;
 mod tables;
 
+use memtrace_model::diagnostic::DiagnosticKind;
 use memtrace_model::names::{file_name, shell_word};
 use memtrace_model::summary::{
     CPU_METRIC, Clock, Diagnostic, EventTotal, Exit, Fact, MetricInfo, ProcessInfo, WAIT_METRIC,
@@ -95,8 +96,14 @@ impl Builder {
         }
     }
 
-    /// Something worth knowing that costs no data.
-    pub fn remark(&mut self, code: &str, message: impl Into<String>) {
+    /// Adds a diagnostic, and marks the trace as incomplete if its kind means that data is missing.
+    pub fn diagnose(&mut self, kind: DiagnosticKind, message: impl Into<String>) {
+        self.add_diagnostic(kind.code, message, kind.loses_data());
+    }
+
+    /// Adds a diagnostic that the file itself holds. A newer recorder's code may not be in this release's table.
+    pub fn add_diagnostic(&mut self, code: &str, message: impl Into<String>, loses_data: bool) {
+        self.profile.summary.complete &= !loses_data;
         let diagnostic = Diagnostic { code: code.into(), message: message.into() };
         let diagnostics = &mut self.profile.summary.diagnostics;
         let is_new_kind =
@@ -104,12 +111,6 @@ impl Builder {
         if is_new_kind || (diagnostics.len() < MAX_DIAGNOSTICS && !diagnostics.contains(&diagnostic)) {
             diagnostics.push(diagnostic);
         }
-    }
-
-    /// Data is known to be missing.
-    pub fn lack(&mut self, code: &str, message: impl Into<String>) {
-        self.profile.summary.complete = false;
-        self.remark(code, message);
     }
 
     /// Dates the events that follow. Time never goes back.

@@ -5,6 +5,7 @@ mod code;
 mod pass;
 mod slicer;
 
+use memtrace_model::diagnostic;
 use memtrace_model::summary::{Clock, Flow};
 use memtrace_model::units::counted;
 
@@ -25,7 +26,7 @@ pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolS
     diagnose(&findings, builder);
     builder.keep_packets(|| bincode::serialize(&capture).unwrap_or_default());
     if findings.instructions == 0 {
-        builder.lack("no_flow", "the trace's control flow holds no instruction that could be followed");
+        builder.diagnose(diagnostic::NO_FLOW, "the trace's control flow holds no instruction that could be followed");
         return Ok(());
     }
 
@@ -34,7 +35,7 @@ pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolS
         let share = 100 * u128::from(findings.undated) / u128::from(findings.instructions);
         let message =
             format!("timing packets are so rare that {share}% of instructions take no time; record with mtc or cyc");
-        builder.remark("coarse_times", message);
+        builder.diagnose(diagnostic::COARSE_TIMES, message);
     }
     // Counts of instructions have no place on a timeline that other events have in time.
     let has_place = is_in_time || !builder.has_times();
@@ -45,8 +46,8 @@ pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolS
     Pass::run(&capture, &mut library, builder, goal, stacks)?;
     builder.end_flow();
     if !has_place {
-        builder.remark(
-            "untimed_flow",
+        builder.diagnose(
+            diagnostic::UNTIMED_FLOW,
             "control flow has no times, so it has no call chart and no ranges; record it with tsc",
         );
     } else if !is_in_time {
@@ -57,8 +58,8 @@ pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolS
 
 fn diagnose(findings: &Findings, builder: &mut Builder) {
     if findings.has_kernel {
-        builder.remark(
-            "kernel_flow",
+        builder.diagnose(
+            diagnostic::KERNEL_FLOW,
             "the kernel's code is not decoded; its time counts for the function that entered it",
         );
     }
@@ -80,6 +81,6 @@ fn diagnose(findings: &Findings, builder: &mut Builder) {
             Cause::NoThread => "nothing says which thread a CPU ran; record with context switches".into(),
         };
         let gaps = if count == 0 { "gaps".into() } else { counted(count, "gap") };
-        builder.lack("flow_gap", format!("control flow has {gaps} where {reason}"));
+        builder.diagnose(diagnostic::FLOW_GAP, format!("control flow has {gaps} where {reason}"));
     }
 }

@@ -1,5 +1,6 @@
 //! Folded stacks: `main;parse;read 42`.
 
+use memtrace_model::diagnostic;
 use memtrace_model::stacks;
 use memtrace_model::units::Unit;
 use rustc_hash::FxHashMap;
@@ -44,12 +45,12 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
             if !is_comment(line.text) && line.is_whole {
                 skipped.add(line);
             } else if !is_comment(line.text) {
-                builder.lack("truncated", format!("the file ends in the middle of line {}", line.number));
+                builder.diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", line.number));
             }
             return Ok(false);
         };
         if is_rounded {
-            builder.remark("rounded", "values with a fraction are rounded to whole numbers");
+            builder.diagnose(diagnostic::ROUNDED, "values with a fraction are rounded to whole numbers");
         }
         let mut stack = StackId(0);
         for name in frames.split(|&byte| byte == b';').filter(|name| !name.is_empty()) {
@@ -64,6 +65,9 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         builder.sample(event, site, value);
         builder.check_limits().map(|()| true)
     })?;
-    skipped.message("without a stack and a number").into_iter().for_each(|it| builder.remark("skipped_lines", it));
+    skipped
+        .message("without a stack and a number")
+        .into_iter()
+        .for_each(|it| builder.diagnose(diagnostic::SKIPPED_LINES, it));
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use memtrace_model::diagnostic;
 use memtrace_model::units;
 
 use crate::builder::Builder;
@@ -165,7 +166,7 @@ impl Source {
         let Some(stop) = self.stop.get() else { return result };
         match (stop, result) {
             (Stop::Cut, Ok(())) => {
-                builder.lack("truncated", self.describe(stop));
+                builder.diagnose(diagnostic::TRUNCATED, self.describe(stop));
                 Ok(())
             }
             // Damage may have changed bytes long before it was noticed.

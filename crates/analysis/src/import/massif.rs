@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use memtrace_model::diagnostic;
 use memtrace_model::summary::Clock;
 use memtrace_model::units;
 
@@ -190,7 +191,7 @@ impl Reader<'_> {
 
     fn finish(self, is_cut: bool) {
         if is_cut || self.current.is_some() || self.largest[0].is_none() {
-            self.builder.lack("truncated", "the file ends before its last snapshot does");
+            self.builder.diagnose(diagnostic::TRUNCATED, "the file ends before its last snapshot does");
         }
         if let [Some((most, _)), Some((bytes, time))] = self.largest
             && bytes < most
@@ -202,10 +203,13 @@ impl Reader<'_> {
             let size = units::bytes(bytes as u64);
             let message =
                 format!("the largest snapshot has no stacks; for one of {size} that has, see live_bytes up to {at}");
-            self.builder.remark("peak_without_stacks", message);
+            self.builder.diagnose(diagnostic::PEAK_WITHOUT_STACKS, message);
         }
-        self.builder.remark("snapshots", "massif keeps only snapshots, so the true peak may be higher");
-        self.skipped.message("of an unknown kind").into_iter().for_each(|it| self.builder.remark("skipped_lines", it));
+        self.builder.diagnose(diagnostic::SNAPSHOTS, "massif keeps only snapshots, so the true peak may be higher");
+        self.skipped
+            .message("of an unknown kind")
+            .into_iter()
+            .for_each(|it| self.builder.diagnose(diagnostic::SKIPPED_LINES, it));
         self.clock.into_iter().for_each(|clock| self.builder.set_clock(clock));
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
+use memtrace_model::diagnostic;
 use memtrace_model::stacks;
 use memtrace_model::units::{Unit, counted};
 use prost::Message;
@@ -114,8 +115,10 @@ impl<'a> Tables<'a> {
                     return Err(Error::Input(format!("byte {offset} starts no field of a profile")));
                 }
                 Err(Fault::Cut) => {
-                    builder
-                        .lack("truncated", format!("the profile ends in the middle of a field, at byte {}", all.len()));
+                    builder.diagnose(
+                        diagnostic::TRUNCATED,
+                        format!("the profile ends in the middle of a field, at byte {}", all.len()),
+                    );
                     break;
                 }
             };
@@ -226,7 +229,10 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     }
     if !tables.undefined.is_empty() {
         let count = counted(tables.undefined.len() as u64, "name");
-        builder.lack("undefined_names", format!("the profile lacks {count} or locations that it uses; it may be cut"));
+        builder.diagnose(
+            diagnostic::UNDEFINED_NAMES,
+            format!("the profile lacks {count} or locations that it uses; it may be cut"),
+        );
     }
     Ok(())
 }

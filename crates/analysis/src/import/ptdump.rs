@@ -4,6 +4,7 @@
 use std::io;
 use std::path::Path;
 
+use memtrace_model::diagnostic;
 use memtrace_pt::packet::{self, Packet};
 use memtrace_pt::{Config, Errata};
 
@@ -60,7 +61,10 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
     let anchors =
         first_tsc.filter(|_| hertz > 0).map_or(Vec::new(), |tsc| vec![(tsc, 0), (tsc + hertz, 1_000_000_000)]);
     if !anchors.is_empty() {
-        builder.remark("uncertain_times", "times may be too short: set nom_freq in the .ptinfo to the base MHz / 100");
+        builder.diagnose(
+            diagnostic::UNCERTAIN_TIMES,
+            "times may be too short: set nom_freq in the .ptinfo to the base MHz / 100",
+        );
     }
     let mut stream = Stream { contexts: vec![(0, Some(thread.0))], ..Stream::default() };
     stream.append(&bytes, false);
@@ -128,8 +132,8 @@ fn in_order(dump: &[u8], builder: &mut Builder) -> Result<(Vec<u8>, Option<u64>)
     }
     // The packets after the newest header run into old ones at an unknown byte, so they cannot be trusted.
     let seam = starts.windows(2).find(|pair| time(pair[0]).zip(time(pair[1])).is_some_and(|(a, b)| b < a));
-    builder.remark(
-        "wrapped",
+    builder.diagnose(
+        diagnostic::WRAPPED,
         "the buffer wrapped, so the oldest packets are gone, and those after the last PSB are left out",
     );
     Ok(match seam {

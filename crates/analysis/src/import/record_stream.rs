@@ -5,6 +5,8 @@ use std::io::Read;
 
 use serde::Deserialize;
 
+use memtrace_model::diagnostic;
+
 use super::exit_figures::ExitFigures;
 use super::{Importer, Source};
 use crate::builder::{Builder, Reuse};
@@ -74,13 +76,17 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     };
     let Interpreter { builder, figures, .. } = interpreter;
     if is_cut {
-        builder.lack("truncated", format!("the stream ends in the middle of the record at byte {offset}"));
+        builder
+            .diagnose(diagnostic::TRUNCATED, format!("the stream ends in the middle of the record at byte {offset}"));
     } else if figures.time_ns.is_none() {
-        builder.lack("truncated", "the stream has no closing record: it is cut, or the program did not exit normally");
+        builder.diagnose(
+            diagnostic::TRUNCATED,
+            "the stream has no closing record: it is cut, or the program did not exit normally",
+        );
     }
     if unknown > 0 {
-        builder.remark(
-            "skipped_records",
+        builder.diagnose(
+            diagnostic::SKIPPED_RECORDS,
             format!("skipped {} of an unknown kind", memtrace_model::units::counted(unknown, "record")),
         );
     }

@@ -2,6 +2,7 @@
 
 mod fields;
 
+use memtrace_model::diagnostic;
 use memtrace_model::timeline::Rss;
 use memtrace_model::units;
 use rangemap::RangeMap;
@@ -103,7 +104,8 @@ impl Reader<'_> {
                 return Ok(false);
             }
             _ if !line.is_whole => {
-                self.builder.lack("truncated", format!("the file ends in the middle of line {}", line.number));
+                self.builder
+                    .diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", line.number));
                 return Ok(false);
             }
             [kind, b' ', rest @ ..] => (*kind, rest),
@@ -139,9 +141,10 @@ impl Reader<'_> {
                         .set_rss(ProcessId(1), Rss { unsplit: pages.saturating_mul(self.page_size), ..Rss::default() });
                 }
             },
-            b'A' => {
-                self.builder.remark("attached", "the recording began while the program ran; earlier blocks are unknown")
-            }
+            b'A' => self.builder.diagnose(
+                diagnostic::ATTACHED,
+                "the recording began while the program ran; earlier blocks are unknown",
+            ),
             // Suppressions do not change totals.
             b'S' => {}
             _ => {
@@ -255,16 +258,19 @@ impl Reader<'_> {
         self.builder.contents().heap = if self.has_pointers() { HeapDetail::Blocks } else { HeapDetail::Events };
         // A raw file has no end mark.
         if !self.is_raw && !self.has_end_mark {
-            self.builder.lack(
-                "truncated",
+            self.builder.diagnose(
+                diagnostic::TRUNCATED,
                 "the closing `# ips:` line is missing, so the file was cut or is still being written",
             );
         }
-        self.unknown.message("of an unknown kind").into_iter().for_each(|it| self.builder.remark("skipped_lines", it));
+        self.unknown
+            .message("of an unknown kind")
+            .into_iter()
+            .for_each(|it| self.builder.diagnose(diagnostic::SKIPPED_LINES, it));
         self.unmatched
             .message("with a free but no allocation")
             .into_iter()
-            .for_each(|it| self.builder.lack("unmatched_frees", it));
+            .for_each(|it| self.builder.diagnose(diagnostic::UNMATCHED_FREES, it));
         self.exit_figures.into_iter().for_each(|figures| figures.finish(self.builder));
     }
 }

@@ -5,6 +5,7 @@ mod batches;
 use std::time::{Duration, SystemTime};
 
 use memtrace_format::{Event, FlowSetup, KERNEL_MODULE, MAGIC, Malformed, ReadError, Record};
+use memtrace_model::diagnostic;
 use memtrace_model::summary::{CPU_METRIC, Exit};
 use memtrace_model::timeline::Rss;
 use memtrace_model::units::{Unit, duration};
@@ -41,12 +42,14 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
         Ok(()) => {}
         Err(ReadError::Io(error)) => return Err(error.into()),
         Err(cut @ ReadError::Cut(_)) => {
-            builder
-                .lack("truncated", format!("{cut}: the recorder is still writing it, was killed, or ran out of disk"));
+            builder.diagnose(
+                diagnostic::TRUNCATED,
+                format!("{cut}: the recorder is still writing it, was killed, or ran out of disk"),
+            );
         }
         Err(damage @ ReadError::Damaged { .. }) if builder.contents().has_threads => {
-            builder.lack(
-                "damaged",
+            builder.diagnose(
+                diagnostic::DAMAGED,
                 format!("{damage}; only what precedes it is shown, so copy the file again if you can"),
             );
         }
@@ -162,8 +165,9 @@ impl State<'_> {
             Record::Census { process, allocator, mappings, other } => {
                 self.process(process).map(|it| self.builder.set_census(it, [allocator, mappings, other]))?;
             }
-            Record::Diagnostic { code, message, data_missing: true } => self.builder.lack(&text(&code), text(&message)),
-            Record::Diagnostic { code, message, .. } => self.builder.remark(&text(&code), text(&message)),
+            Record::Diagnostic { code, message, data_missing } => {
+                self.builder.add_diagnostic(&text(&code), text(&message), data_missing)
+            }
             Record::Exited { code } => self.builder.set_exit(Exit::Code(code)),
             Record::Killed { signal } => self.builder.set_exit(Exit::Signal(signal)),
             Record::Heap { sample_bytes } => {

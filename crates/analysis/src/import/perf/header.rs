@@ -1,5 +1,6 @@
 //! What a perf.data says about its events and its machine: in sections of a file, or in records of a pipe.
 
+use memtrace_model::diagnostic;
 use memtrace_model::names::shell_word;
 use memtrace_model::units;
 use rustc_hash::FxHashMap;
@@ -60,15 +61,18 @@ impl Header {
         let end = start.saturating_add(data_size);
         let is_killed = data_size == 0 && start < length as u64 && size > 72;
         if is_killed {
-            builder.lack(
-                "truncated",
+            builder.diagnose(
+                diagnostic::TRUNCATED,
                 "perf was killed before it finished the file, so the last samples and the header are missing",
             );
         } else if end > length as u64 {
-            builder.lack("truncated", format!("the file ends at byte {length}, but its records go on to byte {end}"));
+            builder.diagnose(
+                diagnostic::TRUNCATED,
+                format!("the file ends at byte {length}, but its records go on to byte {end}"),
+            );
         } else if size > 72 && header.read_features(fields, file, end, builder).is_none() {
-            builder.lack(
-                "truncated",
+            builder.diagnose(
+                diagnostic::TRUNCATED,
                 format!("the file ends at byte {length}, inside the header sections that follow the records"),
             );
         }

@@ -10,6 +10,7 @@ mod records;
 mod stacks;
 mod unwinder;
 
+use memtrace_model::diagnostic;
 use memtrace_model::units::{Unit, count, counted};
 use rustc_hash::FxHashMap;
 
@@ -120,15 +121,16 @@ impl<'a> Reader<'a> {
             kind::LOST_SAMPLES if record.misc & MISC_IS_FILTERED == 0 => {
                 self.lost[1] = self.lost[1].saturating_add(body.u64().unwrap_or(0))
             }
-            kind::THROTTLE => {
-                self.builder.remark("throttled", "the kernel paused sampling at times; record at a lower rate with -F")
-            }
+            kind::THROTTLE => self.builder.diagnose(
+                diagnostic::THROTTLED_IMPORT,
+                "the kernel paused sampling at times; record at a lower rate with -F",
+            ),
             kind::AUXTRACE_INFO => self.auxtrace = Auxtrace::new(body),
             kind::AUXTRACE => match &mut self.auxtrace {
                 Some(auxtrace) => auxtrace.take_packets(body).ok_or_else(|| damaged(record.offset, TOO_SHORT))?,
-                None => {
-                    self.builder.remark("hardware_trace", "the file's hardware trace is not Intel PT, and is left out")
-                }
+                None => self
+                    .builder
+                    .diagnose(diagnostic::HARDWARE_TRACE, "the file's hardware trace is not Intel PT, and is left out"),
             },
             _ => {}
         }
@@ -207,33 +209,39 @@ impl<'a> Reader<'a> {
         let builder = self.builder;
         match end {
             End::Whole if self.events.is_empty() => {
-                builder.lack("truncated", "the file ends before it lists its events")
+                builder.diagnose(diagnostic::TRUNCATED, "the file ends before it lists its events")
             }
             End::Whole => {}
-            End::Cut(offset) => builder.lack("truncated", format!("the record at byte {offset} is cut off")),
-            End::Text(offset) => {
-                builder.remark("trailing_text", format!("perf's own messages follow the records, at byte {offset}"))
+            End::Cut(offset) => {
+                builder.diagnose(diagnostic::TRUNCATED, format!("the record at byte {offset} is cut off"))
             }
+            End::Text(offset) => builder.diagnose(
+                diagnostic::TRAILING_TEXT,
+                format!("perf's own messages follow the records, at byte {offset}"),
+            ),
         }
         if let lost @ 1.. = self.lost[0].max(self.lost[1]) {
-            builder.lack(
-                "lost_events",
+            builder.diagnose(
+                diagnostic::LOST_EVENTS,
                 format!("perf lost {}; record with a larger buffer (-m) or a lower rate (-F)", counted(lost, "record")),
             );
         }
         if self.unattributed > 0 {
-            builder
-                .lack("lost_events", format!("left out {} of no listed event", counted(self.unattributed, "sample")));
+            builder.diagnose(
+                diagnostic::LOST_EVENTS,
+                format!("left out {} of no listed event", counted(self.unattributed, "sample")),
+            );
         }
         if builder.has_samples() && !self.header.attributes.iter().any(|it| it.has(has::CALLCHAIN | has::STACK_USER)) {
-            builder.remark("no_call_graph", "samples have no callers; record with -g or --call-graph dwarf");
+            builder
+                .diagnose(diagnostic::NO_CALL_GRAPH, "samples have no callers; record with -g or --call-graph dwarf");
         }
         // A few always fail: in the vdso, or while the program is being loaded.
         let (failed, all) = self.stacks.unwound;
         if failed * 20 > all {
             let causes = "a binary is missing, the copy was too small (try --call-graph dwarf,65528), or the machine was no x86-64";
-            builder.remark(
-                "truncated_stacks",
+            builder.diagnose(
+                diagnostic::TRUNCATED_STACKS,
                 format!("{} of {} stack copies lead to no root: {causes}", count(failed), count(all)),
             );
         }

@@ -1,0 +1,176 @@
+//! The table of everything that a trace can say about its own quality.
+//!
+//! The recorder and the importers choose a row and write the message. Reports, `check` and the viewer learn from the
+//! row how much it matters. Codes appear in `.mtrace` files and in the API, so a released one never changes.
+
+/// What a diagnostic means for the figures of its trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The figures are right, and this is worth knowing about them.
+    Note,
+    /// The figures are right, but cover only a part of the program's run.
+    PartialRun,
+    /// Data is known to be missing, so the trace is incomplete.
+    DataLoss,
+}
+
+/// One row of the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiagnosticKind {
+    pub code: &'static str,
+    pub effect: Effect,
+    /// Whether the viewer shows it above the charts even for a complete trace, because it explains what they show.
+    pub is_prominent: bool,
+}
+
+impl DiagnosticKind {
+    const fn new(code: &'static str, effect: Effect) -> Self {
+        Self { code, effect, is_prominent: false }
+    }
+
+    const fn prominent(self) -> Self {
+        Self { is_prominent: true, ..self }
+    }
+
+    /// The first row with this code. A trace from a newer recorder may have codes that this release does not know.
+    pub fn with_code(code: &str) -> Option<Self> {
+        DIAGNOSTICS.iter().copied().find(|kind| kind.code == code)
+    }
+
+    pub fn loses_data(self) -> bool {
+        self.effect == Effect::DataLoss
+    }
+}
+
+/// Defines a constant for each row, and [`DIAGNOSTICS`] as the list of them all.
+macro_rules! diagnostics {
+    ($($(#[$doc:meta])+ $name:ident = $code:literal, $effect:ident $(, $option:ident)?;)*) => {
+        $($(#[$doc])+ pub const $name: DiagnosticKind = DiagnosticKind::new($code, Effect::$effect)$(.$option())?;)*
+
+        /// Every row of the table.
+        pub const DIAGNOSTICS: &[DiagnosticKind] = &[$($name),*];
+    };
+}
+
+diagnostics! {
+    // The extent of the recording.
+
+    /// The recording began while the program ran, so earlier blocks are unknown.
+    ATTACHED = "attached", PartialRun, prominent;
+    /// `--duration` or `--max-size` closed the trace.
+    LIMIT_REACHED = "limit_reached", PartialRun;
+    /// Some processes were still running when the trace was closed.
+    STILL_RUNNING = "still_running", PartialRun;
+
+    // The file.
+
+    /// The file ends too early.
+    TRUNCATED = "truncated", DataLoss;
+    /// A part of the file fails its checksum or cannot be decoded.
+    DAMAGED = "damaged", DataLoss;
+    /// Lines of a text format were not understood.
+    SKIPPED_LINES = "skipped_lines", Note;
+    /// Records of a binary format were not understood.
+    SKIPPED_RECORDS = "skipped_records", Note;
+    /// perf's own messages follow the records.
+    TRAILING_TEXT = "trailing_text", Note;
+    /// Values with a fraction were rounded.
+    ROUNDED = "rounded", Note;
+    /// A profile refers to strings or locations that it does not define.
+    UNDEFINED_NAMES = "undefined_names", DataLoss;
+
+    // The heap.
+
+    /// Events were dropped before they reached the file.
+    LOST_EVENTS = "lost_events", DataLoss;
+    /// The program has an allocator whose calls were not recorded.
+    UNSEEN_ALLOCATOR = "unseen_allocator", DataLoss;
+    /// A process of the tree ran without being recorded.
+    UNSEEN_PROCESS = "unseen_process", DataLoss;
+    /// An address was allocated again without a recorded free.
+    MISSED_FREES = "missed_frees", DataLoss;
+    /// A heaptrack file frees blocks that it never allocated.
+    UNMATCHED_FREES = "unmatched_frees", DataLoss;
+    /// The heap was sampled, so its figures are estimates.
+    ESTIMATED = "estimated", Note;
+    /// The format keeps only snapshots, so the true peak may be higher.
+    SNAPSHOTS = "snapshots", Note;
+    /// The highest snapshot has no stacks.
+    PEAK_WITHOUT_STACKS = "peak_without_stacks", Note, prominent;
+
+    // Stacks and their names.
+
+    /// `--check-stacks` found no difference from the system unwinder.
+    STACKS_AGREE = "stacks_agree", Note;
+    /// `--check-stacks` found stacks that differ from the system unwinder's.
+    STACKS_DIFFER = "stacks_differ", Note;
+    /// Many stacks could not be followed to their root.
+    TRUNCATED_STACKS = "truncated_stacks", Note;
+    /// Samples were recorded without their callers.
+    NO_CALL_GRAPH = "no_call_graph", Note;
+    /// The recorder could not keep a copy of a binary that may vanish.
+    BINARY_NOT_KEPT = "binary_not_kept", Note;
+    /// The file at a module's path is another build than the recorded one.
+    BINARY_CHANGED = "binary_changed", Note, prominent;
+    /// No file was found for a module.
+    MISSING_SYMBOLS = "missing_symbols", Note;
+    /// A module's file names only its exported functions.
+    STRIPPED = "stripped", Note;
+    /// The trace has no build id with which to check a module's file.
+    UNVERIFIED_SYMBOLS = "unverified_symbols", Note, prominent;
+
+    // CPU samples and waits.
+
+    /// perf dropped CPU samples.
+    LOST_SAMPLES = "lost_samples", DataLoss;
+    /// perf dropped the stacks of waits.
+    LOST_WAIT_STACKS = "lost_wait_stacks", DataLoss;
+    /// perf dropped context switches or mappings.
+    LOST_SWITCHES = "lost_switches", DataLoss;
+    /// The kernel paused the recorder's sampling, and that CPU time is missing.
+    THROTTLED = "throttled", DataLoss;
+    /// The kernel paused sampling in an imported perf.data file. Its totals are still those that perf reports.
+    THROTTLED_IMPORT = "throttled", Note;
+    /// The recorder was not permitted to sample the kernel.
+    USER_TIME_ONLY = "user_time_only", Note, prominent;
+    /// The recorder was not permitted to take the stacks of waits.
+    NO_WAIT_STACKS = "no_wait_stacks", Note, prominent;
+
+    // Control flow.
+
+    /// No instruction could be followed.
+    NO_FLOW = "no_flow", DataLoss;
+    /// Control flow is missing in some places.
+    FLOW_GAP = "flow_gap", DataLoss;
+    /// `--flow-function` did not find its function, or it never ran.
+    FLOW_FUNCTION = "flow_function", DataLoss;
+    /// Stepping stopped at `--flow-limit`.
+    STEP_LIMIT = "step_limit", DataLoss;
+    /// The recorder lost control of a thread that it was stepping.
+    TRACE_FAILED = "trace_failed", DataLoss;
+    /// The kernel's own control flow is left out.
+    KERNEL_FLOW = "kernel_flow", Note;
+    /// The file has a hardware trace of another kind than Intel PT.
+    HARDWARE_TRACE = "hardware_trace", Note;
+    /// The packets come from a buffer that may have overwritten its start.
+    WRAPPED = "wrapped", Note;
+    /// The packets have too few timestamps to time short calls.
+    COARSE_TIMES = "coarse_times", Note, prominent;
+    /// The packets have no timestamps, so the clock counts instructions.
+    UNTIMED_FLOW = "untimed_flow", Note;
+    /// The processor's base frequency is not known.
+    UNCERTAIN_TIMES = "uncertain_times", Note;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_leads_back_to_its_row() {
+        for kind in DIAGNOSTICS.iter().filter(|kind| **kind != THROTTLED_IMPORT) {
+            assert_eq!(DiagnosticKind::with_code(kind.code), Some(*kind));
+        }
+        assert_eq!(DiagnosticKind::with_code("from_a_later_release"), None);
+    }
+}
