@@ -131,6 +131,8 @@ diagnostics! {
     THROTTLED = "throttled", DataLoss;
     /// The kernel paused sampling in an imported perf.data file. Its totals are still those that perf reports.
     THROTTLED_IMPORT = "throttled", Note;
+    /// Locked memory is short, so the copies of stacks are shorter than usual.
+    SMALL_BUFFERS = "small_buffers", Note;
     /// The recorder was not permitted to sample the kernel.
     USER_TIME_ONLY = "user_time_only", Note, prominent;
     /// The recorder was not permitted to take the stacks of waits.
@@ -148,6 +150,8 @@ diagnostics! {
     STEP_LIMIT = "step_limit", DataLoss;
     /// The recorder lost control of a thread that it was stepping.
     TRACE_FAILED = "trace_failed", DataLoss;
+    /// Locked memory is short, so a snapshot holds less than was asked for.
+    SMALL_FLOW_BUFFER = "small_flow_buffer", Note;
     /// The kernel's own control flow is left out.
     KERNEL_FLOW = "kernel_flow", Note;
     /// The file has a hardware trace of another kind than Intel PT.
