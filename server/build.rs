@@ -17,7 +17,7 @@ fn main() -> Result<()> {
     println!("cargo::rerun-if-env-changed={WASM_RUSTC}");
     let viewer = Library {
         package: "memtrace-viewer",
-        profile: "viewer",
+        profile: if env::var("PROFILE")? == "release" { "viewer" } else { "viewer-dev" },
         target: WASM,
         file: "memtrace_viewer.wasm",
         sources: &["viewer-wasm", "crates/model"],
