@@ -25,6 +25,7 @@ function check({ argv: [program, ...words], stdin, stdout, exit, signal, sites }
       [site.allocations, site.allocated_bytes, site.leaked_bytes],
       site.function,
     );
+    if (site.allocations === 0) continue;
     for (const { frames } of trace.folded("allocations").through(site.function)) {
       const found = frames.reduce((count, frame) => count + (frame === site.stack?.[count]), 0);
       assert.equal(found, site.stack?.length ?? 0, frames.slice(-12).join(";"));

@@ -118,7 +118,8 @@ test("a recording that is still being written can be read and uploaded", needsSa
   await until("the samples", () => new Trace(trace.path).folded("cpu_ns").under("spin_short") > 100e6);
   assert.match(trace.diagnostic("truncated"), /still writing/);
   const { summary } = await server.settled(await server.upload(readFileSync(trace.path)));
-  assert.ok(summary.events.every(({ samples }) => samples > 0));
+  const measured = summary.events.filter(({ samples }) => samples > 0).map(({ metric }) => metric);
+  assert.deepEqual(measured.sort(), ["cpu_ns", "wait_ns"]);
 });
 
 test("senseless options are refused before the program starts", () => {

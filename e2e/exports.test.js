@@ -10,7 +10,7 @@ import { Trace, build, memtrace, output, record, root, run, scratch } from "./su
 import { serve } from "./support/server.js";
 
 const trace = record([build("workloads/churn.c"), 200_000]);
-const { duration_ns } = trace.report();
+const { duration_ns, heap } = trace.report();
 const range = ["--from", `${duration_ns >> 1}ns`, "--to", `${duration_ns}ns`];
 const keptInRange = trace.folded("allocations", ...range).under("site_kept");
 assert.ok(keptInRange > 0 && keptInRange < 100_000);
@@ -36,7 +36,8 @@ test("heaptrack_print reads heaptrack text, whole or for a range", () => {
   for (const [flags, metric, cost] of [
     [[], "peak_bytes", "peak"],
     [range, "allocations", "allocations"],
-    [range, "leaked_bytes", "leaked"],
+    // The program frees all in the end, so only a range that ends earlier has leaks.
+    [["--to", `${heap.peak_ns}ns`], "leaked_bytes", "leaked"],
   ]) {
     const [file, stacks] = [exported("heaptrack", ...flags), scratch("stacks")];
     const printed = output([
@@ -53,6 +54,7 @@ test("heaptrack_print reads heaptrack text, whole or for a range", () => {
       .split("\n")
       .filter((line) => line.includes("site_kept"));
     const sum = lines.reduce((total, line) => total + Number(line.split(" ").at(-1)), 0);
+    assert.ok(sum > 0, metric);
     assert.equal(sum, trace.folded(metric, ...flags).under("site_kept"), metric);
   }
 });
@@ -79,8 +81,8 @@ test("speedscope's JSON and Chrome's hold the values, both signs included", () =
     ends.reduce((total, { args }) => total + args.self, 0),
     wanted,
   );
-  const heap = traceEvents.filter(({ name }) => name === "heap bytes").map(({ args }) => args.value);
-  assert.equal(Math.max(...heap), trace.report(...flags.slice(2)).heap.peak_bytes);
+  const levels = traceEvents.filter(({ name }) => name === "heap bytes").map(({ args }) => args.value);
+  assert.equal(Math.max(...levels), trace.report(...flags.slice(2)).heap.peak_bytes);
 });
 
 for (const format of ["speedscope", "chrome"]) {

@@ -8,21 +8,14 @@ import { colorCount, openPage } from "./support/browser.js";
 import { Trace, build, memtrace, needs, output, scratch, start, until } from "./support/programs.js";
 import { serve } from "./support/server.js";
 
-const needsPerf = needs("permission for perf record", [
-  "perf",
-  "record",
-  "-N",
-  "-e",
-  "cpu-clock",
-  "-o",
-  scratch("p"),
-  "true",
-]);
+// perf leaves the user's build-id cache alone, and does not spend a second on listing BPF programs.
+const PERF_RECORD = ["perf", "record", "-N", "--no-bpf-event"];
+const needsPerf = needs("permission for perf record", [...PERF_RECORD, "-e", "cpu-clock", "-o", scratch("p"), "true"]);
 const churn = build("workloads/churn.c");
 
 function perfRecord(flags, command) {
   const trace = new Trace(scratch("perf.data"));
-  output(["perf", "record", "-N", "-o", trace.path, ...flags.split(" "), "--", ...command]);
+  output([...PERF_RECORD, "-o", trace.path, ...flags.split(" "), "--", ...command]);
   return trace;
 }
 
@@ -47,9 +40,10 @@ for (const flags of [
   "-e {cpu-clock,page-faults}:S -c 1000000",
 ]) {
   test(`perf record ${flags}`, needsPerf, () => {
-    const trace = perfRecord(flags, [build("workloads/planted.cpp")]);
+    const trace = perfRecord(flags, [churn, 2_000_000, 2]);
     const { events, header } = trace.report();
     const found = events.filter(({ samples }) => samples).map(({ name, samples, period }) => [name, [samples, period]]);
+    assert.ok(found.some(([name]) => name.startsWith("cpu-clock")));
     assert.deepEqual(Object.fromEntries(found), perfTotals(trace.path));
     assert.deepEqual(
       ["host", "kernel", "CPU", "host memory"].filter((name) => !header.some((fact) => fact.name === name)),
@@ -76,13 +70,14 @@ test("stack copies are unwound through fork and exec, here and on the server", n
   const server = await serve(context);
   const bare = new Trace(`${server.url}/traces/${await server.upload(readFileSync(trace.path))}`);
   assert.deepEqual(bare.report().events, trace.report().events);
+  assert.equal(bare.folded("cpu_ns").under("[truncated]"), trace.report().events[0].period);
   assert.ok(bare.folded("cpu_ns").rows.every(({ frames }) => /^\[truncated],\S+\+0x\w+$/.test(frames.join())));
   assert.deepEqual(upload(server, trace.path).folded("cpu_ns").rows, stacks.rows);
 });
 
 test("perf's pipe is read from standard input", needsPerf, () => {
   const copy = scratch("pipe.data");
-  const line = `perf record -N -e cpu-clock -o - -- ${churn} 500000 | tee ${copy} | ${memtrace} report - --json`;
+  const line = `${PERF_RECORD.join(" ")} -e cpu-clock -o - -- ${churn} 500000 | tee ${copy} | ${memtrace} report - --json`;
   const [{ samples, period }] = JSON.parse(output(["sh", "-c", line])).events;
   assert.deepEqual([[samples, period]], Object.values(perfTotals(copy)));
 });

@@ -8,9 +8,11 @@ import { basename, join, resolve } from "node:path";
 
 export const root = resolve(import.meta.dirname, "../..");
 export const target = resolve(root, process.env.CARGO_TARGET_DIR ?? "target");
-export const recorder = join(target, "release/memtrace-record");
-export const memtrace = join(target, "release/memtrace");
-export const inspect = join(target, "release/pt-inspect");
+/** The folder of the programs under test. `make test` chooses the development build. */
+export const programs = resolve(target, process.env.E2E_PROFILE ?? "release");
+export const recorder = join(programs, "memtrace-record");
+export const memtrace = join(programs, "memtrace");
+export const inspect = join(programs, "pt-inspect");
 export const source = (name) => join(root, "e2e/programs", name);
 
 const scratchRoot = mkdtempSync(join(tmpdir(), "memtrace-e2e-"));
@@ -62,8 +64,18 @@ export function parseFolded(text) {
     frames: line.slice(0, line.lastIndexOf(" ")).split(";").map(bare),
     value: Number(line.slice(line.lastIndexOf(" "))),
   }));
-  const through = (name) => rows.filter(({ frames }) => frames.includes(name));
-  return { rows, through, under: (name) => through(name).reduce((sum, { value }) => sum + value, 0) };
+  const rowsWith = (name) => rows.filter(({ frames }) => frames.includes(name));
+  return {
+    rows,
+    /** The total of the stacks through a function, which is 0 if there are none. */
+    under: (name) => rowsWith(name).reduce((sum, { value }) => sum + value, 0),
+    /** The stacks through a function. There must be some, so that no check of them all passes on nothing. */
+    through(name) {
+      const found = rowsWith(name);
+      assert.ok(found.length > 0, `no stack passes through ${name}`);
+      return found;
+    },
+  };
 }
 
 /** A trace file or link. */
