@@ -23,7 +23,7 @@ pub use import::{Input, bundle_ptdump, recognise};
 pub use index::INDEX_VERSION;
 pub use profile::Module;
 pub use symbols::{LocalFiles, NoFiles, SymbolSource};
-pub use trace::{Keep, Trace};
+pub use trace::{ReadMode, ReadMode as Keep, Trace};
 
 #[cfg(test)]
 mod tests;

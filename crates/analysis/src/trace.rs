@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::Path;
 
 use memtrace_model::api::{Query, given};
@@ -6,13 +7,14 @@ use memtrace_model::stacks::Origin;
 use memtrace_model::summary::Summary;
 
 use crate::builder::Builder;
+use crate::export::Exporter;
 use crate::history::{History, HistoryWriter};
 use crate::profile::{Module, Profile};
 use crate::{Error, Input, Result, SymbolSource, findings, import, index, symbols};
 
 /// How much of a trace to keep while reading it.
 #[derive(Clone, Copy)]
-pub enum Keep<'a> {
+pub enum ReadMode<'a> {
     /// Enough for questions about the whole trace.
     Totals,
     /// Also the history, in a temporary file.
@@ -21,12 +23,17 @@ pub enum Keep<'a> {
     Index(&'a Path),
 }
 
-impl Keep<'_> {
+impl ReadMode<'_> {
     /// The least that can answer `query`.
     pub fn for_query(query: &Query) -> Self {
         let is_partial =
             [&query.from, &query.to, &query.process, &query.thread].into_iter().any(|it| given(it).is_some());
         if is_partial { Self::History } else { Self::Totals }
+    }
+
+    /// The least from which `exporter` can write what `query` selects.
+    pub fn for_export(exporter: &Exporter, query: &Query) -> Self {
+        if exporter.needs_history { Self::History } else { Self::for_query(query) }
     }
 }
 
@@ -37,19 +44,19 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn read(input: Input, keep: Keep, files: &mut dyn SymbolSource) -> Result<Self> {
-        Self::build(keep, files, |builder, files| import::read(input, builder, files))
+    pub fn read(input: Input, mode: ReadMode, files: &mut dyn SymbolSource) -> Result<Self> {
+        Self::build(mode, files, |builder, files| import::read(input, builder, files))
     }
 
     pub(crate) fn build(
-        keep: Keep,
+        mode: ReadMode,
         files: &mut dyn SymbolSource,
         feed: impl FnOnce(&mut Builder, &mut dyn SymbolSource) -> Result<()>,
     ) -> Result<Self> {
-        let index = match keep {
-            Keep::Totals => None,
-            Keep::History => Some(index::create(Path::new(""))?),
-            Keep::Index(path) => Some(index::create(path)?),
+        let index = match mode {
+            ReadMode::Totals => None,
+            ReadMode::History => Some(index::create(Path::new(""))?),
+            ReadMode::Index(path) => Some(index::create(path)?),
         };
         let mut builder = Builder::new(index.map(HistoryWriter::new));
         feed(&mut builder, files)?;
@@ -59,7 +66,7 @@ impl Trace {
         findings::conclude(&mut profile, &clues);
 
         let index = history.map(HistoryWriter::finish).transpose()?;
-        if let (Some(index), Keep::Index(_)) = (&index, keep) {
+        if let (Some(index), ReadMode::Index(_)) = (&index, mode) {
             index::write(index, &profile)?;
         }
         Ok(Self { profile, history: index.map(History::open).transpose()? })
@@ -100,8 +107,17 @@ impl Trace {
         own.map(|frame| self.profile.files[frame.file as usize].as_str()).collect()
     }
 
-    /// Roughly the bytes that it holds in memory.
+    pub fn export(&self, exporter: &Exporter, query: &Query, out: &mut dyn Write) -> Result<()> {
+        exporter.write(self, query, out)
+    }
+
+    /// The same as [`Self::memory_bytes`].
     pub fn weight(&self) -> usize {
+        self.memory_bytes()
+    }
+
+    /// Roughly the bytes that it holds in memory.
+    pub fn memory_bytes(&self) -> usize {
         self.profile.stacks.len() * 8 + self.profile.sites.len() * 88 + self.profile.locations.len() * 300
     }
 

@@ -9,12 +9,18 @@ use memtrace_model::summary::FLOW_METRICS;
 use memtrace_model::timeline::Timeline;
 use serde_json::{Value, json};
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::query::Selection;
 use crate::{Result, Trace};
 
-pub const EXPORTER: Exporter =
-    Exporter { name: "chrome", extension: "trace.json", needs_history: true, write, ..Exporter::PLAIN };
+pub const EXPORTER: Exporter = Exporter {
+    label: "Chrome trace",
+    opens_in: "Perfetto",
+    extension: "trace.json",
+    media_type: "application/json",
+    needs_history: true,
+    ..Exporter::new("chrome", write)
+};
 
 const STEPS: usize = 4096;
 const COUNTERS_PID: u32 = 1;

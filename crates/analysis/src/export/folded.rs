@@ -6,16 +6,15 @@ use memtrace_model::api::Query;
 use memtrace_model::names::printable;
 use memtrace_model::stacks::{Function, StacksBuilder};
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::{Result, Trace};
 
 pub const EXPORTER: Exporter = Exporter {
-    name: "folded",
+    label: "Folded stacks",
+    opens_in: "flamegraph.pl, inferno",
     extension: "folded",
     media_type: "text/plain; charset=utf-8",
-    needs_history: false,
-    caveat: |_| None,
-    write,
+    ..Exporter::new("folded", write)
 };
 
 fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {

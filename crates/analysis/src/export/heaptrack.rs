@@ -6,7 +6,7 @@ use memtrace_model::api::Query;
 use memtrace_model::names::printable;
 use rustc_hash::FxHashMap;
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::history::{Moment, Span};
 use crate::ledger::{Change, Entry, Series};
 use crate::profile::{HeapDetail, Profile, StackId};
@@ -14,12 +14,14 @@ use crate::query::Selection;
 use crate::{Error, Result, Trace};
 
 pub const EXPORTER: Exporter = Exporter {
-    name: "heaptrack",
+    label: "heaptrack text",
+    opens_in: "heaptrack_print, heaptrack_gui",
     extension: "heaptrack.txt",
     media_type: "text/plain; charset=utf-8",
+    is_available: |summary| !summary.estimated && summary.heap.as_ref().is_some_and(|heap| heap.allocations.is_some()),
     needs_history: true,
     caveat: |summary| (summary.processes > 1).then_some(ONE_PROCESS),
-    write,
+    ..Exporter::new("heaptrack", write)
 };
 
 const ONE_PROCESS: &str =

@@ -5,19 +5,21 @@ use std::os::unix::ffi::OsStrExt;
 
 use memtrace_model::api::Query;
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::flow::capture::{Capture, interpolate};
 use crate::profile::Profile;
 use crate::query::Selection;
 use crate::{Error, Result, Trace};
 
 pub const EXPORTER: Exporter = Exporter {
-    name: "perf",
+    label: "perf.data, whole",
+    opens_in: "perf script --itrace",
     extension: "perf.data",
     media_type: "application/octet-stream",
+    is_available: |summary| summary.flow.is_some(),
+    takes_selection: false,
     needs_history: true,
-    write,
-    ..Exporter::PLAIN
+    ..Exporter::new("perf", write)
 };
 
 const HEADER_BYTES: u64 = 104;

@@ -9,12 +9,17 @@ use prost::Message;
 use prost::encoding::{bytes, message, uint64};
 use rustc_hash::FxHashMap;
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::pprof_messages::{Function, Line, Location, Mapping, Sample, ValueType, field};
 use crate::{Result, Trace};
 
-pub const EXPORTER: Exporter =
-    Exporter { name: "pprof", extension: "pb.gz", media_type: "application/gzip", write, ..Exporter::PLAIN };
+pub const EXPORTER: Exporter = Exporter {
+    label: "pprof",
+    opens_in: "go tool pprof",
+    extension: "pb.gz",
+    media_type: "application/gzip",
+    ..Exporter::new("pprof", write)
+};
 
 struct Profile<'a> {
     out: GzEncoder<&'a mut dyn Write>,

@@ -6,10 +6,16 @@ use memtrace_model::api::Query;
 use memtrace_model::units::Unit;
 use serde_json::json;
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::{Result, Trace};
 
-pub const EXPORTER: Exporter = Exporter { name: "speedscope", extension: "speedscope.json", write, ..Exporter::PLAIN };
+pub const EXPORTER: Exporter = Exporter {
+    label: "speedscope",
+    opens_in: "speedscope.app",
+    extension: "speedscope.json",
+    media_type: "application/json",
+    ..Exporter::new("speedscope", write)
+};
 
 fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
     let (metric, stacks) = trace.stacks(query)?;

@@ -4,11 +4,16 @@ use std::io::Write;
 
 use memtrace_model::api::Query;
 
-use super::Exporter;
+use super::exporter::Exporter;
 use crate::{Result, Trace, index};
 
-pub const EXPORTER: Exporter =
-    Exporter { name: "sqlite", extension: "sqlite", media_type: "application/vnd.sqlite3", write, ..Exporter::PLAIN };
+pub const EXPORTER: Exporter = Exporter {
+    label: "SQLite",
+    opens_in: "sqlite3",
+    extension: "sqlite",
+    media_type: "application/vnd.sqlite3",
+    ..Exporter::new("sqlite", write)
+};
 
 fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
     let (metric, values) = trace.values_by_site(query)?;

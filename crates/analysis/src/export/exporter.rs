@@ -1,0 +1,63 @@
+//! The description of one export format.
+
+use std::io::Write;
+
+use memtrace_model::api::Query;
+use memtrace_model::summary::Summary;
+
+use crate::{ReadMode, Result, Trace};
+
+/// Writes the export. It fails on a bad query before it writes anything.
+type WriteExport = fn(&Trace, &Query, &mut dyn Write) -> Result<()>;
+
+/// All that the command line, the server and the page know of a format.
+pub struct Exporter {
+    /// As `--format` and the API take it.
+    pub name: &'static str,
+    /// As a menu shows it.
+    pub label: &'static str,
+    /// The tools that read the format.
+    pub opens_in: &'static str,
+    /// Whether a trace with this summary holds what the format is made of.
+    pub is_available: fn(&Summary) -> bool,
+    /// False for a format that holds only whole traces, and so refuses a range or a filter.
+    pub takes_selection: bool,
+    pub extension: &'static str,
+    pub media_type: &'static str,
+    /// Says what the format cannot express of a selection with this summary.
+    pub caveat: fn(&Summary) -> Option<&'static str>,
+    /// Whether it reads the history even to export the whole trace.
+    pub(crate) needs_history: bool,
+    pub(crate) write: WriteExport,
+}
+
+impl Exporter {
+    /// The defaults, for a format that holds the stacks of any selection.
+    pub(super) const fn new(name: &'static str, write: WriteExport) -> Self {
+        Self {
+            name,
+            label: name,
+            opens_in: name,
+            is_available: |_| true,
+            takes_selection: true,
+            extension: name,
+            media_type: "application/octet-stream",
+            caveat: |_| None,
+            needs_history: false,
+            write,
+        }
+    }
+
+    pub fn named(name: &str) -> Result<&'static Self> {
+        super::named(name)
+    }
+
+    pub fn keep(&self, query: &Query) -> ReadMode<'static> {
+        ReadMode::for_export(self, query)
+    }
+
+    pub fn write(&self, trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
+        (self.write)(trace, query, out)?;
+        Ok(out.flush()?)
+    }
+}
