@@ -16,8 +16,9 @@ function check({ argv: [program, ...words], stdin, stdout, exit, signal, sites }
   const trace = record([join(built, program), ...words], { input: stdin, status: exit ?? null, ...options });
   assert.equal(constants.signals[trace.signal], signal);
   assert.equal(trace.stdout, stdout);
-  trace.assertComplete();
-  assert.deepEqual(trace.report().exit, signal ? { signal } : { code: exit });
+  const summary = trace.report();
+  assert.ok(summary.complete, JSON.stringify(summary.diagnostics));
+  assert.deepEqual(summary.exit, signal ? { signal } : { code: exit });
 
   for (const site of sites) {
     assert.deepEqual(
@@ -33,13 +34,14 @@ function check({ argv: [program, ...words], stdin, stdout, exit, signal, sites }
       assert.ok(!frames.some((frame) => /truncated|preload-/.test(frame)), frames.slice(0, 12).join(";"));
     }
   }
-  return trace;
+  return summary;
 }
 
 for (const entry of cases) {
   test(entry.name, () => {
     check(entry);
-    assert.match(check(entry, { flags: ["--check-stacks"] }).diagnostic("stacks_agree"), /^0 of [1-9]/);
+    const { diagnostics } = check(entry, { flags: ["--check-stacks"] });
+    assert.match(diagnostics.find(({ code }) => code === "stacks_agree")?.message ?? "", /^0 of [1-9]/);
   });
 }
 

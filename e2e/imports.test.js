@@ -40,7 +40,8 @@ for (const flags of [
   "-e {cpu-clock,page-faults}:S -c 1000000",
 ]) {
   test(`perf record ${flags}`, needsPerf, () => {
-    const trace = perfRecord(flags, [churn, 2_000_000, 2]);
+    // Leader sampling follows only the first thread, so that is where the work must be.
+    const trace = perfRecord(flags, ["/usr/bin/python3", "-c", "[str(n) for n in range(1_000_000)]"]);
     const { events, header } = trace.report();
     const found = events.filter(({ samples }) => samples).map(({ name, samples, period }) => [name, [samples, period]]);
     assert.ok(found.some(([name]) => name.startsWith("cpu-clock")));
