@@ -2,6 +2,7 @@
 
 mod address;
 mod address_map;
+pub mod arch;
 pub mod demangle;
 mod elf_file;
 pub mod kallsyms;

@@ -1,0 +1,11 @@
+//! All that differs between processor architectures.
+//!
+//! Each architecture is compiled on every host, since a server unwinds the stacks of other machines.
+
+mod architecture;
+pub mod x86_64;
+
+pub use architecture::Architecture;
+/// The architecture of this program, for code that unwinds the processes of its own machine.
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::{Registers as HostRegisters, X86_64 as Host};
