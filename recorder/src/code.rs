@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use memtrace_binaries::unwind::{Outcome, Place, Registers, Tables, Walker};
+use memtrace_binaries::arch::{Host, HostRegisters};
+use memtrace_binaries::unwind::{CodeLocation, StackWalker, UnwindTables, WalkResult};
 use memtrace_binaries::{VDSO, own_vdso};
 use object::ReadCache;
 use rangemap::RangeMap;
@@ -29,7 +30,7 @@ pub struct Code {
     pub path: PathBuf,
     pub role: Role,
     inode: u64,
-    tables: OnceCell<Option<Rc<Tables>>>,
+    tables: OnceCell<Option<Rc<UnwindTables<Host>>>>,
 }
 
 impl Code {
@@ -43,11 +44,15 @@ impl Code {
         files::candidates(Some(pid), &self.path).find(is_same)
     }
 
-    pub fn tables(&self, pid: u32) -> Option<&Rc<Tables>> {
+    pub fn tables(&self, pid: u32) -> Option<&Rc<UnwindTables<Host>>> {
         let load = || match self.role {
-            Role::Vdso => Some(Tables::load(&object::File::parse(own_vdso()).ok()?, None, VDSO)),
-            Role::Preload => Some(Tables::load(&object::File::parse(library::CONTENT).ok()?, None, "")),
-            _ => Some(Tables::load(&object::File::parse(&ReadCache::new(self.open(pid)?)).ok()?, None, &self.name())),
+            Role::Vdso => Some(UnwindTables::load(&object::File::parse(own_vdso()).ok()?, None, VDSO)),
+            Role::Preload => Some(UnwindTables::load(&object::File::parse(library::CONTENT).ok()?, None, "")),
+            _ => Some(UnwindTables::load(
+                &object::File::parse(&ReadCache::new(self.open(pid)?)).ok()?,
+                None,
+                &self.name(),
+            )),
         };
         self.tables.get_or_init(|| load().map(Rc::new)).as_ref()
     }
@@ -68,7 +73,7 @@ pub struct Atlas {
     pub codes: Vec<Code>,
     /// By path, inode and time of change: a build may give all three but the last to its next program.
     known: FxHashMap<(PathBuf, u64, Option<i64>), usize>,
-    walker: Walker,
+    walker: StackWalker<Host>,
 }
 
 impl Atlas {
@@ -100,13 +105,21 @@ impl Atlas {
     }
 
     /// The addresses, innermost first.
-    pub fn unwind(&mut self, pid: u32, space: &Space, registers: Registers, stack: &[u8]) -> (Vec<u64>, Outcome) {
+    pub fn unwind(
+        &mut self,
+        pid: u32,
+        space: &Space,
+        registers: HostRegisters,
+        stack: &[u8],
+    ) -> (Vec<u64>, WalkResult) {
         let locate = |address: u64| {
             let region = space.get(&address)?;
-            let in_file = |tables: &Rc<Tables>| Place::File(tables.clone(), address.wrapping_add(region.shift));
+            let in_file = |tables: &Rc<UnwindTables<Host>>| {
+                CodeLocation::File(tables.clone(), address.wrapping_add(region.shift))
+            };
             Some(match &self.codes[region.code] {
-                Code { role: Role::Generated, .. } => Place::Generated,
-                code => code.tables(pid).map_or(Place::Unknown, in_file),
+                Code { role: Role::Generated, .. } => CodeLocation::Generated,
+                code => code.tables(pid).map_or(CodeLocation::Unknown, in_file),
             })
         };
         let mut frames = Vec::new();

@@ -1,40 +1,55 @@
+//! Turns the symbol names of C++ and Rust back into those of the source.
+
 use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// Back-references let a short symbol expand without bound.
 const MAX_NAME_LENGTH: usize = 16 << 10;
-/// The compiler's marks on a split-off or specialised copy, which should count as the function itself.
-const COPY_MARKS: [&str; 8] = [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias", "@"];
+/// What compilers append to a split-off or specialised copy of a function, and linkers to a version of it. Each should
+/// count as the function itself.
+const CLONE_SUFFIXES: [&str; 8] =
+    [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv.", ".llvm.", ".localalias", "@"];
 
 pub fn is_mangled(name: &[u8]) -> bool {
     name.starts_with(b"_Z") || name.starts_with(b"_R")
 }
 
-struct Bounded(String);
+/// A C++ or Rust name as in the source, without a return type or a hash. Any other name only loses its clone suffix.
+pub fn demangle(raw: &[u8]) -> String {
+    let text = String::from_utf8_lossy(raw);
+    let name = strip_clone_suffixes(&text);
+    let demangled = if is_mangled(raw) { try_demangle(name) } else { None };
+    demangled.unwrap_or_else(|| name.into())
+}
 
-impl Write for Bounded {
+fn strip_clone_suffixes(name: &str) -> &str {
+    CLONE_SUFFIXES.iter().fold(name, |name, suffix| match name.find(suffix) {
+        // Rust writes `::` as `..`, so `..cold` is a path.
+        Some(start) if start > 0 && !name[..start].ends_with('.') => &name[..start],
+        _ => name,
+    })
+}
+
+/// Rust is tried first, since its older names are also valid C++ names.
+fn try_demangle(name: &str) -> Option<String> {
+    let mut out = BoundedString(String::new());
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        write!(out, "{rust:#}").ok()?;
+    } else {
+        let options = DemangleOptions::new().no_return_type();
+        Symbol::new(name.as_bytes()).ok()?.structured_demangle(&mut out, &options).ok()?;
+    }
+    Some(out.0.replace("[abi:cxx11]", ""))
+}
+
+/// A string that refuses to grow beyond [`MAX_NAME_LENGTH`].
+struct BoundedString(String);
+
+impl Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         if self.0.len() + text.len() > MAX_NAME_LENGTH { Err(fmt::Error) } else { self.0.write_str(text) }
     }
-}
-
-/// A C++ or Rust name as in the source, without a return type or a hash; any other as it is.
-pub fn demangle(raw: &[u8]) -> String {
-    let whole = String::from_utf8_lossy(raw);
-    let name = COPY_MARKS.iter().fold(&*whole, |name, mark| match name.find(mark) {
-        // Rust writes `::` as `..`, so `..cold` is a path.
-        Some(at) if at > 0 && !name[..at].ends_with('.') => &name[..at],
-        _ => name,
-    });
-    let mut out = Bounded(String::new());
-    let is_done = match rustc_demangle::try_demangle(name) {
-        _ if !is_mangled(raw) => false,
-        Ok(rust) => write!(out, "{rust:#}").is_ok(),
-        Err(_) => Symbol::new(name.as_bytes())
-            .is_ok_and(|symbol| symbol.structured_demangle(&mut out, &DemangleOptions::new().no_return_type()).is_ok()),
-    };
-    if is_done { out.0.replace("[abi:cxx11]", "") } else { name.into() }
 }
 
 #[cfg(test)]

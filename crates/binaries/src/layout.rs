@@ -38,14 +38,6 @@ impl FileLayout {
         })
     }
 
-    pub fn address_of(&self, offset: FileOffset) -> Option<ImageAddress> {
-        self.image_address_of(offset)
-    }
-
-    pub fn offset_of(&self, address: ImageAddress) -> Option<FileOffset> {
-        self.file_offset_of(address)
-    }
-
     /// The start of the first segment, which is 0 for a position-independent file.
     pub fn first_address(&self) -> ImageAddress {
         self.segments.first().map_or(0, |segment| segment.address)

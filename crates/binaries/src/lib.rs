@@ -1,4 +1,6 @@
-//! Identifies ELF files and finds their debug files. A file is only ever used for the id that it really has.
+//! What the recorder and the server know of binaries: their ids, debug files, symbols, addresses and unwind tables.
+//!
+//! A file is only ever used for the id that it really has.
 
 mod address;
 mod address_map;
@@ -8,6 +10,8 @@ mod elf_file;
 pub mod kallsyms;
 mod layout;
 mod mapped_file;
+mod module_id;
+mod regular_file;
 mod search;
 pub mod symbols;
 pub mod unwind;
@@ -15,8 +19,12 @@ mod vdso;
 
 pub use address::{FileOffset, ImageAddress, RuntimeAddress};
 pub use address_map::{AddressMap, Placement};
-pub use elf_file::{Detail, ElfError, ElfFile, is_valid_id, open_regular_file, sha256_of};
+pub use elf_file::SymbolDetail as Detail;
+pub use elf_file::{ElfError, ElfFile, SymbolDetail};
 pub use layout::FileLayout;
 pub use mapped_file::MappedFile;
-pub use search::{Found, ModuleFiles, cached_path, find};
+pub use module_id::{is_valid_id, sha256_of};
+pub use regular_file::open_regular_file;
+pub use search::SearchResult as Found;
+pub use search::{ModuleFiles, SearchResult, cached_path, find};
 pub use vdso::{VDSO, own_vdso};

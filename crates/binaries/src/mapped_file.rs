@@ -1,6 +1,9 @@
+//! Maps a binary into memory, so that only the pages that are looked at get read.
+
 use std::fs::File;
 
-use crate::{ElfFile, open_regular_file};
+use crate::elf_file::ElfFile;
+use crate::regular_file::open_regular_file;
 
 pub struct MappedFile(memmap2::Mmap);
 
@@ -18,7 +21,8 @@ impl MappedFile {
         &self.0
     }
 
+    /// Parses the headers anew on each call.
     pub fn elf(&self) -> Option<object::File<'_>> {
-        object::File::parse(&*self.0).ok()
+        object::File::parse(self.bytes()).ok()
     }
 }

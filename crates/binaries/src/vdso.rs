@@ -1,6 +1,9 @@
+//! The vdso: code that the kernel maps into every process, and that has no file.
+
+/// Its path in `/proc/PID/maps` and in perf's records.
 pub const VDSO: &str = "[vdso]";
 
-/// The ELF file of the code that this kernel maps into every 64-bit process. Empty if there is none.
+/// The ELF image that this kernel maps into every 64-bit process. It is empty if there is none.
 pub fn own_vdso() -> &'static [u8] {
     // SAFETY: the kernel maps the whole file, which ends with its section headers, for the life of the process.
     #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

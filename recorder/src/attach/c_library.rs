@@ -52,7 +52,8 @@ impl CLibrary {
         export(&elf, "_dl_find_object").context("its glibc is older than 2.35")?;
 
         let find = || {
-            let bias = range.start.wrapping_sub(tables.layout.address_of(range.start.wrapping_add(region.shift))?);
+            let bias =
+                range.start.wrapping_sub(tables.layout.image_address_of(range.start.wrapping_add(region.shift))?);
             let function = |name| export(&elf, name).map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias));
             Some(Self {
                 code: region.code,

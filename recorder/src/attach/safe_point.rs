@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use libc::user_regs_struct;
-use memtrace_binaries::unwind::Registers;
+use memtrace_binaries::arch::HostRegisters;
 
 use super::c_library::CLibrary;
 use super::injection::Injection;
@@ -105,7 +105,7 @@ impl Search {
             return false;
         }
         let (start, stack) = (
-            Registers { ip: registers.rip, sp: registers.rsp, bp: registers.rbp },
+            HostRegisters { ip: registers.rip, sp: registers.rsp, bp: registers.rbp },
             procfs::memory(tid, registers.rsp, STACK_COPY_BYTES),
         );
         let (frames, outcome) = self.atlas.unwind(pid, &self.space, start, &stack);

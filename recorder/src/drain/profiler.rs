@@ -1,6 +1,6 @@
 //! Turns perf's records into the file's samples, thread states and control flow.
 
-use memtrace_binaries::unwind::Registers;
+use memtrace_binaries::arch::HostRegisters;
 use memtrace_format::{self as file, StackId, ThreadState};
 use memtrace_model::units::counted;
 
@@ -66,7 +66,7 @@ impl Profiler {
                 Some(_) => {
                     let stack = procfs::sleep(pid, tid).map(|procfs::Sleep { sp, ip, .. }| {
                         let (registers, stack) =
-                            (Some(Registers { ip, sp, bp: 0 }), procfs::memory(pid, sp, SLEEPER_STACK_BYTES));
+                            (Some(HostRegisters { ip, sp, bp: 0 }), procfs::memory(pid, sp, SLEEPER_STACK_BYTES));
                         self.snapshots.stack(pid, &Snapshot { kernel: Vec::new(), registers, stack }, transcript)
                     });
                     transcript.totals.waits.iter_mut().for_each(|count| *count += 1);

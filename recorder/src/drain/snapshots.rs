@@ -53,7 +53,7 @@ impl Snapshots {
         }
 
         let mut stack = StackId(0);
-        if !outcome.is_whole {
+        if !outcome.is_complete {
             stack = transcript.child(stack, FrameKey::TRUNCATED);
         }
         for (address, region) in frames.into_iter().rev() {
@@ -85,7 +85,7 @@ impl Snapshots {
         };
         let (code, offset) = (&self.atlas.codes[region.code], address.wrapping_add(region.shift));
         let layout = code.tables(pid).map(|tables| &tables.layout);
-        let in_file = layout.and_then(|layout| layout.address_of(offset));
+        let in_file = layout.and_then(|layout| layout.image_address_of(offset));
         if code.role == Role::Vdso {
             return self.vdso.frame(in_file.unwrap_or(0), transcript);
         }

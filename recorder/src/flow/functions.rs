@@ -41,7 +41,7 @@ fn offsets_in(code: &Code, pid: u32, name: &str) -> Option<Vec<u64>> {
     let is_plain = |it: &object::Symbol| matches!(it.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == object::elf::STT_FUNC);
     let functions = symbols.filter(|it| it.kind() == SymbolKind::Text && !it.is_undefined() && is_plain(it));
     let named = functions.filter(|it| it.name_bytes().is_ok_and(|raw| is_named(raw, name)));
-    Some(named.filter_map(|it| layout.offset_of(it.address())).collect())
+    Some(named.filter_map(|it| layout.file_offset_of(it.address())).collect())
 }
 
 impl Finder {

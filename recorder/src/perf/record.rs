@@ -1,6 +1,6 @@
 //! The kernel's records, in the one layout that our events ask for.
 
-use memtrace_binaries::unwind::Registers;
+use memtrace_binaries::arch::HostRegisters;
 use memtrace_format::ThreadState;
 use perf_event_open_sys::bindings as sys;
 
@@ -49,7 +49,7 @@ pub struct Snapshot {
     /// Innermost first.
     pub kernel: Vec<u64>,
     /// `None` for a 32-bit program.
-    pub registers: Option<Registers>,
+    pub registers: Option<HostRegisters>,
     pub stack: Vec<u8>,
 }
 
@@ -80,7 +80,7 @@ impl Fields<'_> {
         if abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_64) {
             return Some(Snapshot { kernel, ..Snapshot::default() });
         }
-        let registers = Some(Registers { bp: self.word()?, sp: self.word()?, ip: self.word()? });
+        let registers = Some(HostRegisters { bp: self.word()?, sp: self.word()?, ip: self.word()? });
         let room = self.word()? as usize;
         let copy = self.0.split_off(..room)?;
         Some(Snapshot { kernel, registers, stack: copy.get(..self.word().unwrap_or(0) as usize)?.to_vec() })

@@ -56,7 +56,7 @@ impl<'a> Library<'a> {
 
     fn tag(&mut self, module: u32, offset: u64) -> Option<Tag> {
         let (binary, _) = self.binary(module)?;
-        let address = binary.layout.as_ref().and_then(|layout| layout.address_of(offset)).unwrap_or(offset);
+        let address = binary.layout.as_ref().and_then(|layout| layout.image_address_of(offset)).unwrap_or(offset);
         let before = &binary.stretches[..binary.stretches.partition_point(|stretch| stretch.start <= address)];
         let stretch =
             before.last().copied().unwrap_or(Stretch { start: 0, owner: 0, role: Role::Body, is_named: false });
@@ -79,7 +79,7 @@ impl<'a> Library<'a> {
                 .unwrap_or_else(|| format!("{}+{address:#x}", self.modules[module as usize].name()))
         });
         let uses_offsets = self.modules[module as usize].uses_file_offsets;
-        let offset = self.binary(module).and_then(|(binary, _)| binary.layout.as_ref()?.offset_of(address));
+        let offset = self.binary(module).and_then(|(binary, _)| binary.layout.as_ref()?.file_offset_of(address));
         let place = offset.filter(|_| uses_offsets).unwrap_or(address);
         *self.locations.entry(function).or_insert(tables.function_location(ModuleId(module), place, name.as_deref()))
     }

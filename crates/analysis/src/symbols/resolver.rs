@@ -66,7 +66,7 @@ pub fn resolve(
 
     let mut names = FxHashMap::<&[u8], String>::default();
     for (index, &address) in addresses.iter().enumerate() {
-        let Some(address) = layout.as_ref().map_or(Some(address), |layout| layout.address_of(address)) else {
+        let Some(address) = layout.as_ref().map_or(Some(address), |layout| layout.image_address_of(address)) else {
             continue;
         };
         let mut frames = context.as_ref().map(|context| dwarf_frames(context, address)).unwrap_or_default();

@@ -28,7 +28,7 @@ pub enum CodeLocation<A: Architecture> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WalkResult {
     /// Whether the walk reached the thread's root.
-    pub is_whole: bool,
+    pub is_complete: bool,
     pub is_in_signal_handler: bool,
 }
 
@@ -78,7 +78,7 @@ impl<A: Architecture> StackWalker<A> {
             };
             let Some(image_address) = image_address else { break };
             if tables.is_some_and(|tables| tables.is_loader_entry(image_address)) {
-                result.is_whole = true;
+                result.is_complete = true;
                 break;
             }
 
@@ -108,7 +108,7 @@ impl<A: Architecture> StackWalker<A> {
                 }
                 Ok(None) => {
                     // A root is marked in the tables. A return address of 0 on the stack is more likely a wrong turn.
-                    result.is_whole = !has_read_stack && tables.is_some();
+                    result.is_complete = !has_read_stack && tables.is_some();
                     break;
                 }
                 Ok(Some(0)) | Err(_) => break,
@@ -146,7 +146,7 @@ mod tests {
     fn generated_code_is_unwound_by_frame_pointers_and_never_counts_as_a_root() {
         let (frames, result) = walk(0x1010, &[0x8010, 0x2005, 0x8020, 0x3005, 0, 0]);
         assert_eq!(frames, [0x1010, 0x2004, 0x3004]);
-        assert!(!result.is_whole);
+        assert!(!result.is_complete);
     }
 
     #[test]

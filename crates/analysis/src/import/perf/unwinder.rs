@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use memtrace_binaries::MappedFile;
-use memtrace_binaries::unwind::{Place, Registers, Tables, Walker};
+use memtrace_binaries::arch::x86_64::{Registers, X86_64};
+use memtrace_binaries::unwind::{CodeLocation, StackWalker, UnwindTables};
 use rustc_hash::FxHashMap;
 
 use super::attribute::Sample;
@@ -19,15 +20,15 @@ const IP: u32 = 8;
 
 #[derive(Default)]
 pub struct Unwinder {
-    modules: FxHashMap<ModuleId, Option<Rc<Tables>>>,
-    walker: Walker,
+    modules: FxHashMap<ModuleId, Option<Rc<UnwindTables<X86_64>>>>,
+    walker: StackWalker<X86_64>,
 }
 
-fn load(module: &Module, source: &mut dyn SymbolSource) -> Option<Rc<Tables>> {
+fn load(module: &Module, source: &mut dyn SymbolSource) -> Option<Rc<UnwindTables<X86_64>>> {
     let files = source.find(module).files;
     let [code, debug] = [&files.executable, &files.debug].map(|file| MappedFile::open(file.as_ref()?));
     let (code, debug) = (code.as_ref()?.elf()?, debug.as_ref().and_then(MappedFile::elf));
-    Some(Rc::new(Tables::load(&code, debug.as_ref(), &module.name())))
+    Some(Rc::new(UnwindTables::load(&code, debug.as_ref(), &module.name())))
 }
 
 impl Unwinder {
@@ -49,12 +50,12 @@ impl Unwinder {
         let locate = |address: u64| {
             let placement = space.get(&address)?;
             if placement.is_generated {
-                return Some(Place::Generated);
+                return Some(CodeLocation::Generated);
             }
             let module = placement.module;
             let tables = self.modules.entry(module).or_insert_with(|| load(&modules[module.0 as usize], source));
-            Some(tables.clone().map_or(Place::Unknown, |it| Place::File(it, address.wrapping_add(placement.shift))))
+            Some(tables.clone().map_or(CodeLocation::Unknown, |it| CodeLocation::File(it, address.wrapping_add(placement.shift))))
         };
-        Some(self.walker.walk(registers, sample.stack, locate, visit).is_whole)
+        Some(self.walker.walk(registers, sample.stack, locate, visit).is_complete)
     }
 }
