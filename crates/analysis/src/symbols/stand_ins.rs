@@ -1,22 +1,31 @@
-//! Names that come as text: a JIT compiler's `/tmp/perf-PID.map`, and the running kernel's `/proc/kallsyms`. Each
-//! becomes an ELF file with only a symbol table, which is then resolved and uploaded like any binary.
+//! Makes ELF files for the modules that have none: the vdso, the running kernel, and a JIT compiler's code.
+//!
+//! The names of the last two come as text, from `/proc/kallsyms` and `/tmp/perf-PID.map`. Each becomes an ELF file with
+//! only a symbol table, which is then resolved and uploaded like any binary.
 
 use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use memtrace_binaries::{VDSO, open_regular_file, own_vdso};
+use memtrace_binaries::arch::x86_64::{ELF_MACHINE, KERNEL_TEXT_ADDRESS};
+use memtrace_binaries::{ImageAddress, VDSO, kallsyms, open_regular_file, own_vdso};
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
-use object::{Architecture, BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope};
+use object::{BinaryFormat, Endianness, SectionKind, SymbolFlags, SymbolKind, SymbolScope};
 use rangemap::RangeMap;
 
 use crate::profile::Module;
 
+/// perf's path for the kernel's own image.
 pub const KERNEL: &str = "[kernel.kallsyms]";
-/// Where an x86-64 kernel is linked, so that its real debug file fits the same addresses.
-pub const KERNEL_TEXT: u64 = 0xffff_ffff_8100_0000;
+const KERNEL_NOTES: &str = "/sys/kernel/notes";
+const NT_GNU_BUILD_ID: u32 = 3;
+const ROOT_UID: u32 = 0;
 
+/// A function's addresses and its name.
+type NamedRange<'a> = (Range<ImageAddress>, &'a str);
+
+/// The path at which a process's JIT compiler lists its functions.
 pub fn jit_map_of(pid: u32) -> String {
     format!("/tmp/perf-{pid}.map")
 }
@@ -26,58 +35,77 @@ pub fn is_jit_map(path: &Path) -> bool {
     pid.is_some_and(|pid| Path::new(&jit_map_of(pid)) == path)
 }
 
-/// The ELF file for a module that has none on this machine.
+/// The ELF file for a module that has none on this machine. This machine's vdso and kernel serve only if they have the
+/// module's build id.
 pub fn build(module: &Module) -> Option<Vec<u8>> {
     if module.path == Path::new(VDSO) {
-        return kernel_note(own_vdso(), &hex::decode(module.id.as_ref()?).ok()?).map(|_| own_vdso().to_vec());
+        find_build_id_note(own_vdso(), module)?;
+        Some(own_vdso().to_vec())
+    } else if module.path == Path::new(KERNEL) {
+        let note = find_build_id_note(&std::fs::read(KERNEL_NOTES).ok()?, module)?;
+        let text = std::fs::read_to_string(kallsyms::PATH).ok()?;
+        write_elf(kernel_functions(&text)?, Some(&note))
+    } else if is_jit_map(&module.path) {
+        let text = read_jit_map(&module.path)?;
+        write_elf(jit_functions(&String::from_utf8_lossy(&text)), None)
+    } else {
+        None
     }
-    if module.path == Path::new(KERNEL) {
-        let note = kernel_note(&std::fs::read("/sys/kernel/notes").ok()?, &hex::decode(module.id.as_ref()?).ok()?)?;
-        return write_elf(kernel_symbols(&std::fs::read_to_string("/proc/kallsyms").ok()?)?, Some(&note));
+}
+
+/// The ELF note that holds the module's build id, if `bytes` has that note.
+fn find_build_id_note(bytes: &[u8], module: &Module) -> Option<Vec<u8>> {
+    let id = hex::decode(module.id.as_ref()?).ok()?;
+    let owner = b"GNU\0";
+    let header = [owner.len() as u32, id.len() as u32, NT_GNU_BUILD_ID].map(u32::to_le_bytes);
+    let note = [header.as_flattened(), owner, &id].concat();
+    memchr::memmem::find(bytes, &note).map(|_| note)
+}
+
+/// The functions of the kernel's own image, moved back to where it was linked so that its real debug file fits the same
+/// addresses. `None` where the kernel hides its addresses.
+fn kernel_functions(text: &str) -> Option<Vec<NamedRange<'_>>> {
+    let mut symbols: Vec<_> =
+        kallsyms::parse(text).filter(|symbol| symbol.is_function && symbol.module.is_none()).collect();
+    symbols.sort_by_key(|symbol| symbol.address);
+    let text_start = symbols.iter().find(|symbol| symbol.address != 0 && matches!(symbol.name, "_text" | "_stext"))?;
+    let load_bias = text_start.address.wrapping_sub(KERNEL_TEXT_ADDRESS);
+    let functions = symbols.windows(2).map(|pair| {
+        let range = pair[0].address.wrapping_sub(load_bias)..pair[1].address.wrapping_sub(load_bias);
+        (range, pair[0].name)
+    });
+    Some(functions.collect())
+}
+
+/// Anyone can put a file in /tmp. So, as in perf, it must be this user's or root's, and no link to another.
+fn read_jit_map(path: &Path) -> Option<Vec<u8>> {
+    let mut file = open_regular_file(path).ok()?;
+    let owner = path.symlink_metadata().ok().filter(|metadata| metadata.is_file())?.uid();
+    let user = std::fs::metadata("/proc/self").ok()?.uid();
+    if owner != user && owner != ROOT_UID && user != ROOT_UID {
+        return None;
     }
-    let mut file = open_regular_file(is_jit_map(&module.path).then_some(&module.path)?).ok()?;
-    // Anyone can put a file in /tmp, so as in perf it must be ours or root's, and no link to another.
-    let (owner, me) = (
-        module.path.symlink_metadata().ok().filter(|it| it.is_file())?.uid(),
-        std::fs::metadata("/proc/self").ok()?.uid(),
-    );
     let mut text = Vec::new();
-    file.read_to_end(&mut text).ok().filter(|_| owner == 0 || owner == me || me == 0)?;
-    write_elf(jit_symbols(&String::from_utf8_lossy(&text)), None)
+    file.read_to_end(&mut text).ok()?;
+    Some(text)
 }
 
-/// The build id note, if the running kernel has this id.
-fn kernel_note(notes: &[u8], id: &[u8]) -> Option<Vec<u8>> {
-    let note = [&4u32.to_le_bytes()[..], &(id.len() as u32).to_le_bytes(), &3u32.to_le_bytes(), b"GNU\0", id].concat();
-    memchr::memmem::find(notes, &note).map(|_| note)
+/// Where code was replaced, the later line wins.
+fn jit_functions(map: &str) -> Vec<NamedRange<'_>> {
+    map.lines().filter_map(parse_jit_line).collect::<RangeMap<_, _>>().into_iter().collect()
 }
 
-/// `None` where the kernel hides its addresses.
-fn kernel_symbols(kallsyms: &str) -> Option<Vec<(Range<u64>, &str)>> {
-    let parse = |line| match str::split_whitespace(line).collect::<Vec<_>>()[..] {
-        [address, "t" | "T" | "w" | "W", name] => Some((u64::from_str_radix(address, 16).ok()?, name)),
-        _ => None,
-    };
-    let mut symbols: Vec<_> = kallsyms.lines().filter_map(parse).collect();
-    symbols.sort_by_key(|(address, _)| *address);
-    let (text, _) = *symbols.iter().find(|(address, name)| *address != 0 && matches!(*name, "_text" | "_stext"))?;
-    let linked = |address: u64| address.wrapping_sub(text).wrapping_add(KERNEL_TEXT);
-    Some(symbols.windows(2).map(|pair| (linked(pair[0].0)..linked(pair[1].0), pair[0].1)).collect())
+/// A line is `START SIZE NAME`, with both numbers in hexadecimal.
+fn parse_jit_line(line: &str) -> Option<NamedRange<'_>> {
+    let mut fields = line.splitn(3, ' ');
+    let mut number = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
+    let start = number()?;
+    let size = number().filter(|&size| size > 0)?;
+    Some((start..start.checked_add(size)?, fields.next()?.trim()))
 }
 
-/// Lines of `START SIZE NAME`. Where code was replaced, the later line wins.
-fn jit_symbols(map: &str) -> Vec<(Range<u64>, &str)> {
-    let number = |digits: &str| u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok();
-    let parse = |line| {
-        let mut fields = str::splitn(line, 3, ' ');
-        let (start, size) = (number(fields.next()?)?, number(fields.next()?)?);
-        Some((start..start.checked_add(size).filter(|_| size > 0)?, fields.next()?.trim()))
-    };
-    map.lines().filter_map(parse).collect::<RangeMap<_, _>>().into_iter().collect()
-}
-
-fn write_elf(symbols: Vec<(Range<u64>, &str)>, build_id_note: Option<&[u8]>) -> Option<Vec<u8>> {
-    let mut elf = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+fn write_elf(symbols: Vec<NamedRange>, build_id_note: Option<&[u8]>) -> Option<Vec<u8>> {
+    let mut elf = Object::new(BinaryFormat::Elf, ELF_MACHINE, Endianness::Little);
     elf.section_id(StandardSection::Text);
     if let Some(note) = build_id_note {
         let section = elf.add_section(Vec::new(), b".note.gnu.build-id".into(), SectionKind::Note);
@@ -103,11 +131,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn later_code_replaces_earlier_and_the_kernel_is_moved_to_its_link_address() {
-        assert_eq!(jit_symbols("10 20 old\r\nbad\n0x10 8 new one\n"), [(0x10..0x18, "new one"), (0x18..0x30, "old")]);
-        let kallsyms =
-            "ffffffff9a000000 T _text\nffffffff9a000010 t f\nffffffff9a000020 D data\nffffffff9a000030 T g\n";
-        assert_eq!(kernel_symbols(kallsyms).unwrap()[1], (KERNEL_TEXT + 0x10..KERNEL_TEXT + 0x30, "f"));
-        assert_eq!(kernel_symbols("0000000000000000 T _text\n"), None);
+    fn later_generated_code_replaces_earlier() {
+        assert_eq!(jit_functions("10 20 old\r\nbad\n0x10 8 new one\n"), [(0x10..0x18, "new one"), (0x18..0x30, "old")]);
+    }
+
+    #[test]
+    fn the_kernel_is_moved_to_its_link_address() {
+        let text = "ffffffff9a000000 T _text\nffffffff9a000010 t f\nffffffff9a000020 D data\nffffffff9a000030 T g\n\
+                    ffffffffc0000000 t probe\t[kvm]\n";
+        let start = KERNEL_TEXT_ADDRESS;
+        assert_eq!(
+            kernel_functions(text).unwrap(),
+            [(start..start + 0x10, "_text"), (start + 0x10..start + 0x30, "f")]
+        );
+        assert_eq!(kernel_functions("0000000000000000 T _text\n"), None);
     }
 }

@@ -1,36 +1,25 @@
-//! The processes of a recording, and what each has mapped at the moment.
+//! The processes and threads of a recording, and what each process has mapped at the moment.
 
-use std::ops::Range;
 use std::rc::Rc;
 
-use rangemap::RangeMap;
+use memtrace_binaries::AddressMap;
+use memtrace_perf::ThreadIds;
+use memtrace_perf::sideband::{Comm, Mmap, Task};
 use rustc_hash::FxHashMap;
 
-use super::bytes::Bytes;
-use super::header::Header;
+use super::features::Features;
+use super::modules::{self, MappedModule};
 use crate::builder::Builder;
-use crate::profile::{Module, ModuleId, ProcessId, ThreadId};
-use crate::symbols::stand_ins::{KERNEL, KERNEL_TEXT, jit_map_of};
+use crate::profile::{ProcessId, ThreadId};
 
-const KERNEL_PID: u32 = u32::MAX;
-const MISC_IS_DATA: u16 = 1 << 13;
-const MISC_IS_EXEC: u16 = 1 << 13;
-const MISC_HAS_BUILD_ID: u16 = 1 << 14;
-
-/// Adding `shift` to an address gives its place in the module.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Placement {
-    pub module: ModuleId,
-    pub shift: u64,
-    pub is_generated: bool,
-}
-
-pub type AddressSpace = RangeMap<u64, Placement>;
+/// The name of thread 0, which runs while a CPU is idle.
+const IDLE_THREAD_NAME: &str = "swapper";
 
 #[derive(Default)]
 struct Process {
-    /// Shared with the parent until either maps something.
-    space: Rc<AddressSpace>,
+    /// It is shared with the parent until either maps something.
+    address_map: Rc<AddressMap<MappedModule>>,
+    /// Its id in the trace, once it has entered that.
     id: Option<ProcessId>,
 }
 
@@ -38,118 +27,98 @@ struct Process {
 struct Thread {
     pid: Option<u32>,
     name: String,
+    /// Its id in the trace, and the process for which that holds. After an exec it needs a new one.
     id: Option<(ProcessId, ThreadId)>,
 }
 
+/// A recording of the whole system names every process, so only those that are asked for enter the trace.
 #[derive(Default)]
 pub struct Machine {
-    pub kernel: AddressSpace,
+    kernel_map: AddressMap<MappedModule>,
     processes: FxHashMap<u32, Process>,
     threads: FxHashMap<u32, Thread>,
 }
 
 impl Machine {
-    pub fn space_of(&mut self, pid: u32) -> Rc<AddressSpace> {
-        Rc::clone(&self.processes.entry(pid).or_default().space)
+    pub fn kernel_map(&self) -> &AddressMap<MappedModule> {
+        &self.kernel_map
     }
 
+    /// `None` for a process that no record has named.
+    pub fn address_map(&self, pid: u32) -> Option<&AddressMap<MappedModule>> {
+        Some(&self.processes.get(&pid)?.address_map)
+    }
+
+    /// A thread that no record has named is taken for a main thread.
     pub fn pid_of(&self, tid: u32) -> u32 {
         self.threads.get(&tid).and_then(|thread| thread.pid).unwrap_or(tid)
     }
 
-    /// Unless it has not entered the trace yet.
+    /// `None` if the process has not entered the trace yet.
     pub fn process_id(&self, pid: u32) -> Option<ProcessId> {
         self.processes.get(&pid)?.id
     }
 
-    /// Processes and threads enter the trace with their first sample.
-    pub fn thread(&mut self, pid: u32, tid: u32, builder: &mut Builder) -> ThreadId {
+    /// Enters the thread and its process into the trace, unless they are there.
+    pub fn thread_id(&mut self, ThreadIds { pid, tid }: ThreadIds, builder: &mut Builder) -> ThreadId {
         let process = self.processes.entry(pid).or_default();
         let is_new = process.id.is_none();
-        let process = *process.id.get_or_insert_with(|| builder.process(pid, String::new()));
-        let mut enter = |tid: u32| {
-            let thread = self.threads.entry(tid).or_default();
-            let name = || if tid == 0 && thread.name.is_empty() { "swapper".into() } else { thread.name.clone() };
-            let known = thread.id.filter(|(owner, _)| *owner == process);
-            thread.id.insert(known.unwrap_or_else(|| (process, builder.thread(process, tid, name())))).1
-        };
+        let process_id = *process.id.get_or_insert_with(|| builder.process(pid, String::new()));
         // The main thread names the process, so it comes first.
         if is_new {
-            enter(pid);
+            self.enter_thread(process_id, pid, builder);
         }
-        enter(tid)
+        self.enter_thread(process_id, tid, builder)
     }
 
-    pub fn take_fork(&mut self, mut body: Bytes) -> Option<()> {
-        let (pid, parent_pid, tid, parent_tid) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
-        if pid != parent_pid && pid == tid {
-            let space = self.space_of(parent_pid);
-            self.processes.insert(pid, Process { space, id: None });
+    fn enter_thread(&mut self, process_id: ProcessId, tid: u32, builder: &mut Builder) -> ThreadId {
+        let thread = self.threads.entry(tid).or_default();
+        if let Some((owner, id)) = thread.id
+            && owner == process_id
+        {
+            return id;
         }
-        let name = self.threads.get(&parent_tid).map(|parent| parent.name.clone()).unwrap_or_default();
-        self.threads.insert(tid, Thread { pid: Some(pid), name, id: None });
-        Some(())
+        let name = if tid == 0 && thread.name.is_empty() { IDLE_THREAD_NAME.into() } else { thread.name.clone() };
+        let id = builder.thread(process_id, tid, name);
+        thread.id = Some((process_id, id));
+        id
     }
 
-    pub fn take_name(&mut self, misc: u16, mut body: Bytes, builder: &mut Builder) -> Option<()> {
-        let (pid, thread) = (body.u32()?, self.threads.entry(body.u32()?).or_default());
-        (thread.pid, thread.name) = (Some(pid), String::from_utf8_lossy(body.c_string()).into_owned());
-        if misc & MISC_IS_EXEC != 0 {
-            self.processes
-                .insert(pid, Process::default())
-                .and_then(|old| old.id)
-                .into_iter()
-                .for_each(|it| builder.end_process(it));
+    /// A new thread has its parent's name, and a new process its parent's mappings.
+    pub fn fork(&mut self, Task { thread, parent }: Task) {
+        if thread.pid != parent.pid && thread.pid == thread.tid {
+            let address_map = Rc::clone(&self.processes.entry(parent.pid).or_default().address_map);
+            self.processes.insert(thread.pid, Process { address_map, id: None });
+        }
+        let name = self.threads.get(&parent.tid).map(|parent| parent.name.clone()).unwrap_or_default();
+        self.threads.insert(thread.tid, Thread { pid: Some(thread.pid), name, id: None });
+    }
+
+    /// Renames a thread. An exec also ends its process in the trace, and starts another without mappings.
+    pub fn rename(&mut self, comm: Comm, builder: &mut Builder) {
+        let thread = self.threads.entry(comm.thread.tid).or_default();
+        thread.pid = Some(comm.thread.pid);
+        thread.name = String::from_utf8_lossy(comm.name).into_owned();
+        if comm.is_exec {
+            let replaced = self.processes.insert(comm.thread.pid, Process::default());
+            if let Some(id) = replaced.and_then(|process| process.id) {
+                builder.end_process(id);
+            }
         } else if let Some(info) = thread.id.and_then(|(_, id)| builder.thread_info(id)) {
             info.name.clone_from(&thread.name);
         }
-        Some(())
     }
 
-    pub fn take_mapping(
-        &mut self,
-        is_second_form: bool,
-        misc: u16,
-        mut body: Bytes,
-        header: &Header,
-        builder: &mut Builder,
-    ) -> Option<()> {
-        let (pid, _, start, length, offset) = (body.u32()?, body.u32()?, body.u64()?, body.u64()?, body.u64()?);
-        let identity = body.take(if is_second_form { 32 } else { 0 })?.rest;
-        let (path, range): (_, Range<u64>) = (body.c_string(), start..start.saturating_add(length));
-        if range.is_empty() || misc & MISC_IS_DATA != 0 {
-            return Some(());
+    pub fn map(&mut self, mmap: &Mmap, features: &Features, builder: &mut Builder) {
+        let range = mmap.start..mmap.start.saturating_add(mmap.length);
+        if range.is_empty() || mmap.is_data {
+            return;
         }
-        let own_id = identity
-            .first()
-            .filter(|_| misc & MISC_HAS_BUILD_ID != 0)
-            .and_then(|&size| identity.get(4..4 + usize::from(size.min(20))));
-        let id_of = |path: &[u8]| {
-            own_id.filter(|id| !id.is_empty()).map(hex::encode).or_else(|| header.build_ids.get(path).cloned())
-        };
-        let is_generated = [&b"//anon"[..], b"/dev/zero", b"/memfd:", b"/anon_hugepage", b"[heap]", b"[anon"]
-            .iter()
-            .any(|it| path.starts_with(it));
-
-        let (module, shift) = if path.starts_with(KERNEL.as_bytes()) {
-            // Here the offset is the address of `_text`; counting from it undoes the randomization.
-            let id = id_of(KERNEL.as_bytes());
-            let module = Module { is_kernel: true, is_symbolized: id.is_none(), id, ..Module::at(KERNEL.as_bytes()) };
-            (module, KERNEL_TEXT.wrapping_sub(if offset == 0 { start } else { offset }))
-        } else if pid == KERNEL_PID {
-            (Module { is_kernel: true, is_symbolized: true, id: id_of(path), ..Module::at(path) }, start.wrapping_neg())
-        } else if is_generated {
-            (Module::at(jit_map_of(pid).as_bytes()), 0)
+        let address_map = if modules::is_kernel(mmap) {
+            &mut self.kernel_map
         } else {
-            let module = Module::at(path.strip_suffix(b" (deleted)").unwrap_or(path));
-            (Module { id: id_of(path), uses_file_offsets: true, ..module }, offset.wrapping_sub(start))
+            Rc::make_mut(&mut self.processes.entry(mmap.thread.pid).or_default().address_map)
         };
-        let space = if module.is_kernel {
-            &mut self.kernel
-        } else {
-            Rc::make_mut(&mut self.processes.entry(pid).or_default().space)
-        };
-        space.insert(range, Placement { module: builder.tables.module(module), shift, is_generated });
-        Some(())
+        address_map.insert(range, modules::place(mmap, features, builder));
     }
 }

@@ -1,122 +1,162 @@
-//! A sample's stack, from whichever of its call chain, stack copy and branch records it has.
+//! Builds a sample's stack from whichever of its call chain, stack copy and hardware call stack it has.
+//!
+//! The call chain comes first, and has the kernel's frames. The user's frames come from the hardware's call stack if
+//! there is one, else from the chain, else from unwinding the copy. A stack that is not known to reach its root is put
+//! under the mark for truncated stacks.
 
-use super::attribute::Sample;
-use super::machine::{AddressSpace, Machine};
+use memtrace_binaries::arch::Architecture;
+use memtrace_binaries::arch::x86_64::X86_64;
+use memtrace_binaries::{AddressMap, RuntimeAddress};
+use memtrace_model::diagnostic;
+use memtrace_model::units::count;
+use memtrace_perf::{ChainEntry, CpuMode, Sample};
+
+use super::features::Features;
+use super::machine::Machine;
+use super::modules::MappedModule;
 use super::unwinder::Unwinder;
 use crate::SymbolSource;
 use crate::builder::{Builder, TRUNCATED};
 use crate::profile::{Module, ModuleId, StackId};
 
-/// Values from here up mark whose frames follow.
-const FIRST_MARK: u64 = -4095i64 as u64;
-const MARK_USER: u64 = -512i64 as u64;
-const MARK_KERNEL: u64 = -128i64 as u64;
-/// The user's frames come in a later record.
-const MARK_DEFERRED: u64 = -640i64 as u64;
-/// The default of `kernel.perf_event_max_stack`.
+/// The default of `kernel.perf_event_max_stack`. A chain of just this length was probably cut.
 const KERNEL_CHAIN_LIMIT: usize = 127;
+/// A few copies always fail to unwind: in the vdso, or while the program is being loaded. One in this many may.
+const TOLERATED_FAILURE_RATIO: u64 = 20;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Mode {
-    User,
-    Kernel,
-    /// A hypervisor or a guest, of whose mappings nothing is known.
-    Other,
+#[derive(Clone, Copy)]
+struct Frame {
+    mode: CpuMode,
+    /// It lies inside an instruction.
+    address: RuntimeAddress,
+}
+
+impl Frame {
+    fn user(address: RuntimeAddress) -> Self {
+        Self { mode: CpuMode::User, address }
+    }
 }
 
 #[derive(Default)]
-pub struct Stacks {
-    unwinder: Unwinder,
-    /// Innermost first.
-    frames: Vec<(Mode, u64)>,
-    /// Samples whose stack copy did not lead to a root, and those that had one.
-    pub unwound: (u64, u64),
+pub struct StackBuilder {
+    unwinder: Unwinder<X86_64>,
+    /// The frames of the current sample, innermost first.
+    frames: Vec<Frame>,
+    stack_copies: u64,
+    /// The copies that did not lead to a root.
+    failed_copies: u64,
 }
 
-impl Stacks {
-    /// `unwinds` says whether the machine was an x86-64.
-    pub fn of(
+impl StackBuilder {
+    pub fn stack_of(
         &mut self,
         sample: &Sample,
-        misc: u16,
-        unwinds: bool,
-        machine: &mut Machine,
+        features: &Features,
+        machine: &Machine,
         builder: &mut Builder,
-        source: &mut dyn SymbolSource,
+        symbols: &mut dyn SymbolSource,
     ) -> StackId {
-        let mode = match misc & 7 {
-            1 => Mode::Kernel,
-            0 | 2 => Mode::User,
-            _ => Mode::Other,
-        };
-        let space = machine.space_of(sample.pid);
-        let mut is_whole = self.read_chain(sample, mode);
-        if self.frames.is_empty() && (mode != Mode::User || sample.registers.is_none() || !unwinds) {
-            self.frames.extend(sample.address.map(|address| (mode, address)));
+        let no_mappings = AddressMap::default();
+        let user_map = machine.address_map(sample.thread.pid).unwrap_or(&no_mappings);
+        let can_unwind = features.architecture.as_deref().is_none_or(|name| name == X86_64::NAME);
+        let sampled_frame = sample.ip.map(|address| Frame { mode: sample.cpu_mode, address });
+
+        let mut is_complete = self.read_chain(sample);
+        let unwinding_gives_ip = sample.cpu_mode == CpuMode::User && sample.user_registers.is_some() && can_unwind;
+        if self.frames.is_empty() && !unwinding_gives_ip {
+            self.frames.extend(sampled_frame);
         }
-        let user_frames = self.frames.iter().filter(|(mode, _)| *mode == Mode::User).count();
-        if let Some(calls) = sample.calls.filter(|calls| !calls.rest.is_empty()) {
-            // The hardware keeps 16 or 32 calls, and does not say whether there were more.
+        let user_frames = self.frames.iter().filter(|frame| frame.mode == CpuMode::User).count();
+        if let Some(calls) = sample.hardware_call_stack {
+            // These replace all but the innermost of the user's frames.
             self.frames.truncate(self.frames.len() - user_frames.saturating_sub(1));
-            self.frames.extend(calls.words().step_by(3).map(|call| (Mode::User, call)));
-            is_whole = false;
-        } else if sample.registers.is_some() && user_frames == 0 {
-            let visit = |address| self.frames.push((Mode::User, address));
-            let outcome = unwinds.then(|| self.unwinder.unwind(sample, &space, &builder.tables.modules, source, visit));
-            is_whole = outcome.flatten() == Some(true);
-            self.unwound = (self.unwound.0 + u64::from(!is_whole), self.unwound.1 + 1);
-            self.frames.extend(sample.address.filter(|_| self.frames.is_empty()).map(|address| (mode, address)));
+            self.frames.extend(calls.call_sites().map(Frame::user));
+            // The hardware keeps 16 or 32 calls, and does not say whether there were more.
+            is_complete = false;
+        } else if sample.user_registers.is_some() && user_frames == 0 {
+            let visit = |address| self.frames.push(Frame::user(address));
+            is_complete = can_unwind && self.unwinder.unwind(sample, user_map, &builder.tables.modules, symbols, visit);
+            self.stack_copies += 1;
+            self.failed_copies += u64::from(!is_complete);
+            if self.frames.is_empty() {
+                self.frames.extend(sampled_frame);
+            }
         } else if self.frames.len() == 1 {
-            is_whole = false;
+            is_complete = false;
         }
-        self.intern(is_whole, &machine.kernel, &space, builder)
+        self.intern(is_complete, machine.kernel_map(), user_map, builder)
     }
 
-    /// Returns whether the kernel followed the chain as far as it could.
-    fn read_chain(&mut self, sample: &Sample, mut mode: Mode) -> bool {
+    /// Starts the frames afresh from the call chain. Returns whether the kernel followed that as far as it could.
+    fn read_chain(&mut self, sample: &Sample) -> bool {
         self.frames.clear();
-        let Some(chain) = sample.chain else { return false };
-        let mut is_first = true;
-        for word in chain.words() {
-            match word {
-                MARK_DEFERRED => return false,
-                MARK_USER => (mode, is_first) = (Mode::User, true),
-                MARK_KERNEL => (mode, is_first) = (Mode::Kernel, true),
-                FIRST_MARK.. => (mode, is_first) = (Mode::Other, true),
-                0 => {}
-                // After the first, these are return addresses, which may be on the line after the call.
-                address => self.frames.push((mode, address - u64::from(!std::mem::take(&mut is_first)))),
+        let Some(chain) = sample.call_chain else { return false };
+        let mut mode = sample.cpu_mode;
+        let mut is_return_address = false;
+        for entry in chain.entries() {
+            match entry {
+                ChainEntry::Deferred => return false,
+                ChainEntry::Context(context) => {
+                    mode = context;
+                    is_return_address = false;
+                }
+                ChainEntry::Address(0) => {}
+                ChainEntry::Address(address) => {
+                    // A return address may be on the line after the call.
+                    self.frames.push(Frame { mode, address: address - u64::from(is_return_address) });
+                    is_return_address = true;
+                }
             }
         }
         self.frames.len() != KERNEL_CHAIN_LIMIT
     }
 
-    fn intern(&self, is_whole: bool, kernel: &AddressSpace, user: &AddressSpace, builder: &mut Builder) -> StackId {
-        let placement_of = |&(mode, address): &(Mode, u64)| match mode {
-            Mode::User => user.get(&address),
-            Mode::Kernel => kernel.get(&address),
-            Mode::Other => None,
+    fn intern(
+        &self,
+        is_complete: bool,
+        kernel_map: &AddressMap<MappedModule>,
+        user_map: &AddressMap<MappedModule>,
+        builder: &mut Builder,
+    ) -> StackId {
+        let resolve = |frame: &Frame| match frame.mode {
+            CpuMode::User => user_map.resolve(frame.address),
+            CpuMode::Kernel => kernel_map.resolve(frame.address),
+            CpuMode::Other => None,
         };
         // Without frame pointers, a chain runs on into data. Its outer end is dropped for as long as it is no code.
-        let is_junk = |frame: &&(Mode, u64)| frame.0 == Mode::User && placement_of(frame).is_none() && !user.is_empty();
-        let junk = self.frames.iter().skip(1).rev().take_while(is_junk).count();
+        let is_junk = |frame: &&Frame| frame.mode == CpuMode::User && resolve(frame).is_none() && !user_map.is_empty();
+        let junk_frames = self.frames.iter().skip(1).rev().take_while(is_junk).count();
 
         let tables = &mut builder.tables;
-        let root = if (is_whole && junk == 0) || self.frames.is_empty() {
-            StackId(0)
-        } else {
-            tables.stack(StackId(0), TRUNCATED)
-        };
-        self.frames.iter().rev().skip(junk).fold(root, |parent, frame @ &(mode, address)| {
-            let (module, shift) = match placement_of(frame) {
-                Some(placement) => (placement.module, placement.shift),
-                None if mode == Mode::Kernel => {
-                    (tables.module(Module { is_kernel: true, is_symbolized: true, ..Module::at(b"[kernel]") }), 0)
+        let mut stack = StackId(0);
+        if !self.frames.is_empty() && (!is_complete || junk_frames > 0) {
+            stack = tables.stack(stack, TRUNCATED);
+        }
+        for frame in self.frames.iter().rev().skip(junk_frames) {
+            let (module, address) = match resolve(frame) {
+                Some((module, address)) => (module.id, address),
+                None if frame.mode == CpuMode::Kernel => {
+                    let unknown_kernel = Module { is_kernel: true, is_symbolized: true, ..Module::at(b"[kernel]") };
+                    (tables.module(unknown_kernel), frame.address)
                 }
-                None => (ModuleId(0), 0),
+                None => (ModuleId(0), frame.address),
             };
-            let location = tables.location(module, address.wrapping_add(shift));
-            tables.stack(parent, location)
-        })
+            let location = tables.location(module, address);
+            stack = tables.stack(stack, location);
+        }
+        stack
+    }
+
+    /// Says so if many copies could not be unwound.
+    pub fn finish(self, builder: &mut Builder) {
+        if self.failed_copies * TOLERATED_FAILURE_RATIO > self.stack_copies {
+            let message = format!(
+                "{} of {} stack copies lead to no root: a binary is missing, the copy was too small \
+                 (try --call-graph dwarf,65528), or the machine was no x86-64",
+                count(self.failed_copies),
+                count(self.stack_copies)
+            );
+            builder.diagnose(diagnostic::TRUNCATED_STACKS, message);
+        }
     }
 }

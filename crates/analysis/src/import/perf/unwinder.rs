@@ -2,60 +2,62 @@
 
 use std::rc::Rc;
 
-use memtrace_binaries::MappedFile;
-use memtrace_binaries::arch::x86_64::{Registers, X86_64};
+use memtrace_binaries::arch::Architecture;
 use memtrace_binaries::unwind::{CodeLocation, StackWalker, UnwindTables};
+use memtrace_binaries::{AddressMap, MappedFile, RuntimeAddress};
+use memtrace_perf::Sample;
 use rustc_hash::FxHashMap;
 
-use super::attribute::Sample;
-use super::machine::AddressSpace;
+use super::modules::MappedModule;
 use crate::SymbolSource;
 use crate::profile::{Module, ModuleId};
 
-const ABI_64: u64 = 2;
-/// Bit numbers in perf's mask of registers.
-const BP: u32 = 6;
-const SP: u32 = 7;
-const IP: u32 = 8;
-
-#[derive(Default)]
-pub struct Unwinder {
-    modules: FxHashMap<ModuleId, Option<Rc<UnwindTables<X86_64>>>>,
-    walker: StackWalker<X86_64>,
+pub struct Unwinder<A: Architecture> {
+    /// Tables are loaded on first use. `None` marks a module whose file was not found.
+    tables: FxHashMap<ModuleId, Option<Rc<UnwindTables<A>>>>,
+    walker: StackWalker<A>,
 }
 
-fn load(module: &Module, source: &mut dyn SymbolSource) -> Option<Rc<UnwindTables<X86_64>>> {
-    let files = source.find(module).files;
-    let [code, debug] = [&files.executable, &files.debug].map(|file| MappedFile::open(file.as_ref()?));
-    let (code, debug) = (code.as_ref()?.elf()?, debug.as_ref().and_then(MappedFile::elf));
-    Some(Rc::new(UnwindTables::load(&code, debug.as_ref(), &module.name())))
+impl<A: Architecture> Default for Unwinder<A> {
+    fn default() -> Self {
+        Self { tables: FxHashMap::default(), walker: StackWalker::default() }
+    }
 }
 
-impl Unwinder {
+impl<A: Architecture> Unwinder<A> {
     /// Visits the addresses of the user's stack, innermost first and each inside an instruction. Returns whether it
-    /// reached the root, or `None` if the sample has no registers that it can use.
+    /// reached the root. It visits none if the sample lacks the registers of a 64-bit program.
     pub fn unwind(
         &mut self,
         sample: &Sample,
-        space: &AddressSpace,
+        address_map: &AddressMap<MappedModule>,
         modules: &[Module],
-        source: &mut dyn SymbolSource,
-        visit: impl FnMut(u64),
-    ) -> Option<bool> {
-        let (_, mask, values) = sample.registers.filter(|(abi, ..)| *abi == ABI_64)?;
-        let register = |bit: u32| {
-            values.words().nth((mask & ((1 << bit) - 1)).count_ones() as usize).filter(|_| mask >> bit & 1 != 0)
+        symbols: &mut dyn SymbolSource,
+        visit: impl FnMut(RuntimeAddress),
+    ) -> bool {
+        let sampled = sample.user_registers.filter(|registers| registers.is_64_bit());
+        let Some(registers) = sampled.and_then(|sampled| A::registers_from_perf(|number| sampled.get(number))) else {
+            return false;
         };
-        let registers = Registers { ip: register(IP)?, sp: register(SP)?, bp: register(BP)? };
-        let locate = |address: u64| {
-            let placement = space.get(&address)?;
-            if placement.is_generated {
+        let locate = |address| {
+            let (module, file_offset) = address_map.resolve(address)?;
+            if module.is_generated {
                 return Some(CodeLocation::Generated);
             }
-            let module = placement.module;
-            let tables = self.modules.entry(module).or_insert_with(|| load(&modules[module.0 as usize], source));
-            Some(tables.clone().map_or(CodeLocation::Unknown, |it| CodeLocation::File(it, address.wrapping_add(placement.shift))))
+            let load = || load_tables(&modules[module.id.0 as usize], symbols);
+            Some(match self.tables.entry(module.id).or_insert_with(load) {
+                Some(tables) => CodeLocation::File(Rc::clone(tables), file_offset),
+                None => CodeLocation::Unknown,
+            })
         };
-        Some(self.walker.walk(registers, sample.stack, locate, visit).is_complete)
+        self.walker.walk(registers, sample.user_stack, locate, visit).is_complete
     }
+}
+
+fn load_tables<A: Architecture>(module: &Module, symbols: &mut dyn SymbolSource) -> Option<Rc<UnwindTables<A>>> {
+    let files = symbols.find(module).files;
+    let executable = MappedFile::open(files.executable.as_ref()?)?;
+    let debug_file = files.debug.as_ref().and_then(MappedFile::open);
+    let debug_elf = debug_file.as_ref().and_then(MappedFile::elf);
+    Some(Rc::new(UnwindTables::load(&executable.elf()?, debug_elf.as_ref(), &module.name())))
 }
