@@ -1,3 +1,5 @@
+//! Keeps track of which rings and pages are in use.
+
 use core::sync::atomic::{AtomicU64, Ordering};
 
 /// A lock-free set of small numbers. Unlike a free list, it stays sound when a user is killed half-way.
@@ -5,41 +7,45 @@ use core::sync::atomic::{AtomicU64, Ordering};
 pub struct Bitmap<const WORDS: usize>([AtomicU64; WORDS]);
 
 impl<const WORDS: usize> Bitmap<WORDS> {
-    /// Adds the lowest absent number, which keeps the memory that the numbers stand for compact and warm.
+    /// Adds the lowest absent number and returns it. Taking the lowest keeps the rings and pages in use few and cached.
     pub fn take_lowest(&self) -> Option<usize> {
         for (index, word) in self.0.iter().enumerate() {
             let mut bits = word.load(Ordering::Relaxed);
             while bits != u64::MAX {
                 let bit = bits.trailing_ones();
-                // Pairs with `remove`: the last user is done with what the number stands for.
+                // Pairs with the release in `remove`: the last user is done with what the number stands for.
                 match word.compare_exchange_weak(bits, bits | 1 << bit, Ordering::Acquire, Ordering::Relaxed) {
                     Ok(_) => return Some(index * 64 + bit as usize),
-                    Err(now) => bits = now,
+                    Err(current) => bits = current,
                 }
             }
         }
         None
     }
 
+    /// A number that is out of range is ignored.
     pub fn insert(&self, number: usize) {
         if let Some(word) = self.0.get(number / 64) {
-            // Pairs with `drain`.
+            // Pairs with the acquire in `drain`, which then sees what was written before this call.
             word.fetch_or(1 << (number % 64), Ordering::Release);
         }
     }
 
+    /// A number that is out of range is ignored.
     pub fn remove(&self, number: usize) {
         if let Some(word) = self.0.get(number / 64) {
+            // Pairs with the acquire in `take_lowest`.
             word.fetch_and(!(1 << (number % 64)), Ordering::Release);
         }
     }
 
-    /// Empties the set into `visit`.
+    /// Removes every number, and calls `visit` with each.
     pub fn drain(&self, mut visit: impl FnMut(usize)) {
         for (index, word) in self.0.iter().enumerate() {
             if word.load(Ordering::Relaxed) == 0 {
                 continue;
             }
+            // Pairs with the release in `insert`.
             let mut bits = word.swap(0, Ordering::Acquire);
             while bits != 0 {
                 visit(index * 64 + bits.trailing_zeros() as usize);
@@ -67,5 +73,17 @@ mod tests {
         bitmap.remove(700);
         bitmap.remove(70);
         assert_eq!(take_all(), [70, 700]);
+    }
+
+    #[test]
+    fn draining_yields_each_inserted_number_once() {
+        let bitmap = Bitmap::<2>(core::array::from_fn(|_| AtomicU64::new(0)));
+        for number in [127, 0, 64, 0, 128] {
+            bitmap.insert(number);
+        }
+        let mut drained = Vec::new();
+        bitmap.drain(|number| drained.push(number));
+        bitmap.drain(|number| drained.push(number));
+        assert_eq!(drained, [0, 64, 127]);
     }
 }

@@ -1,7 +1,12 @@
-use super::PAGE_WORDS;
+//! The records in a ring. Each is a [`Header`], a timestamp and a payload of 64-bit words.
 
-/// A record is a [`Header`], a stamp, and at most this many words of payload.
-pub const MAX_PAYLOAD_WORDS: usize = PAGE_WORDS - 2;
+use crate::ring::PAGE_WORDS;
+
+/// The words before a record's payload: its header and its timestamp.
+pub const RECORD_PREFIX_WORDS: usize = 2;
+
+/// A record never spans two pages.
+pub const MAX_PAYLOAD_WORDS: usize = PAGE_WORDS - RECORD_PREFIX_WORDS;
 
 /// Modules that one process can have in its stacks at a time.
 pub const MODULE_SLOTS: usize = 8192;
@@ -24,11 +29,14 @@ pub enum Kind {
     Free,
     /// Stack: the outer part of one that is too long for a page.
     Frames,
-    /// Address of a block that a running realloc may free; the thread's next `Alloc`, `Commit` or `Cancel` settles it.
+    /// Address of a block that a running realloc may free. The thread's next `Alloc`, `Commit` or `Cancel` says whether
+    /// it did.
     MayFree,
-    /// Address, length of pages that a running call may unmap; settled by `Remap`, `Commit` or `Cancel`.
+    /// Address, length of pages that a running call may unmap. `Remap`, `Commit` or `Cancel` follows.
     MayUnmap,
+    /// No payload: the call announced by `MayFree` or `MayUnmap` has released the memory.
     Commit,
+    /// No payload: the call announced by `MayFree` or `MayUnmap` has failed, and the memory is still in use.
     Cancel,
     /// Address, length, stack: a new anonymous mapping.
     Map,
@@ -42,11 +50,11 @@ pub enum Kind {
     ThreadName,
     /// Slot, start address, load bias, length of the build id, a [`ModuleRole`]; text: build id, then path.
     Module,
-    /// Process id, 1 if it is the writer's own image that goes; text: the program about to run there.
+    /// Process id, 1 if the writing process is the one to be replaced; text: the program about to run there.
     Exec,
     /// Process id: the last `Exec` returned.
     ExecFailed,
-    /// The process is on its way out. It dates the release of its blocks.
+    /// No payload: the process has begun to exit. Its remaining blocks end at this time.
     Exiting,
     /// Address, length of memory that the recorder added to the process.
     OwnMemory,
@@ -55,6 +63,7 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// In the order of their discriminants.
     const ALL: [Self; 19] = [
         Self::Padding,
         Self::Alloc,
@@ -78,8 +87,10 @@ impl Kind {
     ];
 }
 
+/// What a module is to its process.
 pub enum ModuleRole {
     Library,
+    /// The main executable.
     Program,
     /// An allocator whose entry points are recorded.
     HookedAllocator,
@@ -95,6 +106,7 @@ impl Header {
         Self(kind as u64 | (payload_words as u64) << 8 | (detail as u64) << 32)
     }
 
+    /// `None` if the word is damaged.
     #[inline]
     pub fn kind(self) -> Option<Kind> {
         Kind::ALL.get(self.0 as u8 as usize).copied()
@@ -105,6 +117,7 @@ impl Header {
         (self.0 as u32 >> 8) as usize
     }
 
+    /// The number of frames that a stack keeps, or of bytes in a text; see [`Kind`].
     #[inline]
     pub fn detail(self) -> usize {
         (self.0 >> 32) as usize

@@ -1,3 +1,5 @@
+//! How a traced process finds the recorder, and the datagrams that it can send there.
+
 use core::fmt;
 
 /// The environment variable that holds the [`SessionInfo`].
@@ -14,29 +16,31 @@ pub struct SessionInfo {
     pub token: u64,
     /// The System V id of the pool. Unlike a path or a descriptor, it survives chroot and `closefrom`.
     pub segment: u32,
+    /// The recorder's user, which created the segment.
     pub uid: u32,
 }
 
 impl SessionInfo {
+    /// Reads the value of [`SESSION_VARIABLE`].
     pub fn parse(text: &[u8]) -> Option<Self> {
         let mut fields = core::str::from_utf8(text).ok()?.split(':').map(|field| u64::from_str_radix(field, 16).ok());
         let mut next = || fields.next().flatten();
         Some(Self { socket: next()?, token: next()?, segment: next()? as u32, uid: next()? as u32 })
     }
 
-    /// `memtrace-` and the first field.
+    /// The abstract socket's name: `memtrace-` and the first field.
     pub fn socket_name(&self) -> [u8; 25] {
         let mut name = *b"memtrace-0000000000000000";
-        for (place, digit) in name.iter_mut().rev().take(16).enumerate() {
-            *digit = b"0123456789abcdef"[(self.socket >> (place * 4)) as usize & 15];
+        for (position, digit) in name.iter_mut().rev().take(16).enumerate() {
+            *digit = b"0123456789abcdef"[(self.socket >> (position * 4)) as usize & 15];
         }
         name
     }
 }
 
 impl fmt::Display for SessionInfo {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:016x}:{:016x}:{:x}:{:x}", self.socket, self.token, self.segment, self.uid)
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:016x}:{:016x}:{:x}:{:x}", self.socket, self.token, self.segment, self.uid)
     }
 }
 
@@ -48,15 +52,10 @@ impl Message {
     pub const FREE: u64 = 2;
     pub const RESIZE_BEGIN: u64 = 3;
     pub const RESIZE_END: u64 = 4;
+    /// Comes before a process's first report, and names its program.
     pub const HELLO: u64 = 5;
     /// The sender has changed user and may no longer attach the pool; its user id follows.
     pub const ADMIT_USER: u64 = 6;
-}
-
-/// Whether the first KiB of a file shows a program that cannot load an x86-64 glibc library.
-pub fn is_foreign_program(start: &[u8]) -> bool {
-    let is_x86_64 = start.get(4) == Some(&2) && start.get(18..20) == Some(&[62, 0]);
-    start.starts_with(b"\x7fELF") && (!is_x86_64 || start.windows(9).any(|text| text == b"/ld-musl-"))
 }
 
 #[cfg(test)]

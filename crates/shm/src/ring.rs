@@ -1,0 +1,49 @@
+//! A queue of records from one thread to the recorder.
+//!
+//! A ring has no memory of its own. Its writer takes a free page of the pool whenever it has filled one, so an idle
+//! thread holds 4 KiB and a busy one up to 1 MiB. The writer notes the page's number in the ring, writes a whole record
+//! and only then advances `head`, so a thread that is killed half-way leaves nothing half-written. The recorder reads
+//! up to `head`; at the end of each page it returns the page to the pool and advances `tail`. A writer that finds its
+//! ring full or the pool empty waits, so no record is dropped while the recorder lives.
+
+use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
+
+use crate::robust_mutex::RobustMutex;
+
+/// The size of a [`Page`], which need not be that of the processor's pages.
+pub const PAGE_WORDS: usize = 512;
+/// The most pages that one ring may hold: about 2 ms of the fastest allocation.
+pub const RING_PAGES: usize = 256;
+
+/// The owner and the positions of one queue. Positions count words since the owner took the ring.
+#[repr(C, align(64))]
+pub struct Ring {
+    /// Held by the writing thread for as long as it lives, except in an attached process.
+    pub owner: RobustMutex,
+    /// A number from `Control::last_process`; each fork and each exec takes a new one.
+    pub process: AtomicU32,
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    /// The inode of the PID namespace in which `pid` and `tid` hold, or 0 if unknown.
+    pub pid_namespace: AtomicU64,
+    /// The end of what is written. The owner's release store pairs with the recorder's acquire load.
+    pub head: Position,
+    /// The end of what is read. The recorder's release store pairs with the owner's acquire load.
+    pub tail: Position,
+    page_numbers: [AtomicU16; RING_PAGES],
+}
+
+impl Ring {
+    /// The entry that holds the number of the pool's page behind `position`.
+    pub fn page_at(&self, position: u64) -> &AtomicU16 {
+        &self.page_numbers[(position / PAGE_WORDS as u64) as usize % RING_PAGES]
+    }
+}
+
+/// A position on a cache line of its own, since writer and reader run on different cores.
+#[repr(C, align(64))]
+pub struct Position(pub AtomicU64);
+
+/// Holds whole records. One that does not fit starts the next page, after a padding header.
+#[repr(C, align(4096))]
+pub struct Page(pub [AtomicU64; PAGE_WORDS]);
