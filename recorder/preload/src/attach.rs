@@ -1,48 +1,66 @@
-//! The entry points that the recorder calls in a process that was running already, after it has loaded this library.
+//! Joins and leaves a recording in a process that was running already.
+//!
+//! The recorder stops one thread with ptrace and makes it load this library, whose constructor finds that it is late
+//! and joins nothing. The same thread then calls [`attach`] with a memory file that holds the pool, while all others go
+//! on running. A library that is loaded late comes last in every lookup, so the hooks take effect only once the
+//! bindings of the loaded modules are rewritten. [`detach`] puts those back. The library and the emptied pool stay
+//! mapped after that, since another thread may be inside a hook or keep a pointer to one, and a later attach uses the
+//! library again.
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 
 use memtrace_shm::Pool;
 
-use crate::loader::Library;
-use crate::{hooks, process, startup, sys};
+use crate::hooks::late_binding;
+use crate::loader::LibraryList;
+use crate::sys::Mapping;
+use crate::{config, events, process};
 
-/// Other threads run meanwhile. The loader's lock keeps them from changing the list of libraries.
-fn with_libraries_locked(mut work: &mut dyn FnMut(Library)) {
-    unsafe extern "C" fn once(_: *mut libc::dl_phdr_info, _: usize, work: *mut c_void) -> c_int {
-        // SAFETY: it is the argument from below.
-        startup::own_library().into_iter().for_each(unsafe { &mut *work.cast::<&mut dyn FnMut(Library)>() });
-        1
-    }
-    // SAFETY: `work` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(once), (&raw mut work).cast()) };
-}
-
-/// `descriptor` holds the pool. Success shows in `Control::attached_at`.
-#[unsafe(no_mangle)]
-extern "C" fn memtrace_attach(descriptor: c_int) {
+/// Success shows in `Control::attached_at`.
+///
+/// # Safety
+/// `descriptor` is a file that has the size of a pool, and cannot shrink.
+pub unsafe fn attach(descriptor: c_int) {
     // A recorder that was killed has left its hooks behind.
-    memtrace_detach();
-    let Some(address) = sys::map_shared(descriptor, size_of::<Pool>()).filter(|_| startup::get().is_late) else {
+    detach();
+    let Some(mapping) = Mapping::shared(descriptor, size_of::<Pool>()) else { return };
+    if !config::get().is_loaded_late {
         return;
-    };
-    // SAFETY: the mapping has the size of a pool, for which any content is valid, and it is never unmapped.
-    let pool = unsafe { &*(address as *const Pool) };
-    // All hooks come before the first record, or a block could be seen and its free missed.
-    let mut is_whole = false;
-    with_libraries_locked(&mut |own| is_whole = hooks::install(own));
-    if process::join(pool, core::iter::empty()) {
-        pool.control.attached_at.store(address, Relaxed);
     }
-    if !is_whole {
-        hooks::report_unredirected();
+    // SAFETY: the mapping has the size of a pool, for which any content is valid, and it is never unmapped.
+    let pool = unsafe { &*mapping.as_ptr().cast::<Pool>() };
+    // All hooks come before the first record, or a block could be seen and its free missed.
+    let mut all_installed = false;
+    with_loader_lock(&mut |libraries| all_installed = late_binding::install(libraries));
+    if process::join(pool, core::iter::empty()) {
+        pool.control.attached_at.store(mapping.as_ptr() as u64, Relaxed);
+    }
+    if !all_installed {
+        events::unredirected();
     }
 }
 
-/// The library and the emptied pool stay mapped: another thread may be inside a hook, or keep a pointer to one.
-#[unsafe(no_mangle)]
-extern "C" fn memtrace_detach() {
+pub fn detach() {
     process::leave();
-    with_libraries_locked(&mut hooks::remove);
+    with_loader_lock(&mut late_binding::uninstall);
+}
+
+type Callback<'a> = &'a mut dyn FnMut(&LibraryList);
+
+/// Other threads may load and unload libraries meanwhile. `dl_iterate_phdr` is the one way to hold the lock that keeps
+/// them from changing the list.
+fn with_loader_lock(mut callback: Callback) {
+    unsafe extern "C" fn call_once(_: *mut libc::dl_phdr_info, _: usize, callback: *mut c_void) -> c_int {
+        const STOP_ITERATING: c_int = 1;
+        // SAFETY: the loader's lock is held, and `callback` is the argument from below.
+        unsafe {
+            if let Some(libraries) = LibraryList::new() {
+                (*callback.cast::<Callback>())(&libraries);
+            }
+        }
+        STOP_ITERATING
+    }
+    // SAFETY: `callback` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(call_once), (&raw mut callback).cast()) };
 }

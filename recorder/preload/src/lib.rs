@@ -1,41 +1,49 @@
-//! The library that `memtrace-record` preloads into the traced program.
+//! The library that `memtrace-record` loads into the traced program.
 //!
 //! It takes no lock, starts no thread, keeps no descriptor, has no cancellation point, and touches neither the
 //! program's heap nor `errno`. `docs/architecture.md` explains how the parts meet those rules.
+//!
+//! A module imports only from its own row and the rows above it.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `arch`, `sys`, `text`, `wiped_on_fork` | The processor, the kernel, and doing without `std` |
+//! | `config`, `tls`, `session`, `identity`, `epoch` | State that everyone reads |
+//! | `segment`, `ring`, `loader` | Finding the shared memory, writing to it, and reading the loader's tables |
+//! | `sampling`, `modules` | Which blocks are recorded, and which modules the recorder has been told of |
+//! | `unwind` | Stacks |
+//! | `thread`, `process`, `events` | Each thread's ring, joining the recording, and one function for each event |
+//! | `hooks` | What an intercepted call does, and how bindings are redirected |
+//! | `init`, `attach` | The two ways to start |
+//! | `exports` | Every symbol that the program, the loader or the recorder calls |
 
-#![no_std]
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+#![cfg_attr(not(test), no_std)]
+#![cfg_attr(test, allow(dead_code, unused_imports, unused_macros, reason = "tests are built without the exports"))]
 
+mod arch;
 mod attach;
+mod config;
+mod epoch;
+mod events;
+// These would replace the test program's own malloc.
+#[cfg(not(test))]
+mod exports;
 mod hooks;
+mod identity;
+mod init;
 mod loader;
 mod modules;
 mod process;
 mod ring;
-mod sampling;
-mod startup;
-mod sys;
-mod thread;
-mod unwind;
-
 #[cfg(all(feature = "standalone", panic = "abort"))]
-mod runtime {
-    #[link(name = "c")]
-    unsafe extern "C" {}
-
-    #[panic_handler]
-    fn panic(_: &core::panic::PanicInfo) -> ! {
-        crate::sys::complain(b"memtrace: internal error in the preload library\n");
-        // SAFETY: abort has no preconditions.
-        unsafe { libc::abort() }
-    }
-
-    // The precompiled core library names a personality routine. Ours lets every exception pass (_URC_CONTINUE_UNWIND).
-    core::arch::global_asm!(
-        ".globl rust_eh_personality",
-        ".hidden rust_eh_personality",
-        "rust_eh_personality:",
-        "mov eax, 8",
-        "ret"
-    );
-}
+mod runtime;
+mod sampling;
+mod segment;
+mod session;
+mod sys;
+mod text;
+mod thread;
+mod tls;
+mod unwind;
+mod wiped_on_fork;

@@ -1,25 +1,44 @@
-//! The writing end of a ring.
+//! The writing end of a ring. `crates/shm/src/ring.rs` describes the protocol.
+//!
+//! A record is written in three steps: reserve room on the current page, fill in the payload, and publish it by adding
+//! the header and timestamp and advancing the ring's head. Only the step to a new page needs an atomic exchange, can
+//! wait, or looks whether the recorder is still there.
 
-use core::arch::x86_64::{_mm_lfence, _rdtsc};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use memtrace_shm::{Header, Kind, MAX_PAYLOAD_WORDS, PAGE_WORDS, Pool, RING_PAGES, Ring};
+use memtrace_shm::{Header, Kind, MAX_PAYLOAD_WORDS, PAGE_WORDS, Pool, RECORD_PREFIX_WORDS, RING_PAGES, Ring};
 
-use crate::{process, sys};
+use crate::arch::cpu;
+use crate::{session, sys, text};
 
-/// Every method returns `None` once the recording has ended.
+/// With more unread words than this, the ring has no entry for another page.
+const MAX_UNREAD_WORDS: u64 = ((RING_PAGES - 1) * PAGE_WORDS) as u64;
+const MIN_WAIT_US: i64 = 100;
+const MAX_WAIT_US: i64 = 12_800;
+/// Three cache lines.
+const PREFETCH_BYTES: usize = 192;
+
+unsafe extern "C" {
+    static __libc_single_threaded: u8;
+}
+
+/// A method that writes returns `None` if it could not, which means that the recording has ended or that the record is
+/// too long for a page.
 pub struct Writer {
     pool: &'static Pool,
     ring: &'static Ring,
     uses_tsc: bool,
+    /// A private copy of the ring's head.
     head: u64,
-    /// The unwritten rest of the current page.
+    /// The unwritten rest of the current page starts here, and has `words_left` words.
     cursor: *mut u64,
     words_left: usize,
 }
 
 impl Writer {
-    pub fn new(pool: &'static Pool, ring: &'static Ring) -> Self {
+    /// # Safety
+    /// `ring` is an empty ring of `pool`, and has no other writer.
+    pub unsafe fn new(pool: &'static Pool, ring: &'static Ring) -> Self {
         let uses_tsc = pool.control.uses_tsc.load(Relaxed);
         Self { pool, ring, uses_tsc, head: 0, cursor: core::ptr::null_mut(), words_left: 0 }
     }
@@ -28,132 +47,149 @@ impl Writer {
         self.pool
     }
 
+    /// Writes a record whose payload is `fields`.
     #[inline(always)]
-    pub fn write(&mut self, kind: Kind, numbers: &[u64]) -> Option<()> {
-        self.write_with(kind, numbers, 0, core::iter::empty())
+    pub fn write(&mut self, kind: Kind, fields: &[u64]) -> Option<()> {
+        self.write_with(kind, fields, 0, core::iter::empty())
     }
 
-    /// Writes `numbers` and then `words`, which together fit a page.
+    /// Writes a record whose payload is `fields` and then `words`, and whose header has this `detail`.
     #[inline(always)]
     pub fn write_with(
         &mut self,
         kind: Kind,
-        numbers: &[u64],
+        fields: &[u64],
         detail: usize,
         words: impl ExactSizeIterator<Item = u64>,
     ) -> Option<()> {
-        let length = numbers.len() + words.len();
-        let payload = self.reserve(length)?;
-        // SAFETY: `reserve` gave room for `length` words.
-        unsafe {
-            payload.copy_from_nonoverlapping(numbers.as_ptr(), numbers.len());
-            words.enumerate().for_each(|(index, word)| payload.add(numbers.len() + index).write(word));
+        let payload_words = fields.len().saturating_add(words.len());
+        let (for_fields, for_words) = self.reserve(payload_words)?.split_at_mut(fields.len());
+        for_fields.copy_from_slice(fields);
+        for (word, destination) in words.zip(for_words) {
+            *destination = word;
         }
-        self.publish(kind, length, detail);
+        // SAFETY: this many words have just been reserved.
+        unsafe { self.publish(kind, payload_words, detail) };
         Some(())
     }
 
-    /// Writes the pieces as one text, cut to what a page holds.
+    /// Writes `fields` and then the pieces as one text, cut to what a page holds.
     pub fn write_text<'a>(
         &mut self,
         kind: Kind,
-        numbers: &[u64],
-        pieces: impl Iterator<Item = &'a [u8]>,
+        fields: &[u64],
+        pieces: impl IntoIterator<Item = &'a [u8]>,
     ) -> Option<()> {
-        self.write_text_in_place(kind, numbers, |text| {
-            pieces.flatten().zip(text).map(|(byte, place)| *place = *byte).count()
-        })
+        self.write_text_in_place(kind, fields, |buffer| text::copy(pieces.into_iter().flatten(), buffer))
     }
 
-    /// Lets `fill` put the text straight into the ring, so that a path needs no room on the stack.
+    /// Lets `fill` put the text straight into the ring, so that a path needs no room on the stack. It returns the
+    /// text's length.
     pub fn write_text_in_place(
         &mut self,
         kind: Kind,
-        numbers: &[u64],
+        fields: &[u64],
         fill: impl FnOnce(&mut [u8]) -> usize,
     ) -> Option<()> {
-        let payload = self.reserve(MAX_PAYLOAD_WORDS)?;
-        let room = (MAX_PAYLOAD_WORDS - numbers.len()) * 8;
-        // SAFETY: `reserve` gave room for the numbers and `room` bytes, which nobody reads before `publish`.
-        let length = unsafe {
-            payload.copy_from_nonoverlapping(numbers.as_ptr(), numbers.len());
-            fill(core::slice::from_raw_parts_mut(payload.add(numbers.len()).cast(), room)).min(room)
-        };
-        self.publish(kind, numbers.len() + length.div_ceil(8), length);
+        let (for_fields, for_text) = self.reserve(MAX_PAYLOAD_WORDS.max(fields.len()))?.split_at_mut(fields.len());
+        for_fields.copy_from_slice(fields);
+        let capacity = size_of_val(for_text);
+        // SAFETY: this is the memory of `for_text`, and any bytes are valid words.
+        let buffer = unsafe { core::slice::from_raw_parts_mut(for_text.as_mut_ptr().cast::<u8>(), capacity) };
+        let length = fill(buffer).min(capacity);
+        // SAFETY: the fields and `capacity` bytes have just been reserved.
+        unsafe { self.publish(kind, fields.len() + length.div_ceil(size_of::<u64>()), length) };
         Some(())
     }
 
+    /// Makes room for a record, and returns its payload.
     #[inline(always)]
-    fn reserve(&mut self, payload_words: usize) -> Option<*mut u64> {
-        if payload_words + 2 > self.words_left {
-            self.turn_page()?;
+    fn reserve(&mut self, payload_words: usize) -> Option<&mut [u64]> {
+        if payload_words.saturating_add(RECORD_PREFIX_WORDS) > self.words_left {
+            self.start_page_for(payload_words)?;
         }
-        Some(self.cursor.wrapping_add(2))
+        // SAFETY: the record fits the rest of the page, which the recorder does not read before it is published.
+        Some(unsafe { core::slice::from_raw_parts_mut(self.cursor.add(RECORD_PREFIX_WORDS), payload_words) })
     }
 
+    /// # Safety
+    /// At least `payload_words` have been reserved since the last record.
     #[inline(always)]
-    fn publish(&mut self, kind: Kind, payload_words: usize, detail: usize) {
-        let stamp = self.stamp();
-        // SAFETY: `reserve` left room for the header and the stamp.
-        unsafe { self.cursor.cast::<[u64; 2]>().write([Header::new(kind, payload_words, detail).0, stamp]) };
-        self.advance(payload_words + 2);
+    unsafe fn publish(&mut self, kind: Kind, payload_words: usize, detail: usize) {
+        let prefix = [Header::new(kind, payload_words, detail).0, self.timestamp()];
+        // SAFETY: the reservation includes the prefix.
+        unsafe { self.advance(prefix, RECORD_PREFIX_WORDS + payload_words) };
     }
 
+    /// Writes `prefix` at the cursor, and publishes `words` words from there on.
+    ///
+    /// # Safety
+    /// The page has `words` words left, and the prefix is no longer than that.
     #[inline(always)]
-    fn advance(&mut self, words: usize) {
-        self.cursor = self.cursor.wrapping_add(words);
+    unsafe fn advance<const N: usize>(&mut self, prefix: [u64; N], words: usize) {
+        let start = self.cursor;
+        let end = start.wrapping_add(words);
+        // SAFETY: passed on to the caller.
+        unsafe { start.cast::<[u64; N]>().write(prefix) };
+        self.cursor = end;
         self.words_left -= words;
         self.head += words as u64;
+        // Pairs with the recorder's acquire load of the head, and publishes the record and its page's number.
         self.ring.head.0.store(self.head, Release);
-        // The recorder read these lines last, on another core.
-        // SAFETY: a prefetch never faults.
-        unsafe {
-            core::arch::asm!("prefetchw [{} + 192]", in(reg) self.cursor, options(nostack, readonly, preserves_flags))
-        };
+        // The recorder read the coming lines last, on another core.
+        cpu::prefetch_for_write::<PREFETCH_BYTES>(end);
     }
 
     #[inline(always)]
-    fn stamp(&self) -> u64 {
-        unsafe extern "C" {
-            static __libc_single_threaded: u8;
-        }
+    fn timestamp(&self) -> u64 {
         if !self.uses_tsc {
             return self.pool.control.next_stamp(sys::monotonic_ns());
         }
-        // SAFETY: every x86-64 has both instructions, and glibc clears the flag before it starts a thread.
-        unsafe {
-            // Unfenced, the TSC may be read before the load that received a block from another thread.
-            if (&raw const __libc_single_threaded).read_volatile() == 0 {
-                _mm_lfence();
-            }
-            _rdtsc()
+        // SAFETY: glibc defines the flag, and clears it before it starts a second thread.
+        let has_other_threads = unsafe { (&raw const __libc_single_threaded).read_volatile() } == 0;
+        if has_other_threads {
+            // Otherwise the counter may be read before the load that received a block from another thread.
+            cpu::wait_for_earlier_loads();
         }
+        cpu::read_timestamp_counter()
     }
 
-    /// Waits for room for as long as the recorder lives.
+    /// Moves to an empty page that holds a record of this length. If no page could, the record is counted as lost.
     #[cold]
-    fn turn_page(&mut self) -> Option<()> {
-        if self.words_left > 0 {
-            // SAFETY: a word is left.
-            unsafe { self.cursor.write(Header::new(Kind::Padding, 0, 0).0) };
-            self.advance(self.words_left);
+    fn start_page_for(&mut self, payload_words: usize) -> Option<()> {
+        if payload_words > MAX_PAYLOAD_WORDS {
+            self.pool.control.lost_events.fetch_add(1, Relaxed);
+            return None;
         }
-        let capacity = ((RING_PAGES - 1) * PAGE_WORDS) as u64;
-        let mut pause_us = 100;
-        let number = loop {
-            // After another attach, nobody reads this pool any more.
-            process::open_pool().filter(|&pool| core::ptr::eq(pool, self.pool))?;
-            let has_room = self.head.wrapping_sub(self.ring.tail.0.load(Acquire)) <= capacity;
-            match has_room.then(|| self.pool.pages_taken.take_lowest()).flatten() {
-                Some(number) => break number,
-                None => sys::sleep_us(pause_us),
-            }
-            // Many threads that wake often would starve the recorder that they wait for.
-            pause_us = (pause_us * 2).min(12_800);
-        };
-        self.ring.page_at(self.head).store(number as u16, Relaxed);
-        self.cursor = self.pool.pages.get(number)?.0.as_ptr().cast_mut().cast();
+        if self.words_left > 0 {
+            // SAFETY: a word is left for the header.
+            unsafe { self.advance([Header::new(Kind::Padding, 0, 0).0], self.words_left) };
+        }
+        let page_number = self.wait_for_page()?;
+        self.ring.page_at(self.head).store(page_number as u16, Relaxed);
+        self.cursor = self.pool.pages.get(page_number)?.0.as_ptr().cast_mut().cast();
         self.words_left = PAGE_WORDS;
         Some(())
+    }
+
+    /// Takes a page from the pool. It waits for one for as long as the recorder lives.
+    fn wait_for_page(&self) -> Option<usize> {
+        let mut wait_us = MIN_WAIT_US;
+        loop {
+            // After another attach, nobody reads this writer's pool any more.
+            if !core::ptr::eq(session::open_pool()?, self.pool) {
+                return None;
+            }
+            // Pairs with the recorder's release store of the tail: it is done with the entry that will name the page.
+            let unread_words = self.head.wrapping_sub(self.ring.tail.0.load(Acquire));
+            if unread_words <= MAX_UNREAD_WORDS
+                && let Some(page_number) = self.pool.pages_taken.take_lowest()
+            {
+                return Some(page_number);
+            }
+            sys::sleep_us(wait_us);
+            // Many threads that wake often would starve the recorder that they wait for.
+            wait_us = (wait_us * 2).min(MAX_WAIT_US);
+        }
     }
 }

@@ -1,64 +1,67 @@
 //! System calls made directly: libc's wrappers set `errno`, are cancellation points, and may be interposed.
 
-use core::arch::asm;
-use core::ffi::{CStr, c_long};
+use core::ffi::{CStr, c_int};
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
 
-pub const PAGE: u64 = 4096;
+use crate::arch::memory::page_size;
+use crate::arch::syscall::{self, syscall};
 
-/// Returns the result, or the error number.
-///
-/// # Safety
-/// The arguments must be valid for the call.
-unsafe fn syscall<const N: usize>(number: c_long, given: [u64; N]) -> Result<u64, i32> {
-    let argument = |index: usize| given.get(index).copied().unwrap_or(0);
-    let result: i64;
-    // SAFETY: the kernel's calling convention; the caller vouches for the arguments.
-    unsafe {
-        asm!("syscall", inlateout("rax") number => result,
-            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
-            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
-            lateout("rcx") _, lateout("r11") _, options(nostack));
-    }
-    if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as u64) }
-}
-
-fn identity(number: c_long) -> u32 {
-    // SAFETY: only used for calls without arguments.
-    unsafe { syscall(number, []) }.unwrap_or(0) as u32
-}
+const READ_WRITE: u64 = (libc::PROT_READ | libc::PROT_WRITE) as u64;
 
 pub fn pid() -> u32 {
-    identity(libc::SYS_getpid)
+    // SAFETY: the call takes no arguments and changes nothing.
+    unsafe { syscall(libc::SYS_getpid, []) }.unwrap_or(0) as u32
 }
 
 pub fn tid() -> u32 {
-    identity(libc::SYS_gettid)
+    // SAFETY: the call takes no arguments and changes nothing.
+    unsafe { syscall(libc::SYS_gettid, []) }.unwrap_or(0) as u32
 }
 
 pub fn parent_pid() -> u32 {
-    identity(libc::SYS_getppid)
+    // SAFETY: the call takes no arguments and changes nothing.
+    unsafe { syscall(libc::SYS_getppid, []) }.unwrap_or(0) as u32
 }
 
 pub fn effective_uid() -> u32 {
-    identity(libc::SYS_geteuid)
+    // SAFETY: the call takes no arguments and changes nothing.
+    unsafe { syscall(libc::SYS_geteuid, []) }.unwrap_or(0) as u32
 }
 
-/// Zeroed private memory.
-pub fn map(length: usize) -> Option<NonNull<u8>> {
-    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-    let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u64;
-    // SAFETY: a new mapping, where the kernel finds room.
-    let address = unsafe { syscall(libc::SYS_mmap, [0, length as u64, protection, flags, u64::MAX, 0]) };
-    NonNull::new(address.ok()? as *mut u8)
+/// Memory that this library has mapped. Dropping it leaves it mapped for good. The default is empty, and all zeros.
+#[derive(Default)]
+pub struct Mapping {
+    address: u64,
+    length: usize,
 }
 
-pub fn map_shared(descriptor: i32, length: usize) -> Option<u64> {
-    let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-    // SAFETY: a new mapping, where the kernel finds room.
-    unsafe { syscall(libc::SYS_mmap, [0, length as u64, protection, libc::MAP_SHARED as u64, descriptor as u64, 0]) }
-        .ok()
+impl Mapping {
+    /// Zeroed private memory.
+    pub fn anonymous(length: usize) -> Option<Self> {
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u64;
+        // SAFETY: a new mapping, where the kernel finds room.
+        let address = unsafe { syscall(libc::SYS_mmap, [0, length as u64, READ_WRITE, flags, u64::MAX, 0]) }.ok()?;
+        Some(Self { address, length })
+    }
+
+    /// The start of a file, shared with others who map it.
+    pub fn shared(descriptor: c_int, length: usize) -> Option<Self> {
+        let arguments = [0, length as u64, READ_WRITE, libc::MAP_SHARED as u64, descriptor as u64, 0];
+        // SAFETY: a new mapping, where the kernel finds room.
+        let address = unsafe { syscall(libc::SYS_mmap, arguments) }.ok()?;
+        Some(Self { address, length })
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.address as *mut u8
+    }
+
+    pub fn unmap(self) {
+        if self.length > 0 {
+            // SAFETY: the memory is this mapping's, which has handed out only raw pointers to it.
+            unsafe { unmap(self.address, self.length) };
+        }
+    }
 }
 
 /// # Safety
@@ -68,26 +71,41 @@ pub unsafe fn unmap(address: u64, length: usize) {
     let _ = unsafe { syscall(libc::SYS_munmap, [address, length as u64]) };
 }
 
+/// The start of the page that holds `address`.
+#[inline(always)]
+pub fn page_start(address: u64) -> u64 {
+    address & !(page_size() - 1)
+}
+
+/// Sets the protection of the page that holds `address`, and returns whether that worked.
+///
 /// # Safety
 /// The program must not need a right that this removes.
-pub unsafe fn protect_page(address: u64, protection: i32) -> bool {
+pub unsafe fn protect_page(address: u64, protection: c_int) -> bool {
     // SAFETY: passed on to the caller.
-    unsafe { syscall(libc::SYS_mprotect, [address & !(PAGE - 1), PAGE, protection as u64]) }.is_ok()
+    unsafe { syscall(libc::SYS_mprotect, [page_start(address), page_size(), protection as u64]) }.is_ok()
 }
 
+/// Calls `madvise` on the pages of `value`.
+///
 /// # Safety
-/// The memory is the recorder's own, and its users expect the effect.
-pub unsafe fn advise(address: u64, length: usize, advice: i32) {
+/// `value` fills whole pages, and its users expect the effect.
+pub unsafe fn advise<T: ?Sized>(value: &T, advice: c_int) {
+    let address = core::ptr::from_ref(value).cast::<u8>() as u64;
     // SAFETY: passed on to the caller.
-    let _ = unsafe { syscall(libc::SYS_madvise, [address, length as u64, advice as u64]) };
+    let _ = unsafe { syscall(libc::SYS_madvise, [address, size_of_val(value) as u64, advice as u64]) };
 }
 
-/// Whether eight bytes can be read. The kernel copies the signal set before it rejects the operation.
+/// Whether eight bytes can be read at `address`.
+///
+/// It passes them to `rt_sigprocmask` as a signal set, with an invalid operation. The kernel copies the set before it
+/// looks at the operation, so the error is `EFAULT` for unreadable memory and `EINVAL` otherwise.
 pub fn is_readable(address: u64) -> bool {
     // SAFETY: -1 is no valid operation, so nothing changes.
     address != 0 && unsafe { syscall(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8]) } == Err(libc::EINVAL)
 }
 
+/// Sleeps for less than a second.
 pub fn sleep_us(microseconds: i64) {
     let time = libc::timespec { tv_sec: 0, tv_nsec: microseconds * 1000 };
     // SAFETY: `time` outlives the call.
@@ -101,18 +119,20 @@ pub fn monotonic_ns() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// The kernel's `TASK_COMM_LEN`.
+pub const THREAD_NAME_BYTES: usize = 16;
+
 /// The calling thread's name, padded with NUL.
-pub fn thread_name() -> [u8; 16] {
-    let mut name = [0; 16];
-    // SAFETY: the kernel writes at most 16 bytes.
+pub fn thread_name() -> [u8; THREAD_NAME_BYTES] {
+    let mut name = [0; THREAD_NAME_BYTES];
+    // SAFETY: the kernel writes within `name`.
     let _ = unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_NAME as u64, name.as_mut_ptr() as u64]) };
     name
 }
 
+/// Returns the number of bytes that it has put in `buffer`.
 pub fn read_link(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
-    let arguments = [path.as_ptr() as u64, buffer.as_mut_ptr() as u64, buffer.len() as u64];
-    // SAFETY: the kernel writes within `buffer`.
-    unsafe { syscall(libc::SYS_readlink, arguments) }.ok().map(|length| length as usize)
+    syscall::readlink(path, buffer).ok().map(|length| length as usize)
 }
 
 /// Returns the length without the NUL.
@@ -122,53 +142,56 @@ pub fn current_directory(buffer: &mut [u8]) -> Option<usize> {
     (length.ok()? as usize).checked_sub(1)
 }
 
-pub fn status(path: &CStr) -> Option<libc::stat> {
-    let mut status = MaybeUninit::<libc::stat>::uninit();
-    // SAFETY: the kernel fills `status` when the call succeeds.
-    unsafe {
-        syscall(libc::SYS_stat, [path.as_ptr() as u64, status.as_mut_ptr() as u64]).ok().map(|_| status.assume_init())
+pub fn inode(path: &CStr) -> Option<u64> {
+    syscall::stat(path).ok().map(|status| status.st_ino)
+}
+
+pub fn can_read_file(path: &CStr) -> bool {
+    syscall::access(path, libc::R_OK).is_ok()
+}
+
+/// Reads the start of a regular file, and returns the number of bytes read.
+pub fn read_file_start(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
+    if syscall::stat(path).ok()?.st_mode & libc::S_IFMT != libc::S_IFREG {
+        return None;
     }
-}
-
-pub fn may_read(path: &CStr) -> bool {
-    // SAFETY: `path` is a C string.
-    unsafe { syscall(libc::SYS_access, [path.as_ptr() as u64, libc::R_OK as u64]) }.is_ok()
-}
-
-/// Reads the start of a regular file.
-pub fn read_start(path: &CStr, buffer: &mut [u8]) -> Option<usize> {
-    status(path).filter(|status| status.st_mode & libc::S_IFMT == libc::S_IFREG)?;
+    let descriptor = syscall::open(path, libc::O_RDONLY | libc::O_CLOEXEC).ok()?;
     // SAFETY: the descriptor is ours from open to close, and the kernel writes within `buffer`.
     unsafe {
-        let file = syscall(libc::SYS_open, [path.as_ptr() as u64, (libc::O_RDONLY | libc::O_CLOEXEC) as u64]).ok()?;
-        let length = syscall(libc::SYS_read, [file, buffer.as_mut_ptr() as u64, buffer.len() as u64]);
-        let _ = syscall(libc::SYS_close, [file]);
+        let length = syscall(libc::SYS_read, [descriptor, buffer.as_mut_ptr() as u64, buffer.len() as u64]);
+        let _ = syscall(libc::SYS_close, [descriptor]);
         length.ok().map(|length| length as usize)
     }
 }
 
-pub fn segment_status(id: u32) -> Result<libc::shmid_ds, i32> {
+/// The status of a System V segment, or the error number.
+pub fn segment_status(id: u32) -> Result<libc::shmid_ds, c_int> {
     let mut status = MaybeUninit::<libc::shmid_ds>::zeroed();
-    let arguments = [id.into(), libc::IPC_STAT as u64, status.as_mut_ptr() as u64];
     // SAFETY: the kernel writes within `status`, for which zeros are valid.
-    unsafe { syscall(libc::SYS_shmctl, arguments).map(|_| status.assume_init()) }
+    unsafe {
+        syscall(libc::SYS_shmctl, [id.into(), libc::IPC_STAT as u64, status.as_mut_ptr() as u64])?;
+        Ok(status.assume_init())
+    }
 }
 
-pub fn attach_segment(id: u32) -> Result<u64, i32> {
+/// Maps a System V segment, and returns its address.
+pub fn attach_segment(id: u32) -> Option<u64> {
     // SAFETY: a new mapping, where the kernel finds room.
-    unsafe { syscall(libc::SYS_shmat, [id.into(), 0, 0]) }
+    unsafe { syscall(libc::SYS_shmat, [id.into(), 0, 0]) }.ok()
 }
 
-/// Sends one datagram to an abstract socket.
+/// Sends one datagram to an abstract Unix socket, and returns whether that worked.
 pub fn send_datagram(name: &[u8; 25], words: &[u64]) -> bool {
+    // A `sockaddr_un`: the family, then the NUL that marks an abstract name, then the name.
     let mut address = [0u8; 28];
     address[..2].copy_from_slice(&(libc::AF_UNIX as u16).to_ne_bytes());
     address[3..].copy_from_slice(name);
     let kind = (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as u64;
+    let data = words.as_ptr() as u64;
+    let length = size_of_val(words) as u64;
     // SAFETY: the descriptor is ours from socket to close, and both buffers outlive the call.
     unsafe {
         let Ok(socket) = syscall(libc::SYS_socket, [libc::AF_UNIX as u64, kind]) else { return false };
-        let (data, length) = (words.as_ptr() as u64, size_of_val(words) as u64);
         let sent = syscall(libc::SYS_sendto, [socket, data, length, 0, address.as_ptr() as u64, address.len() as u64]);
         let _ = syscall(libc::SYS_close, [socket]);
         sent.is_ok()
@@ -176,7 +199,8 @@ pub fn send_datagram(name: &[u8; 25], words: &[u64]) -> bool {
 }
 
 #[cfg(all(feature = "standalone", panic = "abort"))]
-pub fn complain(message: &[u8]) {
+pub fn write_to_stderr(message: &[u8]) {
+    let descriptor = libc::STDERR_FILENO as u64;
     // SAFETY: the kernel reads within `message`.
-    let _ = unsafe { syscall(libc::SYS_write, [2, message.as_ptr() as u64, message.len() as u64]) };
+    let _ = unsafe { syscall(libc::SYS_write, [descriptor, message.as_ptr() as u64, message.len() as u64]) };
 }

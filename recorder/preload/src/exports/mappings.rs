@@ -1,85 +1,92 @@
-//! The program's own mmap, mremap and munmap.
+//! The program's own `mmap`, `mremap` and `munmap`.
 
-use memtrace_shm::Kind;
+use core::ffi::c_int;
 
-use super::heap::settle;
-use super::{next_definitions, stub};
-use crate::sys::PAGE;
-use crate::unwind::CallSite;
-use crate::{process, startup, thread};
+use crate::arch::frame::CallSite;
+use crate::arch::memory::page_size;
+use crate::arch::stubs::stub;
+use crate::hooks::next::{MMAP, MREMAP, MUNMAP};
+use crate::{config, epoch, events, init};
 
-next_definitions! { MMAP = "mmap", MMAP64 = "mmap64", MREMAP = "mremap", MUNMAP = "munmap" }
+const MAP_FAILED: u64 = u64::MAX;
 
-const FAILED: u64 = u64::MAX;
+stub!(#[unsafe(no_mangle)] mmap => on_mmap);
+stub!(#[unsafe(no_mangle)] mmap64 => on_mmap);
+stub!(#[unsafe(no_mangle)] mremap => on_mremap);
+stub!(#[unsafe(no_mangle)] munmap => on_munmap);
 
 /// An allocator's mappings hold blocks that are counted already.
-fn is_programs(site: CallSite) -> bool {
-    let (startup, caller) = (startup::get(), site.return_address());
-    !startup.is_in_allocator(caller) && !startup.own.contains(&caller)
+fn is_from_allocator(site: &CallSite) -> bool {
+    let config = config::get();
+    config.is_in_allocator(site.return_address()) || config.own_range.contains(&site.return_address())
 }
 
-fn whole_pages(length: u64) -> u64 {
-    length.checked_next_multiple_of(PAGE).unwrap_or(0)
+fn round_to_pages(length: u64) -> u64 {
+    length.checked_next_multiple_of(page_size()).unwrap_or(0)
 }
 
-fn may_unmap(address: u64, length: u64) {
-    thread::record(|thread| thread.ring.write(Kind::MayUnmap, &[address, whole_pages(length)]));
+fn has_flag(flags: u64, flag: c_int) -> bool {
+    flags as c_int & flag != 0
 }
 
-unsafe extern "C" fn on_mmap(hint: u64, length: u64, rights: u64, flags: u64, fd: u64, at: u64, site: CallSite) -> u64 {
-    // SAFETY: the program's own call.
-    let address = unsafe { MMAP.call([hint, length, rights, flags, fd, at]) };
-    if address != FAILED && is_programs(site) {
-        let pages = [address, whole_pages(length)];
-        if flags as i32 & libc::MAP_ANONYMOUS != 0 {
-            thread::record(|thread| thread.write_with_stack(Kind::Map, pages, site));
-        } else if flags as i32 & libc::MAP_FIXED != 0 {
-            thread::record(|thread| thread.ring.write(Kind::Unmap, &pages));
+unsafe extern "C" fn on_mmap(
+    hint: u64,
+    length: u64,
+    protection: u64,
+    flags: u64,
+    descriptor: u64,
+    offset: u64,
+    site: &CallSite,
+) -> u64 {
+    // SAFETY: this is the program's own call.
+    let address = unsafe { init::resolved(&MMAP).call([hint, length, protection, flags, descriptor, offset]) };
+    if address != MAP_FAILED && !is_from_allocator(site) {
+        if has_flag(flags, libc::MAP_ANONYMOUS) {
+            events::map(address, round_to_pages(length), site);
+        } else if has_flag(flags, libc::MAP_FIXED) {
+            events::unmap(address, round_to_pages(length));
         }
     }
     address
 }
 
 unsafe extern "C" fn on_mremap(
-    old: u64,
+    old_address: u64,
     old_length: u64,
-    length: u64,
+    new_length: u64,
     flags: u64,
-    to: u64,
+    fixed_address: u64,
     _: u64,
-    site: CallSite,
+    site: &CallSite,
 ) -> u64 {
-    // SAFETY: the program's own call.
-    let call = || unsafe { MREMAP.call([old, old_length, length, flags, to, 0]) };
-    if !is_programs(site) {
+    let next = init::resolved(&MREMAP);
+    // SAFETY: this is the program's own call.
+    let call = || unsafe { next.call([old_address, old_length, new_length, flags, fixed_address]) };
+    if is_from_allocator(site) {
         return call();
     }
-    let keeps_old = flags as i32 & libc::MREMAP_DONTUNMAP != 0;
-    may_unmap(old, if keeps_old { 0 } else { old_length });
-    let address = call();
-    if address == FAILED {
-        settle(false);
+    let unmapped_length = if has_flag(flags, libc::MREMAP_DONTUNMAP) { 0 } else { round_to_pages(old_length) };
+    events::may_unmap(old_address, unmapped_length);
+    let new_address = call();
+    if new_address == MAP_FAILED {
+        events::release_outcome(false);
     } else {
-        thread::record(|thread| thread.write_with_stack(Kind::Remap, [address, whole_pages(length)], site));
+        events::remap(new_address, round_to_pages(new_length), site);
     }
-    address
+    new_address
 }
 
-unsafe extern "C" fn on_munmap(address: u64, length: u64, _: u64, _: u64, _: u64, _: u64, site: CallSite) -> u64 {
-    // SAFETY: the program's own call.
-    let call = || unsafe { MUNMAP.call([address, length, 0, 0, 0, 0]) };
+unsafe extern "C" fn on_munmap(address: u64, length: u64, _: u64, _: u64, _: u64, _: u64, site: &CallSite) -> u64 {
+    let next = init::resolved(&MUNMAP);
+    // SAFETY: this is the program's own call.
+    let call = || unsafe { next.call([address, length]) };
     // The pages may have been a coroutine's stack.
-    process::begin_epoch();
-    if !is_programs(site) {
+    epoch::advance();
+    if is_from_allocator(site) {
         return call();
     }
-    may_unmap(address, length);
+    events::may_unmap(address, round_to_pages(length));
     let status = call();
-    settle(status as i32 == 0);
+    events::release_outcome(status as c_int == 0);
     status
 }
-
-stub!(#[unsafe(no_mangle)] mmap => on_mmap);
-stub!(#[unsafe(no_mangle)] mmap64 => on_mmap);
-stub!(#[unsafe(no_mangle)] mremap => on_mremap);
-stub!(#[unsafe(no_mangle)] munmap => on_munmap);

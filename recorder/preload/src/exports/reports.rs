@@ -1,36 +1,43 @@
 //! Blocks that the program reports itself, through `memtrace.h` or `memtrace-alloc`.
 
 use core::num::NonZeroU64;
-use core::sync::atomic::Ordering::Relaxed;
 
-use memtrace_shm::{Kind, Message, REPORTED_BLOCK};
+use memtrace_shm::{Message, REPORTED_BLOCK};
 
-use super::{heap, stub};
-use crate::unwind::CallSite;
-use crate::{sampling, thread};
+use crate::arch::frame::CallSite;
+use crate::arch::stubs::stub;
+use crate::hooks::heap;
+use crate::tls::{self, Block};
+use crate::{events, sampling};
 
-extern "C" fn on_report(message: u64, address: u64, size: u64, _: u64, _: u64, _: u64, site: CallSite) {
-    let (block, local) = (address | REPORTED_BLOCK, thread::local());
-    // The shortcuts do not note the last block.
-    if sampling::QUICK.load(Relaxed) {
-        sampling::QUICK.store(false, Relaxed);
+stub!(#[unsafe(no_mangle)] memtrace_report_v1 => on_report);
+
+extern "C" fn on_report(message: u64, address: u64, size: u64, _: u64, _: u64, _: u64, site: &CallSite) {
+    let locals = tls::get();
+    // The fast path of malloc does not note the last block.
+    sampling::disable_fast_path();
+    if message == Message::RESIZE_END
+        && let Some(old_block) = locals.resizing_block.take()
+    {
+        heap::end_resize(old_block.get(), address != 0);
     }
-    if message == Message::RESIZE_END {
-        local.resizing.take().into_iter().for_each(|old| heap::settle_block(old.get(), address != 0));
+    if address == 0 {
+        return;
     }
-    match (message, address) {
-        (_, 0) => {}
-        // An allocator that merely forwards to malloc must not count twice.
-        (Message::ALLOC | Message::RESIZE_END, _) if local.last_block.take() == (address, size) => {}
-        (Message::ALLOC | Message::RESIZE_END, _) if sampling::picks(block, size) => {
-            thread::record(|thread| thread.write_with_stack(Kind::Alloc, [block, size], site));
+    let block = address | REPORTED_BLOCK;
+    match message {
+        Message::ALLOC | Message::RESIZE_END => {
+            // An allocator that merely forwards to malloc must not count twice.
+            let is_malloc_block = locals.last_block.take() == Block { address, size };
+            if !is_malloc_block && sampling::should_record_alloc(block, size) {
+                events::alloc(block, size, site);
+            }
         }
-        (Message::FREE, _) if sampling::releases(block) => {
-            thread::record(|thread| thread.ring.write(Kind::Free, &[block]))
+        Message::FREE if sampling::should_record_free(block) => events::free(block),
+        Message::RESIZE_BEGIN => {
+            let is_recorded = heap::begin_resize(block);
+            locals.resizing_block.set(NonZeroU64::new(block).filter(|_| is_recorded));
         }
-        (Message::RESIZE_BEGIN, _) => local.resizing.set(NonZeroU64::new(block).filter(|_| heap::may_free(block))),
         _ => {}
     }
 }
-
-stub!(#[unsafe(no_mangle)] memtrace_report_v1 => on_report);

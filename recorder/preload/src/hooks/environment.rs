@@ -1,81 +1,117 @@
-//! The environment of a program that is about to start: with this library first in `LD_PRELOAD` and the session variable
-//! present, whatever the parent made of its own; or without the library, where the loader would complain about it.
+//! The environment of a program that is about to start.
+//!
+//! It gets this library first in `LD_PRELOAD` and the session variable, whatever the parent made of its own
+//! environment. Where the loader would complain about the library, or the recording is over, it goes without.
 
 use core::ffi::{CStr, c_char};
 
 use memtrace_shm::SESSION_VARIABLE;
 
-use crate::startup::{self, value_of};
-use crate::{process, sys, thread};
+use crate::sys::{self, Mapping};
+use crate::text::{self, CStringList, variable_value};
+use crate::{config, session, tls};
 
-pub type List = *const *const c_char;
+const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
+const PRELOAD_PREFIX: &[u8] = b"LD_PRELOAD=";
 
-const PRELOAD: &str = "LD_PRELOAD";
-
-/// The environment for `program`, which is `given` if that needs no change. It is valid until [`release`].
+/// The environment for `program`, which is `given` if that needs no change. It is valid until [`release`], or the
+/// thread's next call of this function.
 ///
 /// # Safety
 /// `given` is null or an environment.
-pub unsafe fn prepare(given: List, program: &CStr) -> List {
+pub unsafe fn prepare(given: CStringList, program: &CStr) -> CStringList {
     release();
-    let startup = startup::get();
-    let library = startup.library_path.to_bytes();
     // SAFETY: passed on to the caller.
-    let entries = unsafe { startup::strings(given) };
-    let lookup = |name: &str| entries.clone().filter_map(|entry| value_of(entry, name)).last();
-
-    let is_recording = process::open_pool().is_some();
-    // ldd would list this library.
-    let wants_library = is_recording
-        && lookup("LD_TRACE_LOADED_OBJECTS").is_none()
-        && sys::may_read(startup.library_path)
-        && !is_foreign(program);
-    let preloads = lookup(PRELOAD).unwrap_or(&[]).split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty());
-    let is_preload_right = preloads.clone().position(|path| path == library) == wants_library.then_some(0);
-    let lacks_session = is_recording && lookup(SESSION_VARIABLE).is_none();
-    if is_preload_right && !lacks_session {
-        return given;
-    }
-
-    let pointers = entries.clone().count() + 3;
-    let text_bytes = PRELOAD.len() + library.len() + lookup(PRELOAD).map_or(0, <[u8]>::len) + 4;
-    let length = pointers * 8 + text_bytes;
-    let Some(memory) = sys::map(length) else { return given };
-    thread::local().exec_memory.set((memory.as_ptr() as u64, length));
-    // SAFETY: two separate parts of new, zeroed memory, so both end in a terminator.
-    let (list, text) = unsafe {
-        let list = core::slice::from_raw_parts_mut(memory.as_ptr().cast::<*const c_char>(), pointers);
-        (list, core::slice::from_raw_parts_mut(memory.as_ptr().add(pointers * 8), text_bytes))
+    let entries = unsafe { text::c_strings(given) };
+    let config = config::get();
+    let is_recording = session::open_pool().is_some();
+    // ldd sets this variable, and would list this library.
+    let is_ldd = last_value(entries.clone(), "LD_TRACE_LOADED_OBJECTS").is_some();
+    let wanted = Wanted {
+        library: config.library_path.to_bytes(),
+        preloads_library: is_recording && !is_ldd && sys::can_read_file(config.library_path) && !is_foreign(program),
+        session_entry: is_recording.then(|| config.session_entry()),
     };
-
-    let paths = wants_library.then_some(library).into_iter().chain(preloads.filter(|&path| path != library));
-    let pieces =
-        paths.enumerate().flat_map(|(index, path)| [if index == 0 { &b"LD_PRELOAD="[..] } else { b":" }, path]);
-    let has_preload = pieces.flatten().zip(text.iter_mut()).map(|(byte, place)| *place = *byte).count() > 0;
-
-    let kept = entries.filter(|entry| value_of(entry, PRELOAD).is_none()).map(CStr::as_ptr);
-    let added = [has_preload.then_some(text.as_ptr().cast()), lacks_session.then(|| startup.session_entry().as_ptr())];
-    kept.chain(added.into_iter().flatten()).zip(&mut list[..pointers - 1]).for_each(|(entry, place)| *place = entry);
-    list.as_ptr()
+    let Some(mapping) = rewrite(entries, &wanted) else { return given };
+    let list = mapping.as_ptr().cast();
+    tls::get().exec_environment.set(mapping);
+    list
 }
 
+/// Frees the memory of the thread's last [`prepare`]. The call that used it has returned, or its vfork child has left.
 pub fn release() {
-    let (address, length) = thread::local().exec_memory.take();
-    if length > 0 {
-        // SAFETY: the call that used it has returned, or its vfork child has left.
-        unsafe { sys::unmap(address, length) };
-    }
+    tls::get().exec_environment.take().unmap();
 }
 
 /// Lets the memory of the last [`prepare`] live on, for an environment that other threads may have seen.
-pub fn keep() {
-    thread::local().exec_memory.take();
+pub fn leak() {
+    tls::get().exec_environment.take();
 }
 
-/// A 32-bit program's loader would print an error about this library, and musl's would refuse to start.
+/// What an environment should have.
+struct Wanted<'a> {
+    library: &'a [u8],
+    /// The library is to be first in `LD_PRELOAD`. Otherwise it is not to be there at all.
+    preloads_library: bool,
+    /// To be added if there is no session variable.
+    session_entry: Option<&'a CStr>,
+}
+
+/// Builds the changed environment at the start of a new mapping. `None` if it needs no change, or there is no memory.
+fn rewrite<'a>(entries: impl Iterator<Item = &'a CStr> + Clone, wanted: &Wanted) -> Option<Mapping> {
+    let old_value = last_value(entries.clone(), PRELOAD_VARIABLE).unwrap_or(&[]);
+    let old_paths = old_value.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty());
+    let library_position = old_paths.clone().position(|path| path == wanted.library);
+    let missing_session = wanted.session_entry.filter(|_| last_value(entries.clone(), SESSION_VARIABLE).is_none());
+    if library_position == wanted.preloads_library.then_some(0) && missing_session.is_none() {
+        return None;
+    }
+
+    // The list may gain two entries and needs a terminator. The text may gain the library and a colon, and needs a NUL.
+    let list_length = entries.clone().count() + 3;
+    let list_bytes = list_length * size_of::<*const c_char>();
+    let text_bytes = PRELOAD_PREFIX.len() + wanted.library.len() + old_value.len() + 2;
+    let mapping = Mapping::anonymous(list_bytes + text_bytes)?;
+    // SAFETY: these are two separate parts of new memory. It is zeroed, so both end in a terminator.
+    let (list, text) = unsafe {
+        let list = core::slice::from_raw_parts_mut(mapping.as_ptr().cast::<*const c_char>(), list_length);
+        (list, core::slice::from_raw_parts_mut(mapping.as_ptr().add(list_bytes), text_bytes))
+    };
+
+    let other_paths = old_paths.filter(|&path| path != wanted.library);
+    let paths = wanted.preloads_library.then_some(wanted.library).into_iter().chain(other_paths);
+    let preload_entry = (write_preload_entry(paths, text) > 0).then_some(text.as_ptr().cast());
+    let kept = entries.filter(|entry| variable_value(entry, PRELOAD_VARIABLE).is_none()).map(CStr::as_ptr);
+    let new_entries = kept.chain(preload_entry).chain(missing_session.map(CStr::as_ptr));
+    for (entry, destination) in new_entries.zip(&mut list[..list_length - 1]) {
+        *destination = entry;
+    }
+    Some(mapping)
+}
+
+/// Writes `LD_PRELOAD=first:second`, or nothing if there are no paths, and returns its length.
+fn write_preload_entry<'a>(paths: impl Iterator<Item = &'a [u8]>, buffer: &mut [u8]) -> usize {
+    let mut length = 0;
+    for path in paths {
+        let separator = if length == 0 { PRELOAD_PREFIX } else { b":" };
+        length += text::copy(separator.iter().chain(path), &mut buffer[length..]);
+    }
+    length
+}
+
+/// Of several entries with one name, the loader goes by the last.
+fn last_value<'a>(entries: impl Iterator<Item = &'a CStr>, name: &str) -> Option<&'a [u8]> {
+    entries.filter_map(|entry| variable_value(entry, name)).last()
+}
+
+/// A 32-bit program's loader would print an error about this library, and musl's would refuse to start. A name that
+/// is still to be looked up in `PATH` is not checked.
 #[inline(never)]
 fn is_foreign(program: &CStr) -> bool {
+    if !program.to_bytes().contains(&b'/') {
+        return false;
+    }
     let mut start = [0; 1024];
-    let length = if program.to_bytes().contains(&b'/') { sys::read_start(program, &mut start) } else { None };
-    memtrace_shm::is_foreign_program(start.get(..length.unwrap_or(0)).unwrap_or(&[]))
+    let length = sys::read_file_start(program, &mut start).unwrap_or(0);
+    memtrace_shm::is_foreign_program(start.get(..length).unwrap_or(&[]))
 }

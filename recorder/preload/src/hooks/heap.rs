@@ -1,248 +1,140 @@
-//! malloc and its relatives.
+//! Records a call of malloc or one of its relatives.
+//!
+//! A free is published before the allocator runs, and an allocation is stamped after it returns, so the events at one
+//! address are in order even if they come from different threads. A realloc does both, and may fail: it first announces
+//! that it may free, and says afterwards whether it did.
 
-use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ffi::{CStr, c_char, c_int};
-use core::mem::offset_of;
 
-use memtrace_shm::Kind;
+use super::effect::{self, Effect};
+use super::next::{Arguments, Next};
+use crate::arch::cpu;
+use crate::arch::frame::CallSite;
+use crate::tls::{self, Block};
+use crate::{config, events, sampling, unwind};
 
-use super::{Arguments, Next, next_definitions, stub};
-use crate::unwind::CallSite;
-use crate::{modules, process, sampling, startup, thread};
-
-next_definitions! {
-    MALLOC = "malloc", CALLOC = "calloc", REALLOC = "realloc", FREE = "free", POSIX_MEMALIGN = "posix_memalign",
-    ALIGNED_ALLOC = "aligned_alloc", MEMALIGN = "memalign", VALLOC = "valloc", PVALLOC = "pvalloc",
-    LIBC_MALLOC = "__libc_malloc", LIBC_CALLOC = "__libc_calloc", LIBC_REALLOC = "__libc_realloc",
-    LIBC_FREE = "__libc_free", LIBC_MEMALIGN = "__libc_memalign", DLCLOSE = "dlclose",
-}
-
-/// Where a function has its requested size, by argument position.
-#[derive(Clone, Copy)]
-pub enum Size {
-    At(u8),
-    /// This argument times the next.
-    Product(u8),
-}
-
-/// What a function does to the heap.
-#[derive(Clone, Copy)]
-pub enum Effect {
-    Alloc(Size),
-    /// As `posix_memalign`.
-    AllocInto,
-    /// Returns a string in a new block, unless the argument at this position is a buffer.
-    AllocText(Option<u8>),
-    Free,
-    /// As `realloc`, with the old block just before the size.
-    Resize(Size),
-    /// As `Resize`, but a failure frees the block.
-    ResizeOrFree(Size),
-    /// jemalloc's `xallocx`.
-    ResizeInPlace,
-    /// Changes blocks in a way that its arguments do not tell.
-    Unseen,
-}
-
-impl Size {
-    #[inline(always)]
-    fn of(self, arguments: &Arguments) -> u64 {
-        match self {
-            Self::At(at) => argument(arguments, at),
-            Self::Product(at) => argument(arguments, at).saturating_mul(argument(arguments, at + 1)),
-        }
-    }
-
-    #[inline(always)]
-    fn preceding_argument(self, arguments: &Arguments) -> u64 {
-        let (Self::At(at) | Self::Product(at)) = self;
-        argument(arguments, at.wrapping_sub(1))
-    }
-}
-
-#[inline(always)]
-fn argument(arguments: &Arguments, position: u8) -> u64 {
-    arguments.get(usize::from(position)).copied().unwrap_or(0)
-}
+/// glibc keeps a block's size in the word before it.
+const BLOCK_HEADER_BYTES: u64 = 8;
 
 /// Calls `next` and records its effect.
 ///
 /// # Safety
-/// The arguments are those of a call of `next`, and `effect` describes it.
+/// `next` has an address, the arguments are those of a call of it, and `effect` describes it.
 #[inline(always)]
-pub unsafe fn forward(next: &Next, effect: Effect, arguments: Arguments, site: CallSite) -> u64 {
-    let startup = startup::get();
+pub unsafe fn forward(next: &Next, effect: Effect, arguments: Arguments, site: &CallSite) -> u64 {
     let caller = site.return_address();
-    // One entry point may call another. Going by the caller, unlike a flag alone, still records what a new-handler or
-    // a signal handler does meanwhile, and needs no repair after `bad_alloc`.
-    let is_nested = startup.own.contains(&caller)
-        || (startup.has_allocators() && thread::local().in_allocator.get() && startup.is_in_allocator(caller));
-    if is_nested {
+    if is_nested_call(caller) {
         // SAFETY: passed on to the caller.
         return unsafe { next.call(arguments) };
     }
     let call = || {
-        thread::local().in_allocator.set(true);
+        tls::get().in_allocator.set(true);
         // SAFETY: passed on to the caller.
         let result = unsafe { next.call(arguments) };
-        thread::local().in_allocator.set(false);
+        tls::get().in_allocator.set(false);
         result
     };
 
     match effect {
-        Effect::Alloc(size) => allocated(call(), size.of(&arguments), site),
+        Effect::Alloc(size) => record_alloc(call(), size.bytes(&arguments), site),
         Effect::AllocInto => {
+            let [destination, _, size, ..] = arguments;
             let status = call();
             if status as c_int == 0 {
                 // SAFETY: the call has just stored the block there.
-                allocated(unsafe { *(arguments[0] as *const u64) }, arguments[2], site);
+                record_alloc(unsafe { *(destination as *const u64) }, size, site);
             }
             status
         }
-        Effect::AllocText(buffer) => {
-            let text = call();
-            if text != 0 && buffer.is_none_or(|at| argument(&arguments, at) == 0) {
+        Effect::AllocString(buffer_position) => {
+            let string = call();
+            if string != 0 && buffer_position.is_none_or(|position| effect::argument(&arguments, position) == 0) {
                 // SAFETY: the call returned a C string.
-                allocated(text, unsafe { CStr::from_ptr(text as *const c_char) }.count_bytes() as u64 + 1, site);
+                let length = unsafe { CStr::from_ptr(string as *const c_char) }.count_bytes();
+                record_alloc(string, length as u64 + 1, site);
             }
-            text
+            string
         }
         Effect::Free => {
-            if arguments[0] != 0 && sampling::releases(arguments[0]) {
-                // The stamp's fence keeps the allocator from reading the block's header early, so start that here.
-                // SAFETY: a prefetch never faults.
-                unsafe { _mm_prefetch::<_MM_HINT_T0>(arguments[0].wrapping_sub(8) as *const i8) };
-                thread::record(|thread| thread.ring.write(Kind::Free, &[arguments[0]]));
-                if startup.loader.contains(&caller) {
-                    modules::note_loader_free(arguments[0]);
-                }
-            }
+            record_free(arguments[0], caller);
             call()
         }
         Effect::Resize(size) | Effect::ResizeOrFree(size) => {
-            let (old, size) = (size.preceding_argument(&arguments), size.of(&arguments));
-            let is_in_doubt = may_free(old);
+            let old = size.preceding_argument(&arguments);
+            let size = size.bytes(&arguments);
+            let is_old_recorded = begin_resize(old);
             let new = call();
-            if is_in_doubt && (new == 0 || sampling::is_on()) {
-                settle_block(old, new != 0 || size == 0 || matches!(effect, Effect::ResizeOrFree(_)));
+            // If the new block is sure to be recorded, its record says that the old one is gone.
+            if is_old_recorded && (new == 0 || sampling::is_enabled()) {
+                end_resize(old, new != 0 || size == 0 || matches!(effect, Effect::ResizeOrFree(_)));
             }
-            allocated(new, size, site)
+            record_alloc(new, size, site)
         }
         Effect::ResizeInPlace => {
-            let [block, least, extra, ..] = arguments;
-            let usable = call();
-            if usable >= least {
-                if may_free(block) {
-                    settle_block(block, true);
+            let [block, min_size, extra, ..] = arguments;
+            let usable_size = call();
+            if usable_size >= min_size {
+                if begin_resize(block) {
+                    end_resize(block, true);
                 }
-                allocated(block, usable.min(least.saturating_add(extra)), site);
+                record_alloc(block, usable_size.min(min_size.saturating_add(extra)), site);
             }
-            usable
+            usable_size
         }
         Effect::Unseen => {
-            report_unseen(next.name.text);
+            events::unseen(next.name.text);
             call()
         }
     }
 }
 
-/// Records a block, if there is one, and returns it.
+/// Whether one entry point has called another, which must not count twice. Going by the caller, unlike a flag alone,
+/// still records what a new-handler or a signal handler does meanwhile, and needs no repair after `bad_alloc`.
+#[inline(always)]
+fn is_nested_call(caller: u64) -> bool {
+    let config = config::get();
+    // After a tail call from the first entry point, the caller is its hook.
+    config.own_range.contains(&caller)
+        || (config.has_allocators() && tls::get().in_allocator.get() && config.is_in_allocator(caller))
+}
+
+/// Records a block, if there is one and it is sampled, and returns it.
 #[inline(never)]
-pub fn allocated(address: u64, size: u64, site: CallSite) -> u64 {
+pub fn record_alloc(address: u64, size: u64, site: &CallSite) -> u64 {
     if address != 0 {
-        thread::local().last_block.set((address, size));
-        if sampling::picks(address, size) {
-            thread::record(|thread| thread.write_with_stack(Kind::Alloc, [address, size], site));
+        tls::get().last_block.set(Block { address, size });
+        if sampling::should_record_alloc(address, size) {
+            events::alloc(address, size, site);
         }
     }
     address
 }
 
-/// Returns whether the block is a recorded one. If so, a new block of this thread or [`settle_block`] must follow.
-pub fn may_free(address: u64) -> bool {
-    let is_recorded = address != 0 && sampling::releases(address);
+#[inline(always)]
+fn record_free(address: u64, caller: u64) {
+    if address != 0 && sampling::should_record_free(address) {
+        // The timestamp's fence keeps the allocator from reading the block's header early, so start that here.
+        cpu::prefetch_for_read(address.wrapping_sub(BLOCK_HEADER_BYTES));
+        events::free(address);
+        if config::get().loader_range.contains(&caller) {
+            unwind::forget_module_with_link_map(address);
+        }
+    }
+}
+
+/// Announces that a block may be freed, and returns whether it is a recorded one. If so, a new block of this thread or
+/// [`end_resize`] must follow.
+pub fn begin_resize(address: u64) -> bool {
+    let is_recorded = address != 0 && sampling::should_record_free(address);
     if is_recorded {
-        thread::record(|thread| thread.ring.write(Kind::MayFree, &[address]));
+        events::may_free(address);
     }
     is_recorded
 }
 
-pub fn settle_block(address: u64, released: bool) {
-    if !released && sampling::is_on() {
-        sampling::watch(address);
+pub fn end_resize(old_address: u64, was_freed: bool) {
+    if !was_freed {
+        sampling::track(old_address);
     }
-    settle(released);
-}
-
-/// Says whether the block or pages that a call might have released are gone.
-pub fn settle(released: bool) {
-    thread::record(|thread| thread.ring.write(if released { Kind::Commit } else { Kind::Cancel }, &[]));
-}
-
-pub fn report_unseen(function: &str) {
-    thread::record(|thread| thread.ring.write_text(Kind::Unseen, &[], [function.as_bytes()].into_iter()));
-}
-
-macro_rules! export {
-    ($($name:ident => $next:ident, $effect:expr $(, $shortcut:tt, {$($operands:tt)*})?;)*) => {$(
-        const _: () = {
-            unsafe extern "C" fn handler(a: u64, b: u64, c: u64, _: u64, _: u64, _: u64, site: CallSite) -> u64 {
-                // SAFETY: the arguments are the program's, for the function of this name.
-                unsafe { forward(&$next, $effect, [a, b, c, 0, 0, 0], site) }
-            }
-            stub!(#[unsafe(no_mangle)] $name => handler $(, $shortcut, $($operands)*)?);
-        };
-    )*};
-}
-
-// glibc's `reallocarray` and `strdup` call these, and are seen here.
-export! {
-    // The shortcuts do what `sampling::picks` and `sampling::releases` would, as far as their answer is no.
-    malloc => MALLOC, Effect::Alloc(Size::At(0)), [
-        "cmp byte ptr [rip + {quick}], 0",
-        "je 2f",
-        "mov rax, qword ptr [rip + memtrace_local@GOTTPOFF]",
-        "mov r10, qword ptr fs:[rax + {budget}]",
-        "stc",
-        "sbb r10, rdi",
-        "jbe 2f",
-        "mov qword ptr fs:[rax + {budget}], r10",
-        "jmp qword ptr [rip + {next}]"
-    ], { quick = sym sampling::QUICK, budget = const offset_of!(thread::Local, budget), next = sym MALLOC };
-    free => FREE, Effect::Free, [
-        "cmp byte ptr [rip + {quick}], 0",
-        "je 2f",
-        "mov rax, qword ptr [rip + {golden}]",
-        "imul rax, rdi",
-        "shr rax, 64 - {bits}",
-        "lea r10, [rip + {image} + {counts}]",
-        "cmp byte ptr [r10 + rax], 0",
-        "jne 2f",
-        "jmp qword ptr [rip + {next}]"
-    ], {
-        quick = sym sampling::QUICK, golden = sym sampling::GOLDEN, bits = const sampling::BUCKET_BITS,
-        image = sym process::IMAGE, counts = const offset_of!(process::Image, watched), next = sym FREE
-    };
-    calloc => CALLOC, Effect::Alloc(Size::Product(0));
-    realloc => REALLOC, Effect::Resize(Size::At(1));
-    posix_memalign => POSIX_MEMALIGN, Effect::AllocInto;
-    aligned_alloc => ALIGNED_ALLOC, Effect::Alloc(Size::At(1));
-    memalign => MEMALIGN, Effect::Alloc(Size::At(1));
-    valloc => VALLOC, Effect::Alloc(Size::At(0));
-    pvalloc => PVALLOC, Effect::Alloc(Size::At(0));
-    __libc_malloc => LIBC_MALLOC, Effect::Alloc(Size::At(0));
-    __libc_calloc => LIBC_CALLOC, Effect::Alloc(Size::Product(0));
-    __libc_realloc => LIBC_REALLOC, Effect::Resize(Size::At(1));
-    __libc_free => LIBC_FREE, Effect::Free;
-    __libc_memalign => LIBC_MEMALIGN, Effect::Alloc(Size::At(1));
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlclose(handle: u64) -> c_int {
-    // SAFETY: the program's own call.
-    let status = unsafe { DLCLOSE.call([handle, 0, 0, 0, 0, 0]) };
-    if process::is_recording() {
-        modules::retire_unloaded();
-    }
-    status as c_int
+    events::release_outcome(was_freed);
 }

@@ -1,46 +1,61 @@
-//! A library that is loaded late comes last in every lookup, so it has to put its exports in place itself.
+//! Installs and removes the hooks in a running process. A library that is loaded late comes last in every lookup, so it
+//! has to put its exports in place itself.
 
-use core::sync::atomic::Ordering::Relaxed;
+use super::allocators::{self, Redirection};
+use super::next::{ALWAYS_HOOKED, Next};
+use crate::loader::{Library, LibraryList, bindings, symbols};
 
-use super::{Next, allocators, heap, mappings, names};
-use crate::loader::Library;
-
-/// Pairs of a definition and our stand-in for it. Programs that the process starts are left alone.
-fn exports(own: Library) -> impl Iterator<Item = (&'static Next, u64)> + Clone {
-    let all =
-        [heap::ALL, mappings::ALL, names::ALL].into_iter().flatten().filter(|next| next.address.load(Relaxed) != 0);
-    all.filter_map(move |&next| Some((next, own.function(next.name)?)))
+/// Pairs `next` with this library's export of the same name.
+fn export_for(next: &'static Next, own: Library) -> Option<Redirection> {
+    Some(Redirection { next, original: next.address()?, hook: symbols::function(own, next.name)? })
 }
 
-/// False if blocks will be missed.
-pub fn install(own: Library) -> bool {
-    let mut is_whole = true;
-    for (next, hook) in exports(own) {
-        let mut definers = own.others().filter(|it| it.function(next.name) == Some(next.address.load(Relaxed)));
-        is_whole &= definers.next().is_some_and(|library| library.redefine(next.name, hook));
+fn exports(own: Library) -> impl Iterator<Item = Redirection> + Clone {
+    ALWAYS_HOOKED.iter().filter_map(move |next| export_for(next, own))
+}
+
+/// Returns false if blocks will be missed.
+pub fn install(libraries: &LibraryList) -> bool {
+    let own = libraries.own();
+    let mut all_installed = true;
+    for Redirection { next, original, hook } in exports(own) {
+        let definer = libraries.others().find(|&library| symbols::function(library, next.name) == Some(original));
+        // SAFETY: each export forwards to the function of its name.
+        all_installed &= definer.is_some_and(|library| unsafe { bindings::redefine(library, next.name, hook) });
     }
     let hook_for = |address: u64| {
-        let mut all = [heap::ALL, mappings::ALL, names::ALL].into_iter().flatten();
-        own.function(all.find(|next| address != 0 && next.address.load(Relaxed) == address)?.name)
+        let next = ALWAYS_HOOKED.iter().find(|next| next.address() == Some(address))?;
+        export_for(next, own).map(|redirection| redirection.hook)
     };
-    own.others().for_each(|library| is_whole &= library.rebind(hook_for));
-    allocators::redirect(own) && is_whole
-}
-
-pub fn remove(own: Library) {
-    allocators::restore(own);
-    restore(own, exports(own));
-}
-
-pub(super) fn restore(own: Library, pairs: impl Iterator<Item = (&'static Next, u64)> + Clone) {
-    for (next, hook) in pairs.clone() {
-        let definers = own.others().filter(|library| library.function(next.name) == Some(hook));
-        definers.for_each(|library| _ = library.redefine(next.name, next.address.load(Relaxed)));
+    for library in libraries.others() {
+        // SAFETY: each export forwards to the function that it replaces.
+        all_installed &= unsafe { bindings::rebind(library, hook_for) };
     }
-    let ours = own.extent();
-    let original = |address: u64| {
-        ours.contains(&address).then_some(())?;
-        pairs.clone().find(|(_, hook)| *hook == address).map(|(next, _)| next.address.load(Relaxed))
+    allocators::redirect(libraries) && all_installed
+}
+
+/// Undoes [`install`]. A binding that cannot be written keeps its hook, which goes on forwarding.
+pub fn uninstall(libraries: &LibraryList) {
+    restore(libraries, allocators::redirections());
+    restore(libraries, exports(libraries.own()));
+}
+
+fn restore(libraries: &LibraryList, redirections: impl Iterator<Item = Redirection> + Clone) {
+    for Redirection { next, original, hook } in redirections.clone() {
+        for library in libraries.others().filter(|&library| symbols::function(library, next.name) == Some(hook)) {
+            // SAFETY: it is the definition that the hook replaced.
+            unsafe { bindings::redefine(library, next.name, original) };
+        }
+    }
+    let own_range = libraries.own().address_range();
+    let original_for = |address: u64| {
+        if !own_range.contains(&address) {
+            return None;
+        }
+        redirections.clone().find(|redirection| redirection.hook == address).map(|redirection| redirection.original)
     };
-    own.others().for_each(|library| _ = library.rebind(original));
+    for library in libraries.others() {
+        // SAFETY: each hook gives way to the function that it replaced.
+        unsafe { bindings::rebind(library, original_for) };
+    }
 }

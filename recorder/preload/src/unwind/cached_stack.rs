@@ -2,164 +2,159 @@
 //!
 //! An equal stack pointer and return address do not prove equal callers: `a -> f` and `b -> f` look the same from
 //! inside `f`. So every outer return address is read again, which is cheap as the loads do not depend on one another.
-//! That is still not enough under `alloca`, where old return addresses survive in the gap; a [`Guard`] therefore pins
-//! each value that a rule used besides the stack pointer.
+//! That is still not enough under `alloca`, where old return addresses survive in the gap. Each value that a rule used
+//! besides the stack pointer is therefore kept as a [`Dependency`], and checked too. If all of those are the same, a
+//! full walk would read the same words and find the same frames.
 
 use memtrace_shm::FrameWord;
 
+use super::fixed_vec::FixedVec;
+use crate::arch::frame::{Frame, StackWord};
+
+/// A realigned frame has two: the frame pointer, and the stack pointer that it points to.
+const MAX_DEPENDENCIES_PER_FRAME: usize = 2;
+
+/// A word that was used to unwind the frame at `frame_sp`.
 #[derive(Clone, Copy)]
-pub struct Frame {
-    /// The stack pointer once the callee has returned, so the return address lies just below.
-    pub sp: u64,
-    pub return_address: u64,
+struct Dependency {
+    frame_sp: u64,
+    word: StackWord,
 }
 
-/// `value` was read at `place` to unwind the frame at `frame_sp`.
+/// A frame that the current walk has found, with the word that stands for it in the ring.
 #[derive(Clone, Copy)]
-pub struct Guard {
-    pub frame_sp: u64,
-    pub place: u64,
-    pub value: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct FreshFrame {
+pub struct NewFrame {
     pub frame: Frame,
     pub word: FrameWord,
 }
 
-/// A vector in memory that is not the heap's.
-struct List<T> {
-    items: *mut T,
-    length: usize,
+/// The cached stack has changed further out. Joining it would fail in the same way at any frame below `retry_sp`.
+pub struct Mismatch {
+    pub retry_sp: u64,
 }
 
-impl<T: Copy> List<T> {
-    #[inline(always)]
-    fn items(&self) -> &[T] {
-        // SAFETY: `length` items have been written.
-        unsafe { core::slice::from_raw_parts(self.items, self.length) }
-    }
-
-    /// # Safety
-    /// There is room.
-    #[inline(always)]
-    unsafe fn push(&mut self, item: T) {
-        // SAFETY: passed on to the caller.
-        unsafe { self.items.add(self.length).write(item) };
-        self.length += 1;
-    }
-}
-
-/// Known frames and guards are outermost first; fresh ones, from the walk under way, innermost first.
-pub struct Trail {
-    frames: List<Frame>,
-    guards: List<Guard>,
-    fresh: List<FreshFrame>,
-    fresh_guards: List<Guard>,
-    capacity: usize,
+/// The cached frames and dependencies are outermost first. The new ones, of the current walk, are innermost first.
+pub struct CachedStack {
+    frames: FixedVec<Frame>,
+    dependencies: FixedVec<Dependency>,
+    new_frames: FixedVec<NewFrame>,
+    new_dependencies: FixedVec<Dependency>,
+    /// The outermost frame is not a root, so the recorder's copy of the stack starts with a marker.
     pub is_truncated: bool,
 }
 
-const GUARDS_PER_FRAME: usize = 2;
-
-impl Trail {
+impl CachedStack {
+    /// The memory that it takes to hold `capacity` frames.
     pub const fn bytes_for(capacity: usize) -> usize {
-        capacity * (size_of::<Frame>() + size_of::<FreshFrame>() + 2 * GUARDS_PER_FRAME * size_of::<Guard>())
+        let dependency_bytes = MAX_DEPENDENCIES_PER_FRAME * size_of::<Dependency>();
+        capacity * (size_of::<Frame>() + size_of::<NewFrame>() + 2 * dependency_bytes)
     }
 
     /// # Safety
-    /// `memory` is aligned, has [`Self::bytes_for`] bytes and stays mapped.
+    /// `memory` is aligned to 8 and has [`Self::bytes_for`] bytes, which nothing else uses while the result lives.
     pub unsafe fn new(memory: *mut u8, capacity: usize) -> Self {
-        let frames = List { items: memory.cast::<Frame>(), length: 0 };
-        let fresh = List { items: frames.items.wrapping_add(capacity).cast::<FreshFrame>(), length: 0 };
-        let guards = List { items: fresh.items.wrapping_add(capacity).cast::<Guard>(), length: 0 };
-        let fresh_guards = List { items: guards.items.wrapping_add(capacity * GUARDS_PER_FRAME), length: 0 };
-        Self { frames, guards, fresh, fresh_guards, capacity, is_truncated: false }
+        let dependency_capacity = capacity * MAX_DEPENDENCIES_PER_FRAME;
+        // SAFETY: the four arrays follow one another and fill the memory.
+        unsafe {
+            let frames = memory.cast::<Frame>();
+            let new_frames = frames.add(capacity).cast::<NewFrame>();
+            let dependencies = new_frames.add(capacity).cast::<Dependency>();
+            let new_dependencies = dependencies.add(dependency_capacity);
+            Self {
+                frames: FixedVec::new(frames, capacity),
+                dependencies: FixedVec::new(dependencies, dependency_capacity),
+                new_frames: FixedVec::new(new_frames, capacity),
+                new_dependencies: FixedVec::new(new_dependencies, dependency_capacity),
+                is_truncated: false,
+            }
+        }
     }
 
     pub fn capacity(&self) -> usize {
-        self.capacity
+        self.frames.capacity()
     }
 
     #[inline(always)]
     pub fn frames(&self) -> &[Frame] {
-        self.frames.items()
+        &self.frames
     }
 
     #[inline(always)]
-    pub fn fresh(&self) -> &[FreshFrame] {
-        self.fresh.items()
+    pub fn new_frames(&self) -> &[NewFrame] {
+        &self.new_frames
     }
 
+    /// Forgets the cached frames, so that the next walk goes to the root.
     pub fn clear(&mut self) {
-        (self.frames.length, self.guards.length) = (0, 0);
+        self.frames.clear();
+        self.dependencies.clear();
     }
 
     #[inline(always)]
     pub fn begin_walk(&mut self) {
-        (self.fresh.length, self.fresh_guards.length) = (0, 0);
+        self.new_frames.clear();
+        self.new_dependencies.clear();
     }
 
-    /// False if the frame might not fit together with `may_keep` known ones.
+    /// Adds a new frame, unless the new frames would then not fit together with `max_kept` cached ones.
     #[inline(always)]
-    pub fn push(&mut self, frame: FreshFrame, may_keep: usize) -> bool {
-        let has_room = self.fresh.length + may_keep < self.capacity;
-        if has_room {
-            // SAFETY: just checked.
-            unsafe { self.fresh.push(frame) };
-        }
-        has_room
+    #[must_use]
+    pub fn push_frame(&mut self, frame: NewFrame, max_kept: usize) -> bool {
+        self.new_frames.try_push(frame, max_kept)
     }
 
+    /// Notes that unwinding the new frame at `frame_sp` has used `word`.
+    ///
+    /// # Panics
+    /// It may if a frame has more than [`MAX_DEPENDENCIES_PER_FRAME`].
+    #[inline(always)]
+    pub fn push_dependency(&mut self, frame_sp: u64, word: StackWord) {
+        assert!(self.new_dependencies.try_push(Dependency { frame_sp, word }, 0));
+    }
+
+    /// Checks that the outermost `kept` cached frames are still on the stack. The walk has reached the innermost of
+    /// them, and `frame_pointer` is what that register holds there.
+    ///
     /// # Safety
-    /// At most [`GUARDS_PER_FRAME`] follow each successful [`Self::push`].
+    /// The walk's frame is on a live stack and equal to cached frame `kept - 1`, and the cached frames came from a fast
+    /// walk that did not get lost.
     #[inline(always)]
-    pub unsafe fn push_guard(&mut self, guard: Guard) {
-        // SAFETY: passed on to the caller.
-        unsafe { self.fresh_guards.push(guard) };
-    }
-
-    /// Checks the callers of known frame `count - 1`, which the walk has reached with `bp`, read from `bp_place`.
-    /// On failure, returns the stack pointer below which another attempt would fail in the same way.
-    #[inline(always)]
-    pub fn verify(&mut self, count: usize, bp: u64, bp_place: u64) -> Result<(), u64> {
-        // SAFETY: going outwards, each place is one that unwinding would read next, or lies between two such.
-        let read = |place: u64| unsafe { (place as *const u64).read_unaligned() };
-        let Some((joint, callers)) = self.frames()[..count].split_last() else { return Err(0) };
-        if let Some(changed) = callers.iter().rev().find(|frame| read(frame.sp - 8) != frame.return_address) {
-            return Err(changed.sp);
+    pub unsafe fn verify(&mut self, kept: usize, frame_pointer: StackWord) -> Result<(), Mismatch> {
+        // SAFETY: going outwards, each address is one that unwinding would read next, or lies between two such.
+        let read = |address: u64| unsafe { (address as *const u64).read_unaligned() };
+        let Some((innermost, callers)) = self.frames[..kept].split_last() else { return Err(Mismatch { retry_sp: 0 }) };
+        let has_changed = |frame: &&Frame| read(frame.return_address_slot()) != frame.return_address;
+        if let Some(changed) = callers.iter().rev().find(has_changed) {
+            return Err(Mismatch { retry_sp: changed.sp });
         }
-        let sp = joint.sp;
-        for index in (0..self.guards.length).rev() {
-            // SAFETY: the index is in range.
-            let guard = unsafe { &mut *self.guards.items.add(index) };
-            if guard.frame_sp < sp {
+        let join_sp = innermost.sp;
+        for dependency in self.dependencies.iter_mut().rev() {
+            if dependency.frame_sp < join_sp {
                 continue;
             }
-            // A value that a replaced frame had saved is what `rbp` holds at the joint.
-            if guard.value != if guard.place < sp { bp } else { read(guard.place) } {
-                return Err(guard.frame_sp + 1);
+            // A frame pointer that was saved by a frame that has since returned is the one that the walk now holds.
+            let was_in_replaced_frame = dependency.word.address < join_sp;
+            let current = if was_in_replaced_frame { frame_pointer.value } else { read(dependency.word.address) };
+            if current != dependency.word.value {
+                return Err(Mismatch { retry_sp: dependency.frame_sp + 1 });
             }
-            if guard.place < sp {
-                guard.place = bp_place;
+            if was_in_replaced_frame {
+                dependency.word.address = frame_pointer.address;
             }
         }
         Ok(())
     }
 
-    /// Makes the outermost `kept` known frames and the fresh ones the known stack.
+    /// Ends a walk: the cached stack becomes its own outermost `kept` frames, followed by the new ones.
+    ///
+    /// # Panics
+    /// It may if `kept` is more than [`Self::push_frame`] was told to leave room for.
     #[inline(always)]
     pub fn splice(&mut self, kept: usize) {
-        let joint_sp = self.frames().get(kept.wrapping_sub(1)).map_or(u64::MAX, |frame| frame.sp);
-        self.frames.length = kept;
-        while self.guards.items().last().is_some_and(|guard| guard.frame_sp < joint_sp) {
-            self.guards.length -= 1;
-        }
-        // SAFETY: `push` kept the frames within the capacity, and each has a bounded number of guards.
-        unsafe {
-            self.fresh.items().iter().rev().for_each(|fresh| self.frames.push(fresh.frame));
-            self.fresh_guards.items().iter().rev().for_each(|guard| self.guards.push(*guard));
-        }
+        self.frames.truncate(kept);
+        let join_sp = self.frames.last().map_or(u64::MAX, |frame| frame.sp);
+        self.dependencies.pop_while(|dependency| dependency.frame_sp < join_sp);
+        self.frames.extend_reversed(&self.new_frames, |new| new.frame);
+        self.dependencies.extend_reversed(&self.new_dependencies, |dependency| *dependency);
     }
 }

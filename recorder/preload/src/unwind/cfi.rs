@@ -1,40 +1,53 @@
-//! Finds the row of `.eh_frame` for an address, in the module's own memory.
+//! Finds the row of call frame information (CFI) for an address, in the `.eh_frame` that the module has in memory.
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, FrameDescriptionEntry, LittleEndian,
     Register, RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
-use crate::loader::Found;
+use crate::arch::registers::{MAX_REGISTER_RULES, RETURN_ADDRESS};
+use crate::loader::FoundLibrary;
+
+pub const ADDRESS_BYTES: u8 = 8;
 
 type Bytes = EndianSlice<'static, LittleEndian>;
 
-pub struct Storage;
+/// Makes gimli use arrays instead of the heap.
+pub struct ArrayStorage;
 
-impl UnwindContextStorage<usize> for Storage {
-    /// A signal frame saves 17 registers, and an `ms_abi` function 19.
-    type Rules = [(Register, RegisterRule<usize>); 20];
+impl UnwindContextStorage<usize> for ArrayStorage {
+    type Rules = [(Register, RegisterRule<usize>); MAX_REGISTER_RULES];
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
-/// Kept with the thread's state, being too large for a small stack.
-pub type Context = UnwindContext<usize, Storage>;
+/// gimli's working memory. It is kept with the thread's state, being too large for a small stack.
+pub type Context = UnwindContext<usize, ArrayStorage>;
 
+/// How to recover the caller's registers at one address.
 pub struct Row<'a> {
-    row: &'a UnwindTableRow<usize, Storage>,
+    row: &'a UnwindTableRow<usize, ArrayStorage>,
     section: EhFrame<Bytes>,
+    /// The caller was interrupted by a signal, and made no call.
     pub is_signal_frame: bool,
 }
 
 impl Row<'_> {
+    /// The rule for the canonical frame address, which is the caller's stack pointer.
     pub fn cfa(&self) -> &CfaRule<usize> {
         self.row.cfa()
     }
 
+    /// `None` if the register has no rule, or is undefined.
     pub fn rule(&self, register: Register) -> Option<RegisterRule<usize>> {
         self.row.register(register).filter(|rule| *rule != RegisterRule::Undefined)
     }
 
+    /// An undefined return address marks the first frame of a stack.
+    pub fn is_root(&self) -> bool {
+        self.rule(RETURN_ADDRESS).is_none()
+    }
+
+    /// The DWARF operations of an expression in one of the rules.
     pub fn bytes(&self, expression: UnwindExpression<usize>) -> Option<&'static [u8]> {
         Some(expression.get(&self.section).ok()?.0.slice())
     }
@@ -42,44 +55,49 @@ impl Row<'_> {
 
 /// The steps are separate functions so that their large frames follow one another on the stack instead of adding up.
 #[inline(always)]
-pub fn row<'a>(module: &Found, address: u64, context: &'a mut Context) -> Option<Row<'a>> {
-    let (section, bases, offset) = locate(module, address)?;
-    let entry = parse(&section, &bases, offset).filter(|entry| entry.contains(address))?;
-    let row = evaluate(&entry, &section, &bases, context, address)?;
-    Some(Row { row, section, is_signal_frame: entry.is_signal_trampoline() })
+pub fn find_row<'a>(module: &FoundLibrary, address: u64, context: &'a mut Context) -> Option<Row<'a>> {
+    // The results are borrowed where they are, since moving them out of their options would take room for a copy.
+    let location = locate_entry(module, address);
+    let location = location.as_ref()?;
+    let entry = parse_entry(location);
+    let entry = entry.as_ref().filter(|entry| entry.contains(address))?;
+    let row = evaluate_entry(entry, location, context, address)?;
+    Some(Row { row, section: location.section, is_signal_frame: entry.is_signal_trampoline() })
+}
+
+/// Where a frame description entry is.
+struct EntryLocation {
+    section: EhFrame<Bytes>,
+    bases: BaseAddresses,
+    offset: EhFrameOffset,
 }
 
 /// The last entry that starts at or before `address`. Without the linker's sorted table there is none.
 #[inline(never)]
-fn locate(module: &Found, address: u64) -> Option<(EhFrame<Bytes>, BaseAddresses, EhFrameOffset)> {
-    let header = EhFrameHdr::new(module.bytes_from(module.eh_frame_header)?, LittleEndian);
+fn locate_entry(module: &FoundLibrary, address: u64) -> Option<EntryLocation> {
+    // SAFETY: it is the start of `.eh_frame_hdr`, and gimli follows the linker's offsets within that.
+    let header_bytes = unsafe { module.bytes_from(module.eh_frame_header) }?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(module.eh_frame_header);
-    let header = header.parse(&bases, 8).ok()?;
-    let start = header.eh_frame_ptr().direct().ok()?;
-    let offset = header.table()?.lookup(address, &bases).ok()?.direct().ok()?.checked_sub(start)?;
-    Some((
-        EhFrame::new(module.bytes_from(start)?, LittleEndian),
-        bases.set_eh_frame(start),
-        EhFrameOffset(offset as usize),
-    ))
+    let header = EhFrameHdr::new(header_bytes, LittleEndian).parse(&bases, ADDRESS_BYTES).ok()?;
+    let section_start = header.eh_frame_ptr().direct().ok()?;
+    let entry_address = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+    let offset = EhFrameOffset(entry_address.checked_sub(section_start)? as usize);
+    // SAFETY: likewise for `.eh_frame`.
+    let section = EhFrame::new(unsafe { module.bytes_from(section_start) }?, LittleEndian);
+    Some(EntryLocation { section, bases: bases.set_eh_frame(section_start), offset })
 }
 
 #[inline(never)]
-fn parse(
-    section: &EhFrame<Bytes>,
-    bases: &BaseAddresses,
-    offset: EhFrameOffset,
-) -> Option<FrameDescriptionEntry<Bytes>> {
-    section.fde_from_offset(bases, offset, EhFrame::cie_from_offset).ok()
+fn parse_entry(location: &EntryLocation) -> Option<FrameDescriptionEntry<Bytes>> {
+    location.section.fde_from_offset(&location.bases, location.offset, EhFrame::cie_from_offset).ok()
 }
 
 #[inline(never)]
-fn evaluate<'a>(
+fn evaluate_entry<'a>(
     entry: &FrameDescriptionEntry<Bytes>,
-    section: &EhFrame<Bytes>,
-    bases: &BaseAddresses,
+    location: &EntryLocation,
     context: &'a mut Context,
     address: u64,
-) -> Option<&'a UnwindTableRow<usize, Storage>> {
-    entry.unwind_info_for_address(section, bases, context, address).ok()
+) -> Option<&'a UnwindTableRow<usize, ArrayStorage>> {
+    entry.unwind_info_for_address(&location.section, &location.bases, context, address).ok()
 }

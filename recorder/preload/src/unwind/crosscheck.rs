@@ -1,12 +1,16 @@
 //! `--check-stacks`: compares a stack with the one that libgcc's unwinder finds.
 
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::Ordering;
+use core::sync::atomic::Ordering::Relaxed;
 
 use memtrace_shm::Control;
 
-use super::trail::Trail;
-use crate::startup;
+use super::cached_stack::CachedStack;
+use crate::arch::frame::Frame;
+use crate::config;
+
+const URC_NO_REASON: c_int = 0;
+const URC_END_OF_STACK: c_int = 5;
 
 // Linked statically, so that a recording without the check loads nothing more into the program.
 #[cfg_attr(feature = "standalone", link(name = "gcc_eh", kind = "static", modifiers = "-bundle"))]
@@ -17,42 +21,52 @@ unsafe extern "C" {
 }
 
 struct Comparison<'a> {
-    /// How many of our frames libgcc has yet to reach.
-    left: usize,
-    trail: &'a Trail,
+    /// Our frames that libgcc has yet to reach, outermost first.
+    remaining: &'a [Frame],
+    is_truncated: bool,
     differs: bool,
 }
 
 impl Comparison<'_> {
+    /// Takes the innermost remaining return address that is not in this library.
     fn next_expected(&mut self) -> Option<u64> {
-        let frames = self.trail.frames()[..self.left].iter().map(|frame| frame.return_address);
-        let (index, address) = frames.enumerate().rfind(|(_, address)| !startup::get().own.contains(address))?;
-        self.left = index;
-        Some(address)
+        let index = self.remaining.iter().rposition(|frame| !is_own_code(frame.return_address))?;
+        let return_address = self.remaining[index].return_address;
+        self.remaining = &self.remaining[..index];
+        Some(return_address)
+    }
+
+    /// Compares libgcc's next return address with ours, and returns whether to go on.
+    fn check(&mut self, return_address: u64) -> bool {
+        let Some(expected) = self.next_expected() else {
+            self.differs = self.is_truncated && return_address != 0;
+            return false;
+        };
+        self.differs = expected != return_address;
+        // Past a root that has no rule, libgcc would use the rule of whatever code precedes it.
+        let is_at_root = self.remaining.is_empty() && !self.is_truncated;
+        !self.differs && !is_at_root
     }
 }
 
-extern "C" fn visit(context: *mut c_void, comparison: &mut Comparison) -> c_int {
-    const CONTINUE: c_int = 0;
-    const STOP: c_int = 5;
+fn is_own_code(address: u64) -> bool {
+    config::get().own_range.contains(&address)
+}
+
+extern "C" fn visit_frame(context: *mut c_void, comparison: &mut Comparison) -> c_int {
     let mut was_interrupted = 0;
-    // SAFETY: libgcc passes its context.
-    let address = unsafe { _Unwind_GetIPInfo(context, &mut was_interrupted) } + was_interrupted as u64;
-    if startup::get().own.contains(&address) {
-        return CONTINUE;
-    }
-    let expected = comparison.next_expected();
-    comparison.differs = expected.map_or(comparison.trail.is_truncated && address != 0, |ours| ours != address);
-    // Past a root that has no rule, libgcc would use the rule of whatever code precedes it.
-    let is_done = expected.is_none() || (comparison.left == 0 && !comparison.trail.is_truncated);
-    if is_done || comparison.differs { STOP } else { CONTINUE }
+    // SAFETY: only libgcc calls this function, with its context.
+    let address = unsafe { _Unwind_GetIPInfo(context, &mut was_interrupted) };
+    let return_address = address + was_interrupted as u64;
+    if is_own_code(return_address) || comparison.check(return_address) { URC_NO_REASON } else { URC_END_OF_STACK }
 }
 
-pub fn compare(trail: &Trail, control: &Control) {
-    let mut comparison = Comparison { left: trail.frames().len(), trail, differs: false };
-    // SAFETY: `visit` takes a `Comparison`.
-    unsafe { _Unwind_Backtrace(visit, &mut comparison) };
+/// Compares `stack` with the calling thread's, and counts the outcome in `control`.
+pub fn compare(stack: &CachedStack, control: &Control) {
+    let mut comparison = Comparison { remaining: stack.frames(), is_truncated: stack.is_truncated, differs: false };
+    // SAFETY: `visit_frame` takes a `Comparison`.
+    unsafe { _Unwind_Backtrace(visit_frame, &mut comparison) };
     let differs = comparison.differs || comparison.next_expected().is_some();
-    control.stacks_checked.fetch_add(1, Ordering::Relaxed);
-    control.stacks_differing.fetch_add(differs.into(), Ordering::Relaxed);
+    control.stacks_checked.fetch_add(1, Relaxed);
+    control.stacks_differing.fetch_add(differs.into(), Relaxed);
 }

@@ -1,77 +1,97 @@
+//! The usual walk, which follows only the stack pointer and the frame pointer, by one-word rules.
+
 use memtrace_shm::FrameWord;
 
-use super::rule::Step;
-use super::trail::{Frame, FreshFrame, Guard};
-use super::{CallSite, End, Unwinder, memory};
-use crate::process::IMAGE;
-use crate::ring::Writer;
+use super::cached_stack::{CachedStack, NewFrame};
+use super::stack_memory::StackMemory;
+use super::walk_end::WalkEnd;
+use crate::arch::frame::{CallSite, Frame, StackWord};
+use crate::arch::rule::{Rule, RuleKind};
 
-impl Unwinder {
-    /// Collects fresh frames from `site` outwards, until one is still on the previous stack.
-    #[inline(always)]
-    pub(super) fn walk_fast(&mut self, site: CallSite, ring: &mut Writer) -> End {
-        // SAFETY: the stub pushed `rbp` under the return address.
-        let [mut bp, mut return_address] = unsafe { *site.0 };
-        let mut bp_place = site.0 as u64;
-        let mut sp = bp_place + 16;
-        self.memory.begin_at(bp_place);
-        self.trail.begin_walk();
-        let (mut candidates, mut retry_from) = (self.trail.frames().len(), 0);
+/// Collects new frames from `site` outwards, until one is still on the cached stack. `rule_for` gives the rule of a
+/// return address, or `None` if it cannot be one.
+///
+/// # Safety
+/// The cached frames, if any, came from fast walks of this thread that did not get lost.
+#[inline(always)]
+pub unsafe fn walk(
+    site: &CallSite,
+    stack: &mut CachedStack,
+    memory: &mut StackMemory,
+    mut rule_for: impl FnMut(u64) -> Option<Rule>,
+) -> WalkEnd {
+    let mut frame = site.frame();
+    let mut frame_pointer = site.frame_pointer();
+    // SAFETY: a call site lies on a live stack.
+    unsafe { memory.include(frame_pointer.address) };
+    stack.begin_walk();
+    // The cached frames that lie at or above the current one, and may thus still be kept.
+    let mut candidates = stack.frames().len();
+    let mut retry_sp = 0;
 
-        loop {
-            let known = &self.trail.frames()[..candidates];
-            candidates -= known.iter().rev().take_while(|frame| frame.sp < sp).count();
-            let is_same = |frame: &Frame| frame.sp == sp && frame.return_address == return_address;
-            if known.get(candidates.wrapping_sub(1)).is_some_and(is_same) && sp >= retry_from {
-                match self.trail.verify(candidates, bp, bp_place) {
-                    Ok(()) => return End::Joined(candidates),
-                    Err(changed) => retry_from = changed,
-                }
+    loop {
+        let cached = &stack.frames()[..candidates];
+        candidates -= cached.iter().rev().take_while(|cached| cached.sp < frame.sp).count();
+        if cached.get(candidates.wrapping_sub(1)) == Some(&frame) && frame.sp >= retry_sp {
+            // SAFETY: the frames are equal, and the caller vouches for the cached ones.
+            match unsafe { stack.verify(candidates, frame_pointer) } {
+                Ok(()) => return WalkEnd::Joined { kept: candidates },
+                Err(mismatch) => retry_sp = mismatch.retry_sp,
             }
+        }
 
-            let rule = match IMAGE.rules.get(return_address) {
-                Some(rule) => rule,
-                None if !memory::may_be_code(return_address) => return End::Lost,
-                None => IMAGE.rules.find_or_derive(return_address, &mut self.context, ring),
-            };
-            let word = FrameWord::new(rule.slot(), return_address.wrapping_sub(1));
-            if !self.trail.push(FreshFrame { frame: Frame { sp, return_address }, word }, candidates) {
-                return End::OutOfRoom;
-            }
-
-            let mut saved_bp = None;
-            let caller_sp = match rule.step() {
-                Step::FromSp => sp.wrapping_add_signed(rule.offset()),
-                step @ (Step::FromBp | Step::Realigned) => {
-                    // SAFETY: the first guard of this frame.
-                    unsafe { self.trail.push_guard(Guard { frame_sp: sp, place: bp_place, value: bp }) };
-                    let place = bp.wrapping_add_signed(rule.offset());
-                    if step == Step::FromBp {
-                        place
-                    } else {
-                        let Some(value) = self.memory.read(place, sp).filter(|_| place >= sp) else { return End::Lost };
-                        // SAFETY: the second guard of this frame.
-                        unsafe { self.trail.push_guard(Guard { frame_sp: sp, place, value }) };
-                        saved_bp = Some(bp);
-                        value
-                    }
-                }
-                Step::Root => return End::Root,
-                Step::None if self.memory.is_own(sp - 8) => return End::NoRule,
-                Step::None => return End::Lost,
-                Step::General => return End::NeedsGeneralWalk,
-            };
-            if caller_sp <= sp {
-                // A switch of stacks, or a wrong rule.
-                return End::NeedsGeneralWalk;
-            }
-
-            if let Some(place) = saved_bp.or(rule.saved_bp_below(caller_sp)) {
-                let Some(value) = self.memory.read(place, sp) else { return End::Lost };
-                (bp, bp_place) = (value, place);
-            }
-            let Some(value) = self.memory.read(caller_sp - 8, sp) else { return End::Lost };
-            (sp, return_address) = (caller_sp, value);
+        let Some(rule) = rule_for(frame.return_address) else { return WalkEnd::Lost };
+        let word = FrameWord::new(rule.module_slot(), frame.return_address.wrapping_sub(1));
+        if !stack.push_frame(NewFrame { frame, word }, candidates) {
+            return WalkEnd::OutOfRoom;
+        }
+        match step(frame, &mut frame_pointer, rule, stack, memory) {
+            Ok(caller) => frame = caller,
+            Err(end) => return end,
         }
     }
+}
+
+/// Unwinds one frame: returns its caller's, and sets `frame_pointer` to the caller's.
+#[inline(always)]
+fn step(
+    frame: Frame,
+    frame_pointer: &mut StackWord,
+    rule: Rule,
+    stack: &mut CachedStack,
+    memory: &mut StackMemory,
+) -> Result<Frame, WalkEnd> {
+    let caller_sp = match rule.kind() {
+        RuleKind::FromStackPointer => frame.sp.wrapping_add_signed(rule.offset()),
+        RuleKind::FromFramePointer => {
+            stack.push_dependency(frame.sp, *frame_pointer);
+            frame_pointer.value.wrapping_add_signed(rule.offset())
+        }
+        RuleKind::Realigned => {
+            stack.push_dependency(frame.sp, *frame_pointer);
+            let address = frame_pointer.value.wrapping_add_signed(rule.offset());
+            let value = memory.read(address, frame.sp).filter(|_| address >= frame.sp).ok_or(WalkEnd::Lost)?;
+            stack.push_dependency(frame.sp, StackWord { address, value });
+            value
+        }
+        RuleKind::Root => return Err(WalkEnd::Root),
+        // Outside the thread's own stack, a word without a rule is more likely the work of a wrong rule before it.
+        RuleKind::Missing if memory.is_on_thread_stack(frame.return_address_slot()) => return Err(WalkEnd::NoRule),
+        RuleKind::Missing => return Err(WalkEnd::Lost),
+        RuleKind::Complex => return Err(WalkEnd::NeedsGeneralWalk),
+    };
+    if caller_sp <= frame.sp {
+        // This is a switch of stacks, or a wrong rule.
+        return Err(WalkEnd::NeedsGeneralWalk);
+    }
+
+    let frame_pointer_slot = match rule.kind() {
+        RuleKind::Realigned => Some(frame_pointer.value),
+        _ => rule.frame_pointer_slot(caller_sp),
+    };
+    if let Some(address) = frame_pointer_slot {
+        *frame_pointer = StackWord { address, value: memory.read(address, frame.sp).ok_or(WalkEnd::Lost)? };
+    }
+    let return_address = memory.read(rule.return_address_slot(caller_sp), frame.sp).ok_or(WalkEnd::Lost)?;
+    Ok(Frame { sp: caller_sp, return_address })
 }

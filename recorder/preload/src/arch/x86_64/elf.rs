@@ -1,0 +1,19 @@
+//! The processor's part of dynamic linking.
+
+const R_X86_64_64: u32 = 1;
+const R_X86_64_GLOB_DAT: u32 = 6;
+const R_X86_64_JUMP_SLOT: u32 = 7;
+
+/// Whether a relocation of this type makes the loader store a symbol's address.
+pub fn is_address_relocation(kind: u32) -> bool {
+    matches!(kind, R_X86_64_64 | R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT)
+}
+
+/// Returns the implementation that an indirect function chooses.
+///
+/// # Safety
+/// `resolver` is the address of an `STT_GNU_IFUNC` symbol in a loaded module.
+pub unsafe fn call_ifunc_resolver(resolver: u64) -> u64 {
+    // SAFETY: passed on to the caller. On x86-64, a resolver takes no arguments.
+    unsafe { core::mem::transmute::<u64, unsafe extern "C" fn() -> u64>(resolver)() }
+}

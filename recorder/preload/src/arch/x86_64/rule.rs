@@ -1,0 +1,116 @@
+//! A row of `.eh_frame`, reduced to one word. Nearly all compiled code needs only `rsp` and `rbp` to be unwound.
+
+use gimli::{CfaRule, Register, RegisterRule, UnwindExpression};
+
+use super::frame;
+use super::registers::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+
+const DW_OP_BREG_RBP: u8 = 0x76;
+const DW_OP_DEREF: u8 = 0x06;
+
+/// How to find the caller's stack pointer, which DWARF calls the canonical frame address (CFA).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RuleKind {
+    /// It is the stack pointer plus the offset.
+    FromStackPointer,
+    /// It is the frame pointer plus the offset.
+    FromFramePointer,
+    /// It is stored at the frame pointer plus the offset, and the caller's frame pointer is stored at the frame
+    /// pointer. That is how GCC realigns a stack.
+    Realigned,
+    /// There is no caller.
+    Root,
+    /// The code has no unwind information.
+    Missing,
+    /// The row does not fit a word, and takes the general walk.
+    Complex,
+}
+
+/// From the top: the offset (32 bits), the distance of the saved frame pointer below the caller's stack pointer (16),
+/// the module's slot (13) and the [`RuleKind`] (3).
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rule(pub u64);
+
+impl Rule {
+    /// A `frame_pointer_distance` of 0 says that the function leaves the frame pointer alone.
+    pub(super) fn new(kind: RuleKind, module_slot: u16, offset: i32, frame_pointer_distance: u16) -> Self {
+        let offsets = (offset as u64) << 32 | u64::from(frame_pointer_distance) << 16;
+        Self(offsets | u64::from(module_slot) << 3 | kind as u64)
+    }
+
+    /// A rule at which the fast walk stops, and which therefore needs no offsets.
+    pub fn terminal(kind: RuleKind, module_slot: u16) -> Self {
+        Self::new(kind, module_slot, 0, 0)
+    }
+
+    /// Reduces a row, given as its CFA rule, its rule for each register and the bytes of its expressions. `None` if it
+    /// has none of the usual forms.
+    pub fn from_row<'a>(
+        module_slot: u16,
+        cfa: &CfaRule<usize>,
+        rule_of: impl Fn(Register) -> Option<RegisterRule<usize>>,
+        bytes_of: impl Fn(UnwindExpression<usize>) -> Option<&'a [u8]>,
+    ) -> Option<Self> {
+        if !matches!(rule_of(RETURN_ADDRESS), Some(RegisterRule::Offset(-8))) || rule_of(STACK_POINTER).is_some() {
+            return None;
+        }
+        let (kind, offset) = match *cfa {
+            CfaRule::RegisterAndOffset { register: STACK_POINTER, offset } => (RuleKind::FromStackPointer, offset),
+            CfaRule::RegisterAndOffset { register: FRAME_POINTER, offset } => (RuleKind::FromFramePointer, offset),
+            CfaRule::RegisterAndOffset { .. } => return None,
+            CfaRule::Expression(cfa) => {
+                let RegisterRule::Expression(saved_frame_pointer) = rule_of(FRAME_POINTER)? else { return None };
+                let offset = realigned_offset(bytes_of(cfa)?, bytes_of(saved_frame_pointer)?)?;
+                return Some(Self::new(RuleKind::Realigned, module_slot, offset, 0));
+            }
+        };
+        let frame_pointer_distance = match rule_of(FRAME_POINTER) {
+            None | Some(RegisterRule::SameValue) => 0,
+            Some(RegisterRule::Offset(below @ ..0)) => below.unsigned_abs().try_into().ok()?,
+            Some(_) => return None,
+        };
+        Some(Self::new(kind, module_slot, offset.try_into().ok()?, frame_pointer_distance))
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> RuleKind {
+        match self.0 & 7 {
+            0 => RuleKind::FromStackPointer,
+            1 => RuleKind::FromFramePointer,
+            2 => RuleKind::Realigned,
+            3 => RuleKind::Root,
+            4 => RuleKind::Missing,
+            _ => RuleKind::Complex,
+        }
+    }
+
+    #[inline(always)]
+    pub fn module_slot(self) -> u16 {
+        self.0 as u16 >> 3
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> i64 {
+        self.0 as i64 >> 32
+    }
+
+    /// Where the function has saved its caller's frame pointer, if it has.
+    #[inline(always)]
+    pub fn frame_pointer_slot(self, caller_sp: u64) -> Option<u64> {
+        let distance = u64::from((self.0 >> 16) as u16);
+        (distance != 0).then(|| caller_sp.wrapping_sub(distance))
+    }
+
+    /// Where the return address into the function's caller is stored.
+    #[inline(always)]
+    pub fn return_address_slot(self, caller_sp: u64) -> u64 {
+        frame::return_address_slot(caller_sp)
+    }
+}
+
+/// Recognises the two expressions of [`RuleKind::Realigned`], and returns its offset.
+fn realigned_offset(cfa: &[u8], saved_frame_pointer: &[u8]) -> Option<i32> {
+    // These are the negative numbers that take one byte of signed LEB128.
+    let &[DW_OP_BREG_RBP, offset @ 0x40..0x80, DW_OP_DEREF] = cfa else { return None };
+    (saved_frame_pointer == [DW_OP_BREG_RBP, 0]).then_some(i32::from(offset) - 0x80)
+}

@@ -1,0 +1,119 @@
+//! One function for each event that hooks record. All do nothing unless the process is being recorded.
+//!
+//! [`Kind`] says what each record holds, and whether it is written before or after the call that it describes.
+
+use core::ffi::CStr;
+
+use memtrace_shm::Kind;
+
+use crate::arch::frame::CallSite;
+use crate::thread::{self, ThreadGuard};
+use crate::{identity, process, session};
+
+/// The calling thread's state, if the process is being recorded.
+#[inline(always)]
+fn recording_thread() -> Option<ThreadGuard> {
+    if !session::is_recording() {
+        return None;
+    }
+    thread::try_acquire_first().or_else(acquire_slowly)
+}
+
+#[cold]
+fn acquire_slowly() -> Option<ThreadGuard> {
+    process::join_if_forked();
+    thread::acquire()
+}
+
+#[inline(always)]
+pub fn alloc(address: u64, size: u64, site: &CallSite) {
+    if let Some(mut thread) = recording_thread() {
+        thread.write_with_stack(Kind::Alloc, [address, size], site);
+    }
+}
+
+#[inline(always)]
+pub fn free(address: u64) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(Kind::Free, &[address]);
+    }
+}
+
+/// The call that follows may free the block. An [`alloc`] or a [`release_outcome`] of this thread must follow.
+pub fn may_free(address: u64) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(Kind::MayFree, &[address]);
+    }
+}
+
+/// The call that follows may unmap the pages. A [`remap`] or a [`release_outcome`] of this thread must follow.
+pub fn may_unmap(address: u64, length: u64) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(Kind::MayUnmap, &[address, length]);
+    }
+}
+
+/// Says whether the memory of the last [`may_free`] or [`may_unmap`] is gone.
+pub fn release_outcome(was_released: bool) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(if was_released { Kind::Commit } else { Kind::Cancel }, &[]);
+    }
+}
+
+pub fn map(address: u64, length: u64, site: &CallSite) {
+    if let Some(mut thread) = recording_thread() {
+        thread.write_with_stack(Kind::Map, [address, length], site);
+    }
+}
+
+pub fn remap(address: u64, length: u64, site: &CallSite) {
+    if let Some(mut thread) = recording_thread() {
+        thread.write_with_stack(Kind::Remap, [address, length], site);
+    }
+}
+
+/// A file mapping has replaced these pages.
+pub fn unmap(address: u64, length: u64) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(Kind::Unmap, &[address, length]);
+    }
+}
+
+/// `tid` may be [`thread::OWN_TID`].
+pub fn thread_name(tid: u32, name: &[u8]) {
+    if let Some(mut thread) = recording_thread() {
+        thread.write_name(tid, name);
+    }
+}
+
+/// Tells the recorder to expect `program` in the process `pid`, so that it can name one that never joins.
+pub fn exec(pid: u32, program: &CStr) {
+    let replaces_writer = pid == identity::pid();
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write_text(Kind::Exec, &[pid.into(), replaces_writer.into()], [program.to_bytes()]);
+    }
+}
+
+pub fn exec_failed(pid: u32) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(Kind::ExecFailed, &[pid.into()]);
+    }
+}
+
+pub fn exiting() {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write(Kind::Exiting, &[]);
+    }
+}
+
+/// The program has used an allocator function whose effect is not recorded.
+pub fn unseen(function: &str) {
+    if let Some(mut thread) = recording_thread() {
+        thread.ring.write_text(Kind::Unseen, &[], [function.as_bytes()]);
+    }
+}
+
+/// Some calls of an allocator pass the hooks by.
+pub fn unredirected() {
+    unseen("an entry point that could not be redirected");
+}

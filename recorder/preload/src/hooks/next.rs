@@ -1,0 +1,114 @@
+//! The functions that hooks forward to: what `dlsym(RTLD_NEXT, name)` would return.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::loader::symbols::SymbolTable;
+use crate::loader::{Library, SymbolName};
+
+/// The integer arguments of a C call. Forwarding six suits any function that is hooked here.
+pub type Arguments = [u64; 6];
+
+/// The definition that a name would have without this library.
+#[repr(C)]
+pub struct Next {
+    /// It comes first, where the fast paths of `malloc` and `free` expect it. It is stored before any call is bound to
+    /// its hook, so relaxed ordering is enough.
+    address: AtomicU64,
+    pub name: SymbolName,
+}
+
+impl Next {
+    pub const fn new(name: &'static str) -> Self {
+        Self { address: AtomicU64::new(0), name: SymbolName::new(name) }
+    }
+
+    /// `None` before it is resolved, and if the process has no such function.
+    #[inline(always)]
+    pub fn address(&self) -> Option<u64> {
+        Some(self.address.load(Relaxed)).filter(|&address| address != 0)
+    }
+
+    /// # Safety
+    /// `address` is that of a function of this name.
+    pub(super) unsafe fn set_address(&self, address: u64) {
+        self.address.store(address, Relaxed);
+    }
+
+    /// Calls the function, with zeros for the rest of its six arguments. C++ exceptions and thread cancellation may
+    /// unwind through the caller, so that must hold nothing to clean up.
+    ///
+    /// # Safety
+    /// It has an address, and the arguments suit the function.
+    #[inline(always)]
+    pub unsafe fn call<const N: usize>(&self, arguments: [u64; N]) -> u64 {
+        type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64) -> u64;
+        let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let function = core::mem::transmute::<u64, Function>(self.address.load(Relaxed));
+            function(argument(0), argument(1), argument(2), argument(3), argument(4), argument(5))
+        }
+    }
+}
+
+/// Declares a static for each name, and `$group` as the list of them.
+macro_rules! next_functions {
+    ($(#[$attribute:meta])* $group:ident: $($constant:ident = $name:literal,)*) => {
+        $(pub static $constant: Next = Next::new($name);)*
+        $(#[$attribute])*
+        pub static $group: &[&Next] = &[$(&$constant),*];
+    };
+}
+
+next_functions! {
+    /// The exports that an attached process is hooked with too.
+    ALWAYS_HOOKED:
+    MALLOC = "malloc",
+    CALLOC = "calloc",
+    REALLOC = "realloc",
+    FREE = "free",
+    POSIX_MEMALIGN = "posix_memalign",
+    ALIGNED_ALLOC = "aligned_alloc",
+    MEMALIGN = "memalign",
+    VALLOC = "valloc",
+    PVALLOC = "pvalloc",
+    LIBC_MALLOC = "__libc_malloc",
+    LIBC_CALLOC = "__libc_calloc",
+    LIBC_REALLOC = "__libc_realloc",
+    LIBC_FREE = "__libc_free",
+    LIBC_MEMALIGN = "__libc_memalign",
+    DLCLOSE = "dlclose",
+    MMAP = "mmap",
+    MMAP64 = "mmap64",
+    MREMAP = "mremap",
+    MUNMAP = "munmap",
+    PRCTL = "prctl",
+    PTHREAD_SETNAME_NP = "pthread_setname_np",
+}
+
+next_functions! {
+    /// The exports that start programs. What an attached process starts is left alone.
+    HOOKED_IF_PRELOADED:
+    EXECVE = "execve",
+    EXECVPE = "execvpe",
+    FEXECVE = "fexecve",
+    EXECVEAT = "execveat",
+    POSIX_SPAWN = "posix_spawn",
+    POSIX_SPAWNP = "posix_spawnp",
+    SYSTEM = "system",
+    POPEN = "popen",
+}
+
+/// Gives each of the functions above its first definition among `libraries`.
+pub fn resolve(libraries: impl Iterator<Item = Library>) {
+    for table in libraries.filter_map(SymbolTable::of) {
+        for next in ALWAYS_HOOKED.iter().chain(HOOKED_IF_PRELOADED) {
+            if next.address().is_none()
+                && let Some(address) = table.function(next.name)
+            {
+                // SAFETY: it was found by that name.
+                unsafe { next.set_address(address) };
+            }
+        }
+    }
+}

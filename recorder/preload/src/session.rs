@@ -1,0 +1,43 @@
+//! Whether this process is being recorded, and into which pool.
+//!
+//! Both are accessed with relaxed ordering, because they publish nothing: the recorder has filled in the pool before
+//! this process could map it, and a pool is never unmapped.
+
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+
+use memtrace_shm::Pool;
+
+static POOL: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
+static IS_RECORDING: AtomicBool = AtomicBool::new(false);
+
+/// The test at the start of every event. While it is false, hooks only forward their calls.
+#[inline(always)]
+pub fn is_recording() -> bool {
+    IS_RECORDING.load(Relaxed)
+}
+
+/// The pool, while the recorder reads it. Finding that it no longer does ends the recording.
+pub fn open_pool() -> Option<&'static Pool> {
+    // SAFETY: the pointer is null, or came from a static reference in `set_pool`.
+    let pool = unsafe { POOL.load(Relaxed).as_ref() }.filter(|pool| pool.control.is_open());
+    if pool.is_none() {
+        IS_RECORDING.store(false, Relaxed);
+    }
+    pool
+}
+
+/// Makes it possible to write records. Events are recorded only after [`start_recording`].
+pub fn set_pool(pool: &'static Pool) {
+    POOL.store(core::ptr::from_ref(pool).cast_mut(), Relaxed);
+}
+
+pub fn start_recording() {
+    IS_RECORDING.store(true, Relaxed);
+}
+
+/// Stops recording and forgets the pool.
+pub fn end() {
+    IS_RECORDING.store(false, Relaxed);
+    POOL.store(null_mut(), Relaxed);
+}

@@ -1,0 +1,45 @@
+//! Byte strings and C strings, without a heap.
+
+use core::ffi::{CStr, c_char};
+
+/// A null-terminated array of C strings, such as `argv` or an environment.
+pub type CStringList = *const *const c_char;
+
+/// Copies as many of the bytes as fit, and returns how many that is.
+pub fn copy<'a>(bytes: impl IntoIterator<Item = &'a u8>, buffer: &mut [u8]) -> usize {
+    let mut length = 0;
+    for (byte, destination) in bytes.into_iter().zip(buffer) {
+        *destination = *byte;
+        length += 1;
+    }
+    length
+}
+
+/// # Safety
+/// `pointer` is null, or a C string that outlives the result.
+pub unsafe fn c_string_or_empty<'a>(pointer: *const c_char) -> &'a CStr {
+    if pointer.is_null() {
+        return c"";
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { CStr::from_ptr(pointer) }
+}
+
+/// # Safety
+/// `list` is null, or it and its strings outlive the iterator and its items.
+pub unsafe fn c_strings<'a>(list: CStringList) -> impl Iterator<Item = &'a CStr> + Clone {
+    let mut rest = list;
+    core::iter::from_fn(move || {
+        // SAFETY: passed on to the caller. `rest` never moves past the terminator.
+        unsafe {
+            let pointer = rest.as_ref().copied().filter(|pointer| !pointer.is_null())?;
+            rest = rest.add(1);
+            Some(CStr::from_ptr(pointer))
+        }
+    })
+}
+
+/// The value in an environment's `NAME=value` entry, if the entry has this name.
+pub fn variable_value<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
+    entry.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}

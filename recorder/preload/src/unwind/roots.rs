@@ -1,0 +1,32 @@
+//! Frames that are the first of their stack, although no unwind information says so.
+
+use core::mem::MaybeUninit;
+
+use crate::{arch, config};
+
+/// The return address that `makecontext` puts under a coroutine. It learns that by making one.
+#[inline(never)]
+pub fn find_coroutine_root() -> u64 {
+    extern "C" fn never_run() {}
+    let mut stack = [0u64; 32];
+    let mut context = MaybeUninit::<libc::ucontext_t>::zeroed();
+    // SAFETY: `makecontext` only fills in the context and the top of the stack; nothing switches to it.
+    unsafe {
+        let context = context.assume_init_mut();
+        context.uc_stack =
+            libc::stack_t { ss_sp: stack.as_mut_ptr().cast(), ss_flags: 0, ss_size: size_of_val(&stack) };
+        libc::makecontext(context, never_run, 0);
+        arch::frame::context_return_address(context)
+    }
+}
+
+/// This return address follows no call, so any rule that is found for it belongs to other code.
+pub fn is_coroutine_root(return_address: u64) -> bool {
+    return_address == config::get().coroutine_root
+}
+
+/// Whether a frame for which there is no rule is known to be a root.
+pub fn is_root_without_rule(return_address: u64) -> bool {
+    // The loader's entry point, from which constructors run, is its only code without unwind information.
+    is_coroutine_root(return_address) || config::get().loader_range.contains(&return_address)
+}

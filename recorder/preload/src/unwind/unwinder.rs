@@ -1,0 +1,159 @@
+//! One thread's unwinder: it chooses the walk, and writes the stack as a difference from the previous one.
+
+use memtrace_shm::{FrameWord, Kind};
+
+use super::cached_stack::{CachedStack, NewFrame};
+use super::stack_memory::StackMemory;
+use super::walk_end::WalkEnd;
+use super::{cfi, crosscheck, fast, general, rules};
+use crate::arch::frame::CallSite;
+use crate::ring::Writer;
+use crate::sys::Mapping;
+
+const INITIAL_CAPACITY: usize = 256;
+const GROWTH_FACTOR: usize = 16;
+/// More frames than an 8 MiB stack can hold.
+const MAX_CAPACITY: usize = 1 << 20;
+const MAX_FRAMES_PER_RECORD: usize = 128;
+
+/// Between calls, its cached stack is empty or came from fast walks that did not get lost, as [`fast::walk`] requires.
+pub struct Unwinder {
+    stack: CachedStack,
+    memory: StackMemory,
+    checks_stacks: bool,
+    context: cfi::Context,
+}
+
+impl Unwinder {
+    /// The memory that [`Self::initialize`] needs for the first cached stack.
+    pub const INITIAL_STACK_BYTES: usize = CachedStack::bytes_for(INITIAL_CAPACITY);
+
+    /// Builds an unwinder in place, since it is too large for a small stack. [`Self::reset`] must follow.
+    ///
+    /// # Safety
+    /// `unwinder` points to zeros. `memory` is aligned to 8 and has [`Self::INITIAL_STACK_BYTES`] for it alone.
+    #[inline(never)]
+    pub unsafe fn initialize(unwinder: *mut Self, memory: *mut u8) {
+        // SAFETY: passed on to the caller; zeros are valid for the other fields.
+        unsafe {
+            (&raw mut (*unwinder).stack).write(CachedStack::new(memory, INITIAL_CAPACITY));
+            (&raw mut (*unwinder).context).write(cfi::Context::new_in());
+        }
+    }
+
+    /// Starts afresh for a new thread.
+    ///
+    /// # Safety
+    /// `stack_top` is the upper end of that thread's stack, and no other thread uses the unwinder until the next reset.
+    pub unsafe fn reset(&mut self, stack_top: u64, checks_stacks: bool) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.memory.reset(stack_top) };
+        self.stack.clear();
+        self.checks_stacks = checks_stacks;
+    }
+
+    /// Forgets the previous stack, and all stack memory but the thread's own.
+    pub fn clear_caches(&mut self) {
+        self.memory.forget_other_stacks();
+        self.stack.clear();
+    }
+
+    /// Writes a record of `fields` and the stack of `site`.
+    #[inline(always)]
+    pub fn write(&mut self, ring: &mut Writer, kind: Kind, fields: [u64; 2], site: &CallSite) -> Option<()> {
+        match self.walk_fast(site, ring) {
+            WalkEnd::Joined { kept }
+                if self.stack.new_frames().len() <= MAX_FRAMES_PER_RECORD && !self.checks_stacks =>
+            {
+                let kept_words = self.kept_words(kept);
+                self.stack.splice(kept);
+                ring.write_with(kind, &fields, kept_words, outermost_first(self.stack.new_frames()))
+            }
+            end => self.write_slowly(ring, kind, fields, site, end),
+        }
+    }
+
+    /// Handles every other case. The new frames go in `Frames` records of their own, before the record itself.
+    #[cold]
+    fn write_slowly(
+        &mut self,
+        ring: &mut Writer,
+        kind: Kind,
+        fields: [u64; 2],
+        site: &CallSite,
+        mut end: WalkEnd,
+    ) -> Option<()> {
+        let mut is_general = false;
+        while end == WalkEnd::NeedsGeneralWalk || (end == WalkEnd::OutOfRoom && self.grow(ring)) {
+            is_general |= end == WalkEnd::NeedsGeneralWalk;
+            end = if is_general {
+                general::walk(&mut self.stack, &mut self.memory, &mut self.context, ring)
+            } else {
+                self.walk_fast(site, ring)
+            };
+        }
+        let kept = match end {
+            WalkEnd::Joined { kept } => kept,
+            _ => {
+                self.stack.is_truncated = end != WalkEnd::Root;
+                0
+            }
+        };
+        let stack_words = self.write_new_frames(ring, kept)?;
+        self.stack.splice(kept);
+        if self.checks_stacks {
+            crosscheck::compare(&self.stack, &ring.pool().control);
+        }
+        if is_general || matches!(end, WalkEnd::Lost | WalkEnd::OutOfRoom) {
+            self.stack.clear();
+        }
+        ring.write_with(kind, &fields, stack_words, core::iter::empty())
+    }
+
+    /// Brings the recorder's copy of the stack up to date, and returns its length.
+    fn write_new_frames(&self, ring: &mut Writer, kept: usize) -> Option<usize> {
+        if kept == 0 && self.stack.is_truncated {
+            ring.write(Kind::Frames, &[FrameWord::TRUNCATED.0])?;
+        }
+        let mut stack_words = self.kept_words(kept);
+        for frames in self.stack.new_frames().rchunks(MAX_FRAMES_PER_RECORD) {
+            ring.write_with(Kind::Frames, &[], stack_words, outermost_first(frames))?;
+            stack_words += frames.len();
+        }
+        Some(stack_words)
+    }
+
+    /// How much of the recorder's copy `kept` frames are. A truncated stack has its marker under them.
+    #[inline(always)]
+    fn kept_words(&self, kept: usize) -> usize {
+        kept + usize::from(self.stack.is_truncated)
+    }
+
+    #[inline(always)]
+    fn walk_fast(&mut self, site: &CallSite, ring: &mut Writer) -> WalkEnd {
+        // SAFETY: the walk passes return addresses from this thread's stack.
+        let rule_for = |return_address| unsafe { rules::rule_for(return_address, &mut self.context, ring) };
+        // SAFETY: `write_slowly` clears the cached stack after any walk that must not be built on.
+        unsafe { fast::walk(site, &mut self.stack, &mut self.memory, rule_for) }
+    }
+
+    /// Replaces the cached stack with a larger, empty one, and returns whether it could. The old memory stays mapped:
+    /// together, all earlier sizes are a fifteenth of the new one.
+    fn grow(&mut self, ring: &mut Writer) -> bool {
+        let capacity = self.stack.capacity() * GROWTH_FACTOR;
+        if capacity > MAX_CAPACITY {
+            return false;
+        }
+        let bytes = CachedStack::bytes_for(capacity);
+        let Some(mapping) = Mapping::anonymous(bytes) else { return false };
+        // SAFETY: the memory is new, has the size for `capacity`, and is never unmapped.
+        self.stack = unsafe { CachedStack::new(mapping.as_ptr(), capacity) };
+        ring.write(Kind::OwnMemory, &[mapping.as_ptr() as u64, bytes as u64]);
+        true
+    }
+}
+
+#[inline(always)]
+fn outermost_first(frames: &[NewFrame]) -> impl ExactSizeIterator<Item = u64> {
+    frames.iter().rev().map(|frame| frame.word.0)
+}
