@@ -42,6 +42,8 @@ mod sampling;
 mod segment;
 mod session;
 mod sys;
+#[cfg(test)]
+mod test_recorder;
 mod text;
 mod thread;
 mod tls;

@@ -193,3 +193,98 @@ impl Writer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_recorder::{Record, TestRecorder};
+
+    fn writer_for(recorder: &TestRecorder) -> Writer {
+        // SAFETY: the pool is new, and each test makes one writer.
+        unsafe { Writer::new(recorder.pool, recorder.ring()) }
+    }
+
+    fn text_of(record: &Record, fields: usize) -> Vec<u8> {
+        record.payload[fields..].iter().flat_map(|word| word.to_ne_bytes()).take(record.detail).collect()
+    }
+
+    #[test]
+    fn records_of_every_length_arrive_whole_and_in_order() {
+        let recorder = TestRecorder::start();
+        let mut writer = writer_for(&recorder);
+        let mut last_timestamp = 0;
+        for length in 0..MAX_PAYLOAD_WORDS {
+            writer.write_with(Kind::Frames, &[7], length, (0..length).map(|word| word as u64)).unwrap();
+            let [record] = &recorder.read()[..] else { panic!("one record was written") };
+            assert_eq!((record.kind, record.detail), (Kind::Frames, length));
+            assert_eq!(record.payload, [7].into_iter().chain(0..length as u64).collect::<Vec<_>>());
+            assert!(record.timestamp > last_timestamp);
+            last_timestamp = record.timestamp;
+        }
+        assert!(writer.head > (RING_PAGES * PAGE_WORDS) as u64, "the ring has wrapped around");
+    }
+
+    #[test]
+    fn a_record_that_fits_no_page_is_counted_as_lost() {
+        let recorder = TestRecorder::start();
+        let mut writer = writer_for(&recorder);
+        let too_long = [0; MAX_PAYLOAD_WORDS + 1];
+        assert_eq!(writer.write(Kind::Frames, &too_long), None);
+        assert_eq!(writer.write_text(Kind::Unseen, &too_long, []), None);
+        assert_eq!(writer.write_with(Kind::Frames, &[1], 0, std::iter::repeat_n(0, usize::MAX)), None);
+        writer.write(Kind::Free, &[16]).unwrap();
+
+        assert_eq!(recorder.pool.control.lost_events.load(Relaxed), 3);
+        assert_eq!(recorder.read().into_iter().map(|record| record.payload).collect::<Vec<_>>(), [[16]]);
+    }
+
+    #[test]
+    fn text_is_joined_and_cut_to_a_page() {
+        let recorder = TestRecorder::start();
+        let mut writer = writer_for(&recorder);
+        writer.write_text(Kind::Process, &[3], [&b"ls\0"[..], b"--all\0"]).unwrap();
+        writer.write_text(Kind::Process, &[3], [&[b'x'; 5000][..]]).unwrap();
+
+        let [short, long] = &recorder.read()[..] else { panic!("two records were written") };
+        assert_eq!((short.payload[0], short.payload.len()), (3, 3));
+        assert_eq!(text_of(short, 1), b"ls\0--all\0");
+        assert_eq!(text_of(long, 1), [b'x'; (MAX_PAYLOAD_WORDS - 1) * 8]);
+    }
+
+    #[test]
+    fn a_full_ring_makes_the_writer_wait_and_loses_nothing() {
+        const RECORDS: u64 = 3 * RING_PAGES as u64;
+        let recorder = TestRecorder::start();
+        let mut received = Vec::new();
+        std::thread::scope(|scope| {
+            let writing = scope.spawn(|| {
+                let mut writer = writer_for(&recorder);
+                for number in 0..RECORDS {
+                    writer.write(Kind::Frames, &[number; MAX_PAYLOAD_WORDS]).unwrap();
+                }
+            });
+            while recorder.ring().head.0.load(Acquire) < (RING_PAGES * PAGE_WORDS) as u64 && !writing.is_finished() {
+                std::thread::yield_now();
+            }
+            while !writing.is_finished() {
+                received.extend(recorder.read());
+            }
+        });
+        received.extend(recorder.read());
+        let numbers: Vec<_> = received.iter().map(|record| record.payload[0]).collect();
+        assert_eq!(numbers, (0..RECORDS).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn the_recording_ends_at_the_first_page_after_the_recorder_has_closed() {
+        let recorder = TestRecorder::start();
+        let mut writer = writer_for(&recorder);
+        session::start_recording();
+        writer.write(Kind::Free, &[16]).unwrap();
+        recorder.pool.control.closed.store(true, Relaxed);
+
+        let written_since = (0..PAGE_WORDS).map_while(|_| writer.write(Kind::Free, &[16])).count();
+        assert_eq!(1 + written_since, PAGE_WORDS / 3);
+        assert!(!session::is_recording());
+    }
+}

@@ -115,3 +115,45 @@ fn is_foreign(program: &CStr) -> bool {
     let length = sys::read_file_start(program, &mut start).unwrap_or(0);
     memtrace_shm::is_foreign_program(start.get(..length).unwrap_or(&[]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RECORDING: Wanted =
+        Wanted { library: b"/own.so", preloads_library: true, session_entry: Some(c"MEMTRACE_RECORDING=1:2") };
+    const NOT_RECORDING: Wanted = Wanted { preloads_library: false, session_entry: None, ..RECORDING };
+
+    /// The new environment, with a semicolon between its entries.
+    fn rewritten(entries: &[&CStr], wanted: &Wanted) -> Option<String> {
+        let mapping = rewrite(entries.iter().copied(), wanted)?;
+        // SAFETY: the mapping starts with the new environment, and is never unmapped.
+        let entries = unsafe { text::c_strings(mapping.as_ptr().cast()) };
+        Some(entries.map(|entry| entry.to_str().unwrap()).collect::<Vec<_>>().join(";"))
+    }
+
+    #[test]
+    fn an_environment_that_is_right_is_left_alone() {
+        assert_eq!(rewritten(&[c"LD_PRELOAD=/own.so:/a.so", c"MEMTRACE_RECORDING=3:4"], &RECORDING), None);
+        assert_eq!(rewritten(&[c"LD_PRELOAD=/a.so", c"LD_PRELOADED=/own.so"], &NOT_RECORDING), None);
+    }
+
+    #[test]
+    fn the_library_is_put_first_and_the_session_is_added() {
+        assert_eq!(rewritten(&[], &RECORDING).unwrap(), "LD_PRELOAD=/own.so;MEMTRACE_RECORDING=1:2");
+        assert_eq!(
+            rewritten(&[c"LD_PRELOAD=/ignored.so", c"A=1", c"LD_PRELOAD=/a.so /own.so::/b.so"], &RECORDING).unwrap(),
+            "A=1;LD_PRELOAD=/own.so:/a.so:/b.so;MEMTRACE_RECORDING=1:2"
+        );
+        assert_eq!(
+            rewritten(&[c"LD_PRELOAD=/a.so", c"MEMTRACE_RECORDING=3:4"], &RECORDING).unwrap(),
+            "MEMTRACE_RECORDING=3:4;LD_PRELOAD=/own.so:/a.so"
+        );
+    }
+
+    #[test]
+    fn the_library_is_taken_out_where_it_is_not_wanted() {
+        assert_eq!(rewritten(&[c"LD_PRELOAD=/own.so:/a.so"], &NOT_RECORDING).unwrap(), "LD_PRELOAD=/a.so");
+        assert_eq!(rewritten(&[c"LD_PRELOAD=/own.so", c"A=1"], &NOT_RECORDING).unwrap(), "A=1");
+    }
+}

@@ -57,3 +57,39 @@ impl AddressSet {
 fn bucket_of(address: u64) -> usize {
     (address.wrapping_mul(HASH_MULTIPLIER) >> (64 - BUCKET_BITS)) as usize
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn empty_set() -> Box<AddressSet> {
+        // SAFETY: the memory has the layout of a set, and zeros are the empty one.
+        unsafe { Box::from_raw(std::alloc::alloc_zeroed(std::alloc::Layout::new::<AddressSet>()).cast()) }
+    }
+
+    fn addresses_in_one_bucket(count: usize) -> Vec<u64> {
+        (1..).map(|index| index * 16).filter(|&address| bucket_of(address) == 5).take(count).collect()
+    }
+
+    #[test]
+    fn an_address_is_removed_once_and_its_neighbours_are_not_members() {
+        let set = empty_set();
+        let [first, second, stranger] = addresses_in_one_bucket(3)[..] else { unreachable!() };
+        set.insert(first);
+        set.insert(second);
+        let removed = [stranger, first, first, second, second].map(|address| set.remove(address));
+        assert_eq!(removed, [false, true, false, true, false]);
+        assert_eq!(set.counts[5].load(Relaxed), 0);
+    }
+
+    #[test]
+    fn a_full_bucket_misses_no_member() {
+        let set = empty_set();
+        let addresses = addresses_in_one_bucket(SLOTS_PER_BUCKET + 3);
+        for &address in &addresses {
+            set.insert(address);
+        }
+        assert_eq!(addresses.iter().filter(|&&address| set.remove(address)).count(), SLOTS_PER_BUCKET + 3);
+        assert_eq!(set.counts[5].load(Relaxed), OVERFLOWED);
+    }
+}

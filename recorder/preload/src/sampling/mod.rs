@@ -13,6 +13,8 @@
 
 mod address_set;
 mod random;
+#[cfg(test)]
+mod tests;
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};

@@ -47,3 +47,21 @@ pub fn exponential(uniform: u64, mean: u64) -> u64 {
     let negative_ln = (negative_log2 * LN_2) >> FRACTION_BITS;
     ((negative_ln * u128::from(mean)) >> FRACTION_BITS) as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logarithm_agrees_with_floating_point() {
+        const MEAN: u64 = 512 << 10;
+        let generator = SplitMix64::new();
+        let spread = (0..6400).map(|index| (generator.next() >> (index % 64)) | 1);
+        for uniform in spread.chain([1, 1 << 63, u64::MAX]) {
+            let expected = -(uniform as f64 / 2f64.powi(64)).ln() * MEAN as f64;
+            let found = exponential(uniform, MEAN);
+            assert!((found as f64 - expected).abs() < 1.01, "{uniform}: {found} is not {expected}");
+        }
+        assert_eq!(exponential(0, MEAN), exponential(1, MEAN));
+    }
+}

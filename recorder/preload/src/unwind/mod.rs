@@ -19,6 +19,8 @@ mod roots;
 mod rule_cache;
 mod rules;
 mod stack_memory;
+#[cfg(test)]
+mod tests;
 mod unwinder;
 mod walk_end;
 

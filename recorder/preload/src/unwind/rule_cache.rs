@@ -91,3 +91,77 @@ impl Entry {
 fn checksum(return_address: u64, rule: Rule) -> u64 {
     !(return_address ^ rule.0.wrapping_mul(CHECKSUM_MULTIPLIER))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::rule::RuleKind;
+
+    const ADDRESS: u64 = 0x5555_0000_1234;
+
+    fn empty_cache() -> Box<RuleCache> {
+        // SAFETY: the memory has the layout of a cache, and zeros are the empty one.
+        unsafe { Box::from_raw(std::alloc::alloc_zeroed(std::alloc::Layout::new::<RuleCache>()).cast()) }
+    }
+
+    fn rule_in(module_slot: u16) -> Rule {
+        Rule::terminal(RuleKind::Root, module_slot)
+    }
+
+    /// The cached rule, in whichever way it is. A rule outside any module is not cached, so asking changes nothing.
+    fn cached(cache: &RuleCache, return_address: u64) -> Option<Rule> {
+        let absent = rule_in(FrameWord::NO_MODULE);
+        Some(cache.get_or_insert_with(return_address, || absent)).filter(|&rule| rule != absent)
+    }
+
+    #[test]
+    fn a_rule_is_found_by_its_own_address_alone() {
+        let cache = empty_cache();
+        assert_eq!((cache.get(0), cache.get(ADDRESS)), (None, None));
+        assert_eq!(cache.get_or_insert_with(ADDRESS, || rule_in(2)), rule_in(2));
+        assert_eq!(cache.get_or_insert_with(ADDRESS, || rule_in(3)), rule_in(2));
+        assert_eq!((cache.get(ADDRESS), cache.get(ADDRESS + (1 << 32))), (Some(rule_in(2)), None));
+    }
+
+    #[test]
+    fn colliding_addresses_share_a_cache_line_until_it_is_full() {
+        let cache = empty_cache();
+        let addresses: [u64; WAYS + 1] = std::array::from_fn(|index| ADDRESS + ((index as u64) << 32));
+        assert_eq!(addresses.map(index_of), [index_of(ADDRESS); WAYS + 1]);
+        for (module_slot, address) in (2..).zip(addresses) {
+            cache.get_or_insert_with(address, || rule_in(module_slot));
+        }
+        let slots = addresses.map(|address| cached(&cache, address).map(Rule::module_slot));
+        assert_eq!(slots, [None, Some(3), Some(4), Some(5), Some(6)]);
+    }
+
+    #[test]
+    fn code_outside_any_module_is_not_cached() {
+        let cache = empty_cache();
+        cache.get_or_insert_with(ADDRESS, || rule_in(FrameWord::NO_MODULE));
+        assert_eq!(cache.get_or_insert_with(ADDRESS, || rule_in(2)), rule_in(2));
+    }
+
+    #[test]
+    fn removing_a_module_keeps_the_rules_of_others() {
+        let cache = empty_cache();
+        let entries = [(ADDRESS, 2), (ADDRESS + (1 << 32), 3), (ADDRESS + 100, 3), (ADDRESS + 200, 4)];
+        for (address, module_slot) in entries {
+            cache.get_or_insert_with(address, || rule_in(module_slot));
+        }
+        cache.remove_module(3);
+        assert_eq!(
+            entries.map(|(address, _)| cached(&cache, address)),
+            [Some(rule_in(2)), None, None, Some(rule_in(4))]
+        );
+    }
+
+    #[test]
+    fn a_half_written_entry_matches_neither_address() {
+        let cache = empty_cache();
+        let other_address = ADDRESS + (1 << 32);
+        cache.get_or_insert_with(ADDRESS, || rule_in(2));
+        cache.0[index_of(ADDRESS)].checksum.store(checksum(other_address, rule_in(3)), Relaxed);
+        assert_eq!((cache.get(ADDRESS), cache.get(other_address)), (None, None));
+    }
+}

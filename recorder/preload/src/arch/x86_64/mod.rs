@@ -6,6 +6,8 @@ pub mod frame;
 pub mod memory;
 pub mod registers;
 pub mod rule;
+#[cfg(test)]
+pub mod simulated_stack;
 pub mod stubs;
 pub mod syscall;
 pub mod tls;

@@ -114,3 +114,56 @@ fn realigned_offset(cfa: &[u8], saved_frame_pointer: &[u8]) -> Option<i32> {
     let &[DW_OP_BREG_RBP, offset @ 0x40..0x80, DW_OP_DEREF] = cfa else { return None };
     (saved_frame_pointer == [DW_OP_BREG_RBP, 0]).then_some(i32::from(offset) - 0x80)
 }
+
+#[cfg(test)]
+mod tests {
+    use gimli::X86_64;
+
+    use super::*;
+
+    const SLOT: u16 = memtrace_shm::MODULE_SLOTS as u16 - 1;
+    const USUAL_RETURN: (Register, RegisterRule<usize>) = (RETURN_ADDRESS, RegisterRule::Offset(-8));
+    /// `*(rbp - 16)`, then `rbp + 0`.
+    const EXPRESSIONS: [u8; 5] = [DW_OP_BREG_RBP, 0x70, DW_OP_DEREF, DW_OP_BREG_RBP, 0];
+
+    fn reduce(cfa: CfaRule<usize>, rules: &[(Register, RegisterRule<usize>)]) -> Option<Rule> {
+        let rule_of = |wanted| rules.iter().find(|(register, _)| *register == wanted).map(|(_, rule)| rule.clone());
+        Rule::from_row(SLOT, &cfa, rule_of, |expression| EXPRESSIONS[expression.offset..].get(..expression.length))
+    }
+
+    fn cfa(register: Register, offset: i64) -> CfaRule<usize> {
+        CfaRule::RegisterAndOffset { register, offset }
+    }
+
+    #[test]
+    fn usual_rows_keep_their_offsets() {
+        let frameless = reduce(cfa(STACK_POINTER, 4104), &[USUAL_RETURN]).unwrap();
+        assert_eq!((frameless.kind(), frameless.offset()), (RuleKind::FromStackPointer, 4104));
+        assert_eq!((frameless.module_slot(), frameless.frame_pointer_slot(1000)), (SLOT, None));
+
+        let framed =
+            reduce(cfa(FRAME_POINTER, 16), &[USUAL_RETURN, (FRAME_POINTER, RegisterRule::Offset(-16))]).unwrap();
+        assert_eq!((framed.kind(), framed.offset()), (RuleKind::FromFramePointer, 16));
+        assert_eq!((framed.frame_pointer_slot(1000), framed.return_address_slot(1000)), (Some(984), 992));
+    }
+
+    #[test]
+    fn a_realigned_stack_is_recognised() {
+        let cfa = CfaRule::Expression(UnwindExpression { offset: 0, length: 3 });
+        let saved = RegisterRule::Expression(UnwindExpression { offset: 3, length: 2 });
+        let rule = reduce(cfa.clone(), &[USUAL_RETURN, (FRAME_POINTER, saved)]).unwrap();
+        assert_eq!((rule.kind(), rule.offset(), rule.module_slot()), (RuleKind::Realigned, -16, SLOT));
+        assert_eq!(reduce(cfa, &[USUAL_RETURN]), None);
+    }
+
+    #[test]
+    fn rows_that_do_not_fit_a_word_are_refused() {
+        let with = |register, rule| reduce(cfa(STACK_POINTER, 16), &[(register, rule), USUAL_RETURN]);
+        assert_eq!(with(RETURN_ADDRESS, RegisterRule::Register(X86_64::RDI)), None);
+        assert_eq!(with(STACK_POINTER, RegisterRule::Offset(-24)), None);
+        assert_eq!(with(FRAME_POINTER, RegisterRule::Offset(8)), None);
+        assert_eq!(with(FRAME_POINTER, RegisterRule::Offset(-65_536)), None);
+        assert_eq!(reduce(cfa(X86_64::RBX, 16), &[USUAL_RETURN]), None);
+        assert_eq!(reduce(cfa(STACK_POINTER, 1 << 31), &[USUAL_RETURN]), None);
+    }
+}
