@@ -40,35 +40,39 @@
 extern "C" {
 #endif
 
+/* Names that end in an underscore are private. */
 typedef void memtrace_function_(uint64_t message, uint64_t address, uint64_t size);
 
 struct memtrace_shared_ {
+    /* Nobody is recording, or will be. */
     int is_off;
     int is_libc_ready;
+    /* The function that takes reports, once it is known. */
     memtrace_function_ *target;
     uint64_t token;
-    uint64_t greeted_pid;
+    /* The process that last sent a hello. A forked child inherits its parent's, and so sends its own. */
+    uint64_t announced_pid;
     /* A sockaddr_un: AF_UNIX, then an abstract name. */
     char address[28];
 };
 
-/* Weak, so that all files of a program share one. */
+/* These are weak, so that all files of a program share one of each. */
 __attribute__((weak, visibility("hidden"))) struct memtrace_shared_ memtrace_state_;
 __attribute__((weak, visibility("hidden"))) __thread int memtrace_is_sending_;
 
-/* Under other names, so that they clash with no declaration; weak, so that they add no dependency. */
+/* These have other names, so that they clash with no declaration, and are weak, so that they add no dependency. */
 extern char **memtrace_environ_ __asm__("environ");
 extern void *memtrace_dlsym_(void *, const char *) __asm__("dlsym") __attribute__((weak));
 extern int memtrace_backtrace_(int (*)(void *, void *), void *) __asm__("_Unwind_Backtrace") __attribute__((weak));
-extern void *memtrace_enclosing_(uintptr_t) __asm__("_Unwind_FindEnclosingFunction") __attribute__((weak));
-extern uintptr_t memtrace_frame_address_(void *) __asm__("_Unwind_GetIP") __attribute__((weak));
+extern void *memtrace_find_function_(uintptr_t) __asm__("_Unwind_FindEnclosingFunction") __attribute__((weak));
+extern uintptr_t memtrace_return_address_(void *) __asm__("_Unwind_GetIP") __attribute__((weak));
 
-/* Unlike libc's wrappers, leaves errno alone and is no cancellation point. */
-static inline long memtrace_syscall_(long number, long a, long b, long c, long e, long f) {
+/* Unlike libc's wrappers, this leaves errno alone and is no cancellation point. The fourth argument is always 0. */
+static inline long memtrace_syscall_(long number, long first, long second, long third, long fifth, long sixth) {
     long result;
     __asm__ volatile("mov %5, %%r8; mov %6, %%r9; xor %%r10d, %%r10d; syscall"
                      : "=a"(result)
-                     : "0"(number), "D"(a), "S"(b), "d"(c), "r"(e), "r"(f)
+                     : "0"(number), "D"(first), "S"(second), "d"(third), "r"(fifth), "r"(sixth)
                      : "rcx", "r8", "r9", "r10", "r11", "cc", "memory");
     return result;
 }
@@ -76,6 +80,7 @@ static inline long memtrace_syscall_(long number, long a, long b, long c, long e
 /* A static libc allocates while it sets up the very tables that the unwinder would read. */
 __attribute__((constructor(101))) static void memtrace_note_start_(void) { memtrace_state_.is_libc_ready = 1; }
 
+/* Six words of header (token, message, process id, thread id, address, size), then return addresses or a path. */
 struct memtrace_datagram_ {
     long length;
     uint64_t words[6 + 256];
@@ -83,12 +88,12 @@ struct memtrace_datagram_ {
 
 static inline int memtrace_add_frame_(void *context, void *state) {
     struct memtrace_datagram_ *datagram = (struct memtrace_datagram_ *)state;
-    datagram->words[datagram->length++] = memtrace_frame_address_(context);
-    return datagram->length < 6 + 256 ? 0 : 5;
+    datagram->words[datagram->length++] = memtrace_return_address_(context);
+    return datagram->length < 6 + 256 ? 0 /* _URC_NO_REASON */ : 5 /* _URC_END_OF_STACK */;
 }
 
 /* No descriptor is kept, since the program may close or reuse it. */
-static inline void memtrace_post_(const uint64_t *words, long bytes) {
+static inline void memtrace_send_datagram_(const uint64_t *words, long bytes) {
     long socket = memtrace_syscall_(41 /* socket */, 1 /* AF_UNIX */, 2 | 02000000 /* SOCK_DGRAM, CLOEXEC */, 0, 0, 0);
     long sent = socket;
     if (socket >= 0) {
@@ -96,39 +101,42 @@ static inline void memtrace_post_(const uint64_t *words, long bytes) {
         while (sent == -4 /* EINTR */);
         memtrace_syscall_(3 /* close */, socket, 0, 0, 0, 0);
     }
+    /* The recorder has ended. */
     if (sent == -111 /* ECONNREFUSED */) __atomic_store_n(&memtrace_state_.is_off, 1, __ATOMIC_RELAXED);
 }
 
-/* For a program without the preload library. "Reports from the program" in memtrace's docs/format.md has the layout. */
+/* Sends a report from a program without the preload library. "Reports from the program" in memtrace's docs/format.md
+ * has the layout. */
 __attribute__((noinline, unused)) static void memtrace_send_(uint64_t message, uint64_t address, uint64_t size) {
     struct memtrace_datagram_ datagram;
-    uint64_t *words = datagram.words, greeted_pid, pid;
+    uint64_t *words = datagram.words, announced_pid, pid;
     /* The unwinder may allocate. */
     if (memtrace_is_sending_) return;
     memtrace_is_sending_ = 1;
     pid = (uint64_t)memtrace_syscall_(39 /* getpid */, 0, 0, 0, 0, 0);
-    greeted_pid = __atomic_load_n(&memtrace_state_.greeted_pid, __ATOMIC_ACQUIRE);
+    /* Pairs with the release store below, so that no thread's report overtakes the hello. */
+    announced_pid = __atomic_load_n(&memtrace_state_.announced_pid, __ATOMIC_ACQUIRE);
     words[0] = memtrace_state_.token;
     words[2] = pid;
     words[3] = (uint64_t)memtrace_syscall_(186 /* gettid */, 0, 0, 0, 0, 0);
-    if (greeted_pid != pid) {
+    if (announced_pid != pid) {
         long length = memtrace_syscall_(89 /* readlink */, (long)"/proc/self/exe", (long)(words + 6), 256 * 8, 0, 0);
-        words[1] = 5;
+        words[1] = 5 /* hello */;
         words[4] = getauxval(AT_ENTRY);
-        words[5] = greeted_pid;
-        memtrace_post_(words, 6 * 8 + (length > 0 ? length : 0));
-        __atomic_store_n(&memtrace_state_.greeted_pid, pid, __ATOMIC_RELEASE);
+        words[5] = announced_pid;
+        memtrace_send_datagram_(words, 6 * 8 + (length > 0 ? length : 0));
+        __atomic_store_n(&memtrace_state_.announced_pid, pid, __ATOMIC_RELEASE);
     }
     /* The first frame is this function's, and is overwritten by the size. */
     datagram.length = 5;
     /* In early constructors and late destructors, a static program's unwinder knows no code, and would abort. */
-    if ((message == 1 || message == 4) && memtrace_state_.is_libc_ready && memtrace_backtrace_ &&
-        memtrace_enclosing_((uintptr_t)memtrace_send_ + 1))
+    if ((message == 1 /* allocated */ || message == 4 /* resized */) && memtrace_state_.is_libc_ready &&
+        memtrace_backtrace_ && memtrace_find_function_((uintptr_t)memtrace_send_ + 1))
         memtrace_backtrace_(memtrace_add_frame_, &datagram);
     words[1] = message;
     words[4] = address;
     words[5] = size;
-    memtrace_post_(words, (datagram.length > 6 ? datagram.length : 6) * 8);
+    memtrace_send_datagram_(words, (datagram.length > 6 ? datagram.length : 6) * 8);
     memtrace_is_sending_ = 0;
 }
 
@@ -136,7 +144,9 @@ static inline void memtrace_ignore_(uint64_t message, uint64_t address, uint64_t
     (void)message, (void)address, (void)size;
 }
 
+/* Chooses where reports go: to the preload library, to the socket, or nowhere. */
 __attribute__((noinline, unused)) static memtrace_function_ *memtrace_target_(void) {
+    /* Pairs with the release store below, which publishes the address and the token. */
     memtrace_function_ *target = __atomic_load_n(&memtrace_state_.target, __ATOMIC_ACQUIRE);
     const char *session_info;
     if (target) return target;
@@ -155,6 +165,7 @@ __attribute__((noinline, unused)) static memtrace_function_ *memtrace_target_(vo
         memcpy(&target, &found, sizeof target);
     }
     if (!target) {
+        /* The variable starts with SOCKET:TOKEN, 16 hexadecimal digits each. */
         memcpy(memtrace_state_.address, "\1\0\0memtrace-", 12);
         memcpy(memtrace_state_.address + 12, session_info, 16);
         memtrace_state_.token = strtoull(session_info + 17, 0, 16);

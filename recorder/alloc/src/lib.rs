@@ -11,21 +11,18 @@
 //! Unless the program is being recorded, it adds one load and one branch to each call. On systems other than x86-64
 //! Linux it only forwards.
 
+mod message;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod recorder;
 
 use std::alloc::{GlobalAlloc, Layout};
 
+use message::{ALLOC, FREE, RESIZE_BEGIN, RESIZE_END};
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 use recorder::report;
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 fn report(_: u64, _: *mut u8, _: usize) {}
-
-const ALLOC: u64 = 1;
-const FREE: u64 = 2;
-const RESIZE_BEGIN: u64 = 3;
-const RESIZE_END: u64 = 4;
 
 /// Wraps an allocator, and reports its blocks while `memtrace-record` runs the program.
 pub struct Traced<A>(pub A);
@@ -34,7 +31,7 @@ pub struct Traced<A>(pub A);
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's own call.
+        // SAFETY: the wrapped allocator has the same contract as this one.
         let block = unsafe { self.0.alloc(layout) };
         report(ALLOC, block, layout.size());
         block
@@ -42,7 +39,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's own call.
+        // SAFETY: the wrapped allocator has the same contract as this one.
         let block = unsafe { self.0.alloc_zeroed(layout) };
         report(ALLOC, block, layout.size());
         block
@@ -51,14 +48,14 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Traced<A> {
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         report(FREE, block, 0);
-        // SAFETY: the caller's own call.
+        // SAFETY: the wrapped allocator has the same contract as this one.
         unsafe { self.0.dealloc(block, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, old: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         report(RESIZE_BEGIN, old, 0);
-        // SAFETY: the caller's own call.
+        // SAFETY: the wrapped allocator has the same contract as this one.
         let block = unsafe { self.0.realloc(old, layout, size) };
         report(RESIZE_END, block, size);
         block

@@ -1,4 +1,4 @@
-//! The way to the recorder: the preload library's function if it is there, or else datagrams. The layout is in
+//! Sends reports to the recorder: through the preload library if that is there, or else as datagrams. The layout is in
 //! "Reports from the program" in `docs/format.md`. Nothing here may allocate.
 
 use std::cell::Cell;
@@ -9,12 +9,18 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use crate::message::{ALLOC, RESIZE_END};
+
+/// The message that comes before a process's first datagram, and names its program.
 const HELLO: u64 = 5;
 const HEADER_WORDS: usize = 6;
 const MAX_FRAMES: usize = 256;
 const AT_BASE: u64 = 7;
 const AT_ENTRY: u64 = 9;
+/// On x86-64, the only architecture that this file is compiled for.
 const SYS_GETTID: i64 = 186;
+const URC_NO_REASON: c_int = 0;
+const URC_END_OF_STACK: c_int = 5;
 
 unsafe extern "C" {
     fn getenv(name: *const c_char) -> *const c_char;
@@ -28,16 +34,19 @@ unsafe extern "C" {
     fn _Unwind_GetIP(context: *mut c_void) -> u64;
 }
 
-enum Route {
+enum Transport {
     Preload(extern "C" fn(u64, u64, u64)),
     Socket { address: SocketAddr, token: u64 },
 }
 
+/// Nobody is recording, or will be. It publishes nothing, so relaxed ordering is enough.
 static IS_OFF: AtomicBool = AtomicBool::new(false);
-static ROUTE: OnceLock<Option<Route>> = OnceLock::new();
-static GREETED_PID: AtomicU32 = AtomicU32::new(0);
+static TRANSPORT: OnceLock<Option<Transport>> = OnceLock::new();
+/// The process that last sent a hello. A forked child inherits its parent's, and so sends its own.
+static ANNOUNCED_PID: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
+    /// Keeps out the allocations that `dlsym` and the unwinder may make.
     static IS_REPORTING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -53,75 +62,92 @@ fn deliver(message: u64, block: u64, size: u64) {
     if IS_REPORTING.replace(true) {
         return;
     }
-    match ROUTE.get_or_init(find_route) {
+    match TRANSPORT.get_or_init(find_transport) {
         None => IS_OFF.store(true, Ordering::Relaxed),
-        Some(Route::Preload(function)) => function(message, block, size),
+        Some(Transport::Preload(function)) => function(message, block, size),
         // SAFETY: errno is this thread's. It is restored, since the caller may be about to read it.
-        Some(Route::Socket { address, token }) => unsafe {
+        Some(Transport::Socket { address, token }) => unsafe {
             let errno = *__errno_location();
-            send(address, *token, [message, block, size]);
+            send_report(address, *token, message, block, size);
             *__errno_location() = errno;
         },
     }
     IS_REPORTING.set(false);
 }
 
-fn find_route() -> Option<Route> {
-    // SAFETY: both take and return C strings or null. A static program has no loader to ask.
-    let (session_info, preloaded) = unsafe {
-        let session_info = CStr::from_ptr(getenv(c"MEMTRACE_RECORDING".as_ptr()).as_ref()?).to_str().ok()?;
-        (session_info, (getauxval(AT_BASE) != 0).then(|| dlsym(std::ptr::null_mut(), c"memtrace_report_v1".as_ptr())))
-    };
-    preloaded.flatten().map(Route::Preload).or_else(|| {
-        let mut name = *b"memtrace-0000000000000000";
-        name[9..].copy_from_slice(session_info.get(..16)?.as_bytes());
-        let token = u64::from_str_radix(session_info.get(17..33)?, 16).ok()?;
-        Some(Route::Socket { address: SocketAddr::from_abstract_name(name).ok()?, token })
-    })
+/// `None` if the program is not being recorded.
+fn find_transport() -> Option<Transport> {
+    // SAFETY: getenv takes a C string, and returns one or null.
+    let session_info = unsafe { CStr::from_ptr(getenv(c"MEMTRACE_RECORDING".as_ptr()).as_ref()?) }.to_str().ok()?;
+    // A static program has no loader to ask.
+    let has_loader = getauxval(AT_BASE) != 0;
+    // SAFETY: dlsym takes a C string, and the symbol of this name has the declared type.
+    if has_loader && let Some(function) = unsafe { dlsym(std::ptr::null_mut(), c"memtrace_report_v1".as_ptr()) } {
+        return Some(Transport::Preload(function));
+    }
+    // The variable starts with `SOCKET:TOKEN`, 16 hexadecimal digits each.
+    let mut name = *b"memtrace-0000000000000000";
+    name[9..].copy_from_slice(session_info.get(..16)?.as_bytes());
+    let token = u64::from_str_radix(session_info.get(17..33)?, 16).ok()?;
+    Some(Transport::Socket { address: SocketAddr::from_abstract_name(name).ok()?, token })
 }
 
+/// A header, and then return addresses or a path.
 #[repr(C)]
 struct Datagram {
     words: [[u8; 8]; HEADER_WORDS + MAX_FRAMES],
-    length: usize,
+    word_count: usize,
+}
+
+impl Datagram {
+    /// Sends the first `byte_count` bytes, with this header. No descriptor is kept, since the program may close or
+    /// reuse it.
+    fn send(&mut self, address: &SocketAddr, header: [u64; HEADER_WORDS], byte_count: usize) {
+        self.words[..HEADER_WORDS].copy_from_slice(&header.map(u64::to_ne_bytes));
+        let bytes = &self.words.as_flattened()[..byte_count];
+        loop {
+            let result = UnixDatagram::unbound().and_then(|socket| socket.send_to_addr(bytes, address));
+            match result.map_err(|error| error.kind()) {
+                Err(ErrorKind::Interrupted) => continue,
+                // The recorder has ended.
+                Err(ErrorKind::ConnectionRefused) => IS_OFF.store(true, Ordering::Relaxed),
+                _ => {}
+            }
+            return;
+        }
+    }
 }
 
 extern "C" fn add_frame(context: *mut c_void, datagram: &mut Datagram) -> c_int {
-    const STOP: c_int = 5;
-    let Some(word) = datagram.words.get_mut(datagram.length) else { return STOP };
-    // SAFETY: the unwinder passes its context.
+    let Some(word) = datagram.words.get_mut(datagram.word_count) else { return URC_END_OF_STACK };
+    // SAFETY: only the unwinder calls this function, with its context.
     *word = unsafe { _Unwind_GetIP(context) }.to_ne_bytes();
-    datagram.length += 1;
-    0
+    datagram.word_count += 1;
+    URC_NO_REASON
 }
 
-fn send(address: &SocketAddr, token: u64, [message, block, size]: [u64; 3]) {
+fn send_report(address: &SocketAddr, token: u64, message: u64, block: u64, size: u64) {
+    let pid = std::process::id();
     // SAFETY: gettid has no arguments.
-    let (pid, tid) = (std::process::id(), unsafe { syscall(SYS_GETTID) } as u64);
-    let mut datagram = Datagram { words: [[0; 8]; _], length: HEADER_WORDS };
-    // No descriptor is kept, since the program may close or reuse it.
-    let post = |datagram: &mut Datagram, [message, a, b]: [u64; 3], bytes: usize| {
-        datagram.words[..HEADER_WORDS].copy_from_slice(&[token, message, pid.into(), tid, a, b].map(u64::to_ne_bytes));
-        let attempt = || UnixDatagram::unbound()?.send_to_addr(&datagram.words.as_flattened()[..bytes], address);
-        let mut outcomes = std::iter::repeat_with(attempt).map(|result| result.err().map(|error| error.kind()));
-        if outcomes.find(|&error| error != Some(ErrorKind::Interrupted)) == Some(Some(ErrorKind::ConnectionRefused)) {
-            IS_OFF.store(true, Ordering::Relaxed);
-        }
-    };
-    let greeted_pid = GREETED_PID.load(Ordering::Acquire);
-    if greeted_pid != pid {
+    let tid = unsafe { syscall(SYS_GETTID) } as u64;
+    let header = |message: u64, first: u64, second: u64| [token, message, pid.into(), tid, first, second];
+    let mut datagram = Datagram { words: [[0; 8]; _], word_count: HEADER_WORDS };
+
+    // Pairs with the release store below, so that no thread's report overtakes the hello.
+    let announced_pid = ANNOUNCED_PID.load(Ordering::Acquire);
+    if announced_pid != pid {
         let path = datagram.words[HEADER_WORDS..].as_flattened_mut();
         // SAFETY: it writes within `path`.
         let length = unsafe { readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr(), path.len()) }.max(0) as usize;
-        post(&mut datagram, [HELLO, getauxval(AT_ENTRY), greeted_pid.into()], HEADER_WORDS * 8 + length);
-        GREETED_PID.store(pid, Ordering::Release);
+        datagram.send(address, header(HELLO, getauxval(AT_ENTRY), announced_pid.into()), HEADER_WORDS * 8 + length);
+        ANNOUNCED_PID.store(pid, Ordering::Release);
     }
+
     // Before constructors and after destructors, a static program's unwinder knows no code, and would abort.
-    let can_unwind = || _Unwind_FindEnclosingFunction((send as *const ()).wrapping_byte_add(1)) != 0;
-    if matches!(message, crate::ALLOC | crate::RESIZE_END) && can_unwind() {
+    let can_unwind = || _Unwind_FindEnclosingFunction((send_report as *const ()).wrapping_byte_add(1)) != 0;
+    if matches!(message, ALLOC | RESIZE_END) && can_unwind() {
         // SAFETY: `add_frame` takes a `Datagram`.
         unsafe { _Unwind_Backtrace(add_frame, &mut datagram) };
     }
-    let bytes = datagram.length * 8;
-    post(&mut datagram, [message, block, size], bytes);
+    datagram.send(address, header(message, block, size), datagram.word_count * 8);
 }
