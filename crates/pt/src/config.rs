@@ -1,8 +1,18 @@
+//! What the packets do not say about themselves: the CPU that wrote them, and how tracing was set up.
+
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// What a decoder must know of the CPU and of how tracing was set up. 0 is unknown.
+// Models of family 6.
+const BROADWELL: &[u32] = &[61, 71, 79, 86];
+const ATOM: &[u32] = &[92, 95, 122, 134, 150, 156, 175, 182, 221];
+/// Skylake to Comet Lake, without the Xeons.
+const SKYLAKE_CLIENT: &[u32] = &[78, 94, 142, 158, 165, 166];
+/// From Skylake on. Later Xeons are family 19.
+const XEON_SCALABLE: &[u32] = &[85, 106, 108, 143, 173, 174, 207];
+
+/// A number that is not known is 0.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Config {
     pub family: u32,
@@ -33,13 +43,11 @@ pub struct Errata {
 
 impl Config {
     pub fn errata(&self) -> Errata {
-        const BROADWELL: [u32; 4] = [61, 71, 79, 86];
-        const ATOM: [u32; 9] = [92, 95, 122, 134, 150, 156, 175, 182, 221];
         let is_among = |models: &[u32]| self.family == 6 && models.contains(&self.model);
         Errata {
-            loses_cycles: is_among(&[78, 94, 142, 158, 165, 166]),
-            interrupts_vm_entry: self.family != 0 && !is_among(&BROADWELL) && !is_among(&ATOM),
-            corrupts_tma: is_among(&[85, 106, 108, 143, 173, 174, 207]) || self.family == 19,
+            loses_cycles: is_among(SKYLAKE_CLIENT),
+            interrupts_vm_entry: self.family != 0 && !is_among(BROADWELL) && !is_among(ATOM),
+            corrupts_tma: is_among(XEON_SCALABLE) || self.family == 19,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use memtrace_pt::{Instruction, Mode};
+use memtrace_pt::{ExecutionMode, Instruction};
 use rustc_hash::FxHashMap;
 
 use super::functions::Found;
@@ -59,7 +59,7 @@ impl Image {
         }
         let mut bytes = [0; 15];
         let length = self.memory.read_at(&mut bytes, address).ok()?;
-        let instruction = Instruction::decode(&bytes[..length], address, Mode::Bits64)?;
+        let instruction = Instruction::decode(&bytes[..length], address, ExecutionMode::Bits64)?;
         let (range, region) = self.space.get_key_value(&address)?;
         if self.told.get(&address) != Some(region) {
             transcript.tell_mapping((self.pid, tid), time, range, *region, atlas);

@@ -62,7 +62,7 @@ impl Task {
 
     fn flush(&mut self, transcript: &mut Transcript) {
         if let Some((stream, encoder)) = &mut self.stream {
-            transcript.add_packets(*stream, false, &encoder.take());
+            transcript.add_packets(*stream, false, &encoder.take_bytes());
         }
     }
 }

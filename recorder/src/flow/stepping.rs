@@ -1,7 +1,7 @@
 //! One thread's way through a call, told by where it stands after each step.
 
 use libc::user_regs_struct;
-use memtrace_pt::{Encoder, Instruction, Kind};
+use memtrace_pt::{Encoder, Instruction, InstructionKind};
 
 /// A repeated instruction traps at each turn, so a long one is left to run to a breakpoint.
 const MAX_STEPPED_TURNS: u64 = 8;
@@ -73,12 +73,12 @@ impl Call {
         let has_run = match it.kind {
             _ if trap == Some(Trap::HandlerEntry) => false,
             _ if it.repeats => at == it.next,
-            Kind::Far => at != it.address,
+            InstructionKind::Far => at != it.address,
             _ if trap != Some(Trap::Step) => false,
             // Otherwise the kernel has moved it, as when it aborts a restartable sequence.
-            Kind::Plain => at == it.next,
-            Kind::Conditional => at == it.next || at == it.target,
-            Kind::Jump | Kind::Call => at == it.target,
+            InstructionKind::Plain => at == it.next,
+            InstructionKind::Conditional => at == it.next || at == it.target,
+            InstructionKind::Jump | InstructionKind::Call => at == it.target,
             _ => true,
         };
         if !has_run {
@@ -89,11 +89,11 @@ impl Call {
             }
             return Progress::default();
         }
-        let call = if it.kind == Kind::Far { rax as i64 } else { -1 };
+        let call = if it.kind == InstructionKind::Far { rax as i64 } else { -1 };
         self.handlers = self.handlers.saturating_sub(u32::from(call == libc::SYS_rt_sigreturn));
         // longjmp and exceptions leave without a return.
         let has_ended = registers.rsp > self.entry_sp && (self.handlers == 0 || at == self.returns_to);
-        encoder.run(&it, Some(at).filter(|_| !has_ended), time);
+        encoder.step(&it, Some(at).filter(|_| !has_ended), time);
         if has_ended {
             encoder.stop();
         }
@@ -103,9 +103,9 @@ impl Call {
     /// Returns the address of a system call that counts as run, because the thread has ended in it.
     pub fn abandon(self, has_exited: bool, time: u64, encoder: &mut Encoder) -> Option<u64> {
         let (it, _) = self.next?;
-        let has_run = has_exited && it.kind == Kind::Far;
+        let has_run = has_exited && it.kind == InstructionKind::Far;
         if has_run {
-            encoder.run(&it, None, time)
+            encoder.step(&it, None, time)
         } else {
             encoder.interrupt(it.address, time)
         }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use anyhow::{Result, ensure};
-use memtrace_pt::{Block, Blocks, Code, Config, Decoder, Event, Pause, Sink};
+use memtrace_pt::{Block, BlockCache, CodeReader, Config, Decoder, Event, FlowSink, StopReason};
 
 use super::{DEVICES, IntelPt, Session};
 use crate::procfs;
@@ -17,7 +17,7 @@ extern "C" fn probe(number: u64) -> u64 {
 
 struct OwnCode;
 
-impl Code for OwnCode {
+impl CodeReader for OwnCode {
     fn read(&mut self, address: u64, buffer: &mut [u8]) -> usize {
         let bytes = procfs::memory(std::process::id(), address, buffer.len());
         buffer[..bytes.len()].copy_from_slice(&bytes);
@@ -31,7 +31,7 @@ struct Counts {
     gaps: u64,
 }
 
-impl Sink for Counts {
+impl FlowSink for Counts {
     fn block(&mut self, block: &Block) {
         self.calls += u64::from(block.start == probe as *const () as u64);
     }
@@ -42,10 +42,10 @@ impl Sink for Counts {
 }
 
 fn check(streams: impl Iterator<Item = Vec<u8>>) -> Result<String> {
-    let (config, mut blocks, mut counts) = (Config::default(), Blocks::default(), Counts::default());
+    let (config, mut blocks, mut counts) = (Config::default(), BlockCache::default(), Counts::default());
     for bytes in streams {
         let mut decoder = Decoder::new(&bytes, &config);
-        while decoder.run(&mut blocks, &mut OwnCode, &mut counts) != Pause::End {}
+        while decoder.run(&mut blocks, &mut OwnCode, &mut counts) != StopReason::End {}
     }
     let Counts { calls, gaps } = counts;
     ensure!(
@@ -64,7 +64,7 @@ pub fn run() -> Result<String> {
 
 #[cfg(test)]
 mod tests {
-    use memtrace_pt::{Encoder, Instruction, Kind, Mode};
+    use memtrace_pt::{Encoder, ExecutionMode, Instruction, InstructionKind};
 
     use super::*;
 
@@ -72,14 +72,15 @@ mod tests {
     fn it_passes_only_with_every_call() {
         let packets = |calls| {
             let mut encoder = Encoder::default();
-            let at =
-                |address| Instruction::decode(&procfs::memory(std::process::id(), address, 15), address, Mode::Bits64);
+            let at = |address| {
+                Instruction::decode(&procfs::memory(std::process::id(), address, 15), address, ExecutionMode::Bits64)
+            };
             for _ in 0..calls {
-                let plain = |it: &Instruction| at(it.next).filter(|_| it.kind == Kind::Plain);
+                let plain = |it: &Instruction| at(it.next).filter(|_| it.kind == InstructionKind::Plain);
                 let path = std::iter::successors(at(probe as *const () as u64), plain);
-                path.for_each(|it| encoder.run(&it, (it.kind == Kind::Plain).then_some(it.next), 0));
+                path.for_each(|it| encoder.step(&it, (it.kind == InstructionKind::Plain).then_some(it.next), 0));
             }
-            [encoder.take()].into_iter()
+            [encoder.take_bytes()].into_iter()
         };
         assert!(check(packets(CALLS)).is_ok() && check(packets(CALLS - 1)).is_err());
     }

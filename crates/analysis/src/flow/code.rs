@@ -1,7 +1,7 @@
 //! The code of each process, read from its modules' files as the decoder asks for it.
 
 use memtrace_binaries::{FileLayout, MappedFile};
-use memtrace_pt::{Blocks, Code, Role, Tag};
+use memtrace_pt::{BlockCache, CodeReader, CodeRole, FunctionTag};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
@@ -54,18 +54,19 @@ impl<'a> Library<'a> {
         Some((binary, content.map(Vec::as_slice).or(binary.file.as_ref().map(MappedFile::bytes))?))
     }
 
-    fn tag(&mut self, module: u32, offset: u64) -> Option<Tag> {
+    fn tag(&mut self, module: u32, offset: u64) -> Option<FunctionTag> {
         let (binary, _) = self.binary(module)?;
         let address = binary.layout.as_ref().and_then(|layout| layout.image_address_of(offset)).unwrap_or(offset);
         let before = &binary.stretches[..binary.stretches.partition_point(|stretch| stretch.start <= address)];
         let stretch =
-            before.last().copied().unwrap_or(Stretch { start: 0, owner: 0, role: Role::Body, is_named: false });
+            before.last().copied().unwrap_or(Stretch { start: 0, owner: 0, role: CodeRole::Body, is_named: false });
         let function = *self.numbers.entry((module, stretch.owner)).or_insert_with_key(|key| {
             self.functions.push(*key);
             self.functions.len() as u32 - 1
         });
-        let role = if stretch.role == Role::Entry && stretch.start != address { Role::Body } else { stretch.role };
-        Some(Tag { function, module, role, is_named: stretch.is_named })
+        let role =
+            if stretch.role == CodeRole::Entry && stretch.start != address { CodeRole::Body } else { stretch.role };
+        Some(FunctionTag { function, module, role, is_named: stretch.is_named })
     }
 
     pub fn location(&mut self, function: u32, tables: &mut Tables) -> LocationId {
@@ -94,7 +95,7 @@ pub struct Placement {
 
 /// One process's code at one time.
 pub struct Space<'a> {
-    pub blocks: Blocks,
+    pub blocks: BlockCache,
     pub placements: RangeMap<u64, Placement>,
     coming: &'a [Mapping],
 }
@@ -108,7 +109,7 @@ impl<'a> Space<'a> {
     pub fn new(mappings: &'a [Mapping]) -> Self {
         let usable = mappings.iter().rev().filter(|mapping| !mapping.range.is_empty());
         Self {
-            blocks: Blocks::default(),
+            blocks: BlockCache::default(),
             placements: usable.map(|it| (it.range.clone(), placement_of(it))).collect(),
             coming: mappings,
         }
@@ -120,7 +121,7 @@ impl<'a> Space<'a> {
         for mapping in due.iter().filter(|mapping| !mapping.range.is_empty()) {
             if self.placements.overlapping(&mapping.range).any(|(_, old)| *old != placement_of(mapping)) {
                 self.placements.insert(mapping.range.clone(), placement_of(mapping));
-                self.blocks = Blocks::default();
+                self.blocks = BlockCache::default();
             }
         }
     }
@@ -131,7 +132,7 @@ pub struct View<'a, 'b> {
     pub library: &'a mut Library<'b>,
 }
 
-impl Code for View<'_, '_> {
+impl CodeReader for View<'_, '_> {
     fn read(&mut self, address: u64, buffer: &mut [u8]) -> usize {
         let found = self.placements.get_key_value(&address).and_then(|(range, placement)| {
             let (_, bytes) = self.library.binary(placement.module)?;
@@ -141,7 +142,7 @@ impl Code for View<'_, '_> {
         bytes.iter().take(room as usize).zip(buffer).map(|(byte, place)| *place = *byte).count()
     }
 
-    fn tag(&mut self, address: u64) -> Tag {
+    fn tag(&mut self, address: u64) -> FunctionTag {
         let placement = self.placements.get(&address);
         placement.and_then(|it| self.library.tag(it.module, address.wrapping_add(it.shift))).unwrap_or_default()
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use memtrace_pt::{Block, CallStack, Decoder, Event, Gap, Pause, Sink};
+use memtrace_pt::{Block, CallStack, Decoder, Event, FlowSink, Gap, StopReason};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
@@ -74,7 +74,7 @@ struct Listener<'a> {
     is_stranger: bool,
 }
 
-impl Sink for Listener<'_> {
+impl FlowSink for Listener<'_> {
     #[inline(always)]
     fn block(&mut self, block: &Block) {
         self.calls.block(block);
@@ -112,7 +112,8 @@ impl<'a, 'b> Pass<'a, 'b> {
         goal: Goal,
         stacks: Vec<(u32, CallStack)>,
     ) -> Result<(Vec<(u32, CallStack)>, Findings)> {
-        let slicers = stacks.into_iter().map(|(thread, calls)| (thread, Slicer::new(calls.again()))).collect();
+        let slicers =
+            stacks.into_iter().map(|(thread, calls)| (thread, Slicer::new(calls.for_second_pass()))).collect();
         let mut pass = Self {
             capture,
             library,
@@ -144,7 +145,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     fn time_of(&self, decoder: &Decoder) -> Option<u64> {
-        self.capture.time_of(decoder.clock.now()).filter(|_| decoder.clock.is_absolute)
+        self.capture.time_of(decoder.packet_time()?)
     }
 
     /// Dates what the thread has done. Without a time that has advanced, that waits for a later one while it can.
@@ -182,12 +183,12 @@ impl<'a, 'b> Pass<'a, 'b> {
     fn advance(&mut self, cursor: &mut Cursor<'a>) -> bool {
         let time = self.time_of(&cursor.decoder);
         let thread = cursor.stream.thread_at(time.unwrap_or(u64::MAX)).filter(|_| cursor.decoder.is_on());
-        let mut pause = Pause::Time;
+        let mut pause = StopReason::Time;
         match thread {
             Some(thread) => {
                 cursor.thread = Some(thread);
                 self.resume(thread, time);
-                while pause == Pause::Time {
+                while pause == StopReason::Time {
                     pause = self.follow(thread, time, cursor);
                     self.reach(thread, cursor.decoder.flow_time().and_then(|tsc| self.capture.time_of(tsc)));
                 }
@@ -197,7 +198,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 if cursor.decoder.is_on() {
                     self.findings.gaps.insert(Cause::NoThread, 1);
                 }
-                while pause == Pause::Time {
+                while pause == StopReason::Time {
                     let placements = &space.placements;
                     let mut listener =
                         Listener { calls: &mut calls, placements, findings: &mut findings, is_stranger: true };
@@ -213,10 +214,10 @@ impl<'a, 'b> Pass<'a, 'b> {
                     .for_each(|(cause, count)| *self.findings.gaps.entry(cause).or_default() += count);
             }
         }
-        pause == Pause::Restart || self.next_piece(cursor)
+        pause == StopReason::Restart || self.next_piece(cursor)
     }
 
-    fn follow(&mut self, thread: u32, since: Option<u64>, cursor: &mut Cursor) -> Pause {
+    fn follow(&mut self, thread: u32, since: Option<u64>, cursor: &mut Cursor) -> StopReason {
         let process = self.builder.thread_info(ThreadId(thread)).map_or(0, |it| it.process.0);
         let mappings = self.capture.mappings.get(&process).map_or(&[][..], Vec::as_slice);
         let space = self.spaces.entry(process).or_insert_with(|| Space::new(mappings));

@@ -1,6 +1,6 @@
 //! Dates one thread's calls and returns, and books them.
 
-use memtrace_pt::{CallStack, Change};
+use memtrace_pt::{CallStack, StackChange};
 
 use super::code::Library;
 use crate::builder::{Builder, TRUNCATED};
@@ -48,9 +48,9 @@ impl Slicer {
                 from.time.saturating_add(((instructions - from.instructions) as f64 * pace) as u64).min(now.time);
             self.end_step(Mark { time, instructions }, thread, builder);
             match change {
-                Change::Restart { has_root: true } => self.root = StackId(0),
-                Change::Restart { has_root: false } => self.root = builder.tables.stack(StackId(0), TRUNCATED),
-                Change::Enter { function, is_call } => {
+                StackChange::Restart { has_root: true } => self.root = StackId(0),
+                StackChange::Restart { has_root: false } => self.root = builder.tables.stack(StackId(0), TRUNCATED),
+                StackChange::Enter { function, is_call } => {
                     let location = library.location(function, &mut builder.tables);
                     let stack =
                         builder.tables.stack(self.frames.last().map_or(self.root, |(stack, _)| *stack), location);
@@ -59,7 +59,7 @@ impl Slicer {
                     self.frames.push((stack, slice));
                     self.last.1 = is_call;
                 }
-                Change::Leave => {
+                StackChange::Leave => {
                     if let Some((_, slice)) = self.frames.pop() {
                         builder.add_flow(thread, Lane::of_calls_at(self.frames.len()), Slice { end_ns: time, ..slice });
                     }

@@ -2,7 +2,7 @@
 
 use memtrace_binaries::demangle::demangle;
 use memtrace_binaries::symbols::{function_symbols, symbol_at};
-use memtrace_pt::Role;
+use memtrace_pt::CodeRole;
 use object::{Object, ObjectSection};
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ pub struct Stretch {
     /// The start of its function.
     pub owner: u64,
     /// Of its first byte.
-    pub role: Role,
+    pub role: CodeRole,
     pub is_named: bool,
 }
 
@@ -41,12 +41,12 @@ pub fn stretches<'a>(code: &'a object::File<'a>, debug: Option<&'a object::File<
     let starts = unwind_starts(code).unwrap_or_default().into_iter().filter(is_free);
     let named = symbols.iter().map(|symbol| {
         let owner = memchr::memmem::find(symbol.name, b".cold").and_then(|at| by_name.get(&symbol.name[..at]));
-        let role = if owner.is_some() { Role::Part } else { Role::Entry };
+        let role = if owner.is_some() { CodeRole::Part } else { CodeRole::Entry };
         Stretch { start: symbol.start, owner: owner.copied().unwrap_or(symbol.start), role, is_named: true }
     });
     // The better source for an address comes first, and stays.
-    let mut all: Vec<_> = stubs.iter().map(|stub| unnamed(stub.start, Role::Stub)).chain(named).collect();
-    all.extend(starts.map(|start| unnamed(start, Role::Entry)).chain(ends.map(|end| unnamed(end, Role::Body))));
+    let mut all: Vec<_> = stubs.iter().map(|stub| unnamed(stub.start, CodeRole::Stub)).chain(named).collect();
+    all.extend(starts.map(|start| unnamed(start, CodeRole::Entry)).chain(ends.map(|end| unnamed(end, CodeRole::Body))));
     all.sort_by_key(|stretch| stretch.start);
     all.dedup_by_key(|stretch| stretch.start);
     all

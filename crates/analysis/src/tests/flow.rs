@@ -2,7 +2,7 @@
 
 use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, StackId, ThreadId, Writer};
 use memtrace_model::api::Query;
-use memtrace_pt::{Instruction, Mode};
+use memtrace_pt::{ExecutionMode, Instruction};
 
 use super::{export, read};
 
@@ -52,15 +52,16 @@ pub fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
         encoder.switch_to(ThreadId(thread as u32));
         encoder.record(&Record::FlowContext { time: time + 100, stream, is_running: true });
         for (step, offset) in (0..4 * thread).zip(ROUND.into_iter().cycle()) {
-            let instruction = Instruction::decode(&CODE[offset as usize..], BASE + offset, Mode::Bits64).unwrap();
-            cpu.run(
+            let instruction =
+                Instruction::decode(&CODE[offset as usize..], BASE + offset, ExecutionMode::Bits64).unwrap();
+            cpu.step(
                 &instruction,
                 Some(BASE + ROUND[(step as usize + 1) % 4]),
                 FIRST_TSC + 2 * (time + 50 + step * 100),
             );
         }
         encoder.record(&Record::FlowContext { time: time + 9000, stream, is_running: false });
-        encoder.record(&Record::FlowData { stream, follows_loss, packets: cpu.take() });
+        encoder.record(&Record::FlowData { stream, follows_loss, packets: cpu.take_bytes() });
     }
     writer.write(&mut encoder.swap_chunk(Chunk::default())).unwrap();
     writer.finish().unwrap();

@@ -1,5 +1,7 @@
 //! Lists a raw trace, to compare the decoder with others. `docs/flow.md` says how the tests use it.
 
+#![forbid(unsafe_code)]
+
 use std::error::Error;
 use std::fmt::Write as _;
 use std::io::Write;
@@ -7,8 +9,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
-use memtrace_pt::packet::{self, Address, Packet};
-use memtrace_pt::{Block, Blocks, Clock, Code, Config, Decoder, Event, Pause, Sink};
+use memtrace_pt::packet::{self, CompressedAddress, Packet};
+use memtrace_pt::{Block, BlockCache, Clock, CodeReader, Config, Decoder, Event, FlowSink, StopReason};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Listing {
@@ -47,38 +49,54 @@ struct Options {
     from_start: bool,
 }
 
+/// A part of a file, loaded at an address.
 #[derive(Clone)]
-struct Sections(Vec<(u64, Vec<u8>)>);
+struct Section {
+    address: u64,
+    bytes: Vec<u8>,
+}
 
-impl Code for Sections {
-    fn read(&mut self, address: u64, buffer: &mut [u8]) -> usize {
-        let at = |address: u64| {
-            let rest = self.0.iter().rev().map(|(start, bytes)| bytes.get(address.checked_sub(*start)? as usize..));
-            rest.flatten().find(|rest| !rest.is_empty())
+impl Section {
+    fn load(argument: &str) -> Result<Self, Box<dyn Error>> {
+        let [address, length, offset, file] = argument.rsplitn(4, ':').collect::<Vec<_>>()[..] else {
+            return Err("write FILE:OFFSET:LENGTH:ADDRESS".into());
         };
+        let address = u64::from_str_radix(address, 16)?;
+        let content = std::fs::read(file)?;
+        let offset = usize::from_str_radix(offset, 16)?;
+        let length = usize::from_str_radix(length, 16)?;
+        Ok(Self { address, bytes: content.into_iter().skip(offset).take(length).collect() })
+    }
+
+    fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        self.bytes.get(address.checked_sub(self.address)? as usize..).filter(|rest| !rest.is_empty())
+    }
+}
+
+/// Where sections overlap, the later one wins.
+#[derive(Clone)]
+struct Sections(Vec<Section>);
+
+impl CodeReader for Sections {
+    fn read(&mut self, address: u64, buffer: &mut [u8]) -> usize {
         let mut length = 0;
-        while let Some(rest) = at(address.wrapping_add(length as u64)).filter(|_| length < buffer.len()) {
+        // An instruction may span two sections.
+        while length < buffer.len() {
+            let next_address = address.wrapping_add(length as u64);
+            let Some(rest) = self.0.iter().rev().find_map(|section| section.bytes_from(next_address)) else { break };
             length += (&mut buffer[length..]).write(rest).unwrap_or(0);
         }
         length
     }
 }
 
-fn section(text: &str) -> Result<(u64, Vec<u8>), Box<dyn Error>> {
-    let [address, length, offset, file] = text.rsplitn(4, ':').collect::<Vec<_>>()[..] else {
-        Err("write FILE:OFFSET:LENGTH:ADDRESS")?
-    };
-    let [offset, length] = [offset, length].map(|digits| usize::from_str_radix(digits, 16));
-    Ok((u64::from_str_radix(address, 16)?, std::fs::read(file)?.into_iter().skip(offset?).take(length?).collect()))
-}
-
-/// With the manual's names.
-fn describe(packet: Packet, length: usize, last: &mut u64) -> String {
-    let mut with_address = |name: &str, address: Address| {
-        let whole = address
-            .expand(last)
-            .map(|whole| format!(" {:x} = {whole:x}", if address.form == 3 { whole } else { address.payload }));
-        format!("{name} {}{}", address.form, whole.unwrap_or_default())
+/// The packet under the manual's name for it, with its payload in hexadecimal.
+fn describe(packet: Packet, length: usize, last_address: &mut u64) -> String {
+    let mut with_address = |name: &str, address: CompressedAddress| {
+        let CompressedAddress { form, payload } = address;
+        let Some(expanded) = address.expand(last_address) else { return format!("{name} {form}") };
+        let payload = if form == CompressedAddress::SIGN_EXTENDED_48_BITS { expanded } else { payload };
+        format!("{name} {form} {payload:x} = {expanded:x}")
     };
     let flags = |bits: u8, names: &[&str]| -> String {
         names.iter().enumerate().filter(|(bit, _)| bits >> bit & 1 != 0).map(|(_, name)| format!(" {name}")).collect()
@@ -94,15 +112,15 @@ fn describe(packet: Packet, length: usize, last: &mut u64) -> String {
             format!("tnt.{} {marks}", length * 8)
         }
         Packet::Tip(address) => with_address("tip", address),
-        Packet::Enable(address) => with_address("tip.pge", address),
-        Packet::Disable(address) => with_address("tip.pgd", address),
+        Packet::TipPge(address) => with_address("tip.pge", address),
+        Packet::TipPgd(address) => with_address("tip.pgd", address),
         Packet::Fup(address) => with_address("fup", address),
-        Packet::ExecutionMode(bits) => format!("mode.exec{}", flags(bits, &["cs.l", "cs.d", "if"])),
-        Packet::Transaction(bits) => format!("mode.tsx{}", flags(bits, &["intx", "abrt"])),
-        Packet::Paging(payload) => format!("pip {:x}{}", payload >> 1 << 5, flags(payload as u8, &["nr"])),
+        Packet::ModeExec(bits) => format!("mode.exec{}", flags(bits, &["cs.l", "cs.d", "if"])),
+        Packet::ModeTsx(bits) => format!("mode.tsx{}", flags(bits, &["intx", "abrt"])),
+        Packet::Pip(payload) => format!("pip {:x}{}", packet::page_table_of(payload), flags(payload as u8, &["nr"])),
         Packet::Vmcs(base) => format!("vmcs {base:x}"),
         Packet::Tsc(tsc) => format!("tsc {tsc:x}"),
-        Packet::Tma { crystal, fast } => format!("tma {crystal:x} {fast:x}"),
+        Packet::Tma { crystal, fast_counter } => format!("tma {crystal:x} {fast_counter:x}"),
         Packet::Mtc(count) => format!("mtc {count:x}"),
         Packet::Cyc(cycles) => format!("cyc {cycles:x}"),
         Packet::Cbr(ratio) => format!("cbr {ratio:x}"),
@@ -113,14 +131,18 @@ fn describe(packet: Packet, length: usize, last: &mut u64) -> String {
 }
 
 fn list_packets(bytes: &[u8], config: &Config, from_start: bool) -> String {
-    let (mut text, mut clock, mut last) = (String::new(), Clock::new(config), 0);
+    let mut text = String::new();
+    let mut clock = Clock::new(config);
+    let mut last_address = 0;
     let mut next = if from_start { Some(0) } else { packet::find_psb(bytes, 0) };
     while let Some(offset) = next {
         let (line, after) = match packet::parse(&bytes[offset..], config.errata()) {
             Ok((packet, length)) => {
-                clock.take(packet);
-                last = if packet == Packet::Psb { 0 } else { last };
-                (describe(packet, length, &mut last), Some(offset + length))
+                clock.update(packet);
+                if packet == Packet::Psb {
+                    last_address = 0;
+                }
+                (describe(packet, length, &mut last_address), Some(offset + length))
             }
             Err(packet::Error::End) => break,
             Err(packet::Error::Unknown) => ("error".into(), packet::resynchronise(bytes, offset)),
@@ -131,31 +153,36 @@ fn list_packets(bytes: &[u8], config: &Config, from_start: bool) -> String {
     text
 }
 
-struct Lister(Sections, String);
+/// Writes a line for each instruction and each event.
+struct FlowListing {
+    code: Sections,
+    text: String,
+}
 
-impl Sink for Lister {
+impl FlowSink for FlowListing {
     fn block(&mut self, block: &Block) {
-        block.for_each_address(&mut self.0, |address| _ = writeln!(self.1, "{address:x}"));
+        block.for_each_address(&mut self.code, |address| _ = writeln!(self.text, "{address:x}"));
     }
 
     fn event(&mut self, event: Event) {
-        let _ = writeln!(self.1, "[{event:x?}]");
+        let _ = writeln!(self.text, "[{event:x?}]");
     }
 }
 
-struct Counter(u64);
+struct InstructionCounter(u64);
 
-impl Sink for Counter {
+impl FlowSink for InstructionCounter {
     fn block(&mut self, block: &Block) {
-        self.0 += u64::from(block.count);
+        self.0 += u64::from(block.instruction_count);
     }
 
     fn event(&mut self, _: Event) {}
 }
 
-fn decode<S: Sink>(bytes: &[u8], config: &Config, code: &mut Sections, mut sink: S) -> S {
-    let (mut decoder, mut blocks) = (Decoder::new(bytes, config), Blocks::default());
-    while decoder.run(&mut blocks, code, &mut sink) != Pause::End {}
+fn decode<S: FlowSink>(bytes: &[u8], config: &Config, code: &mut Sections, mut sink: S) -> S {
+    let mut decoder = Decoder::new(bytes, config);
+    let mut blocks = BlockCache::default();
+    while decoder.run(&mut blocks, code, &mut sink) != StopReason::End {}
     sink
 }
 
@@ -172,13 +199,17 @@ fn main() -> Result<(), Box<dyn Error>> {
         recalibrates: options.recalibrate,
     };
     let bytes = std::fs::read(&options.trace)?;
-    let mut code = Sections(options.code.iter().map(|text| section(text)).collect::<Result<_, _>>()?);
-    let (lister, start) = (Lister(code.clone(), String::new()), Instant::now());
+    let mut code = Sections(options.code.iter().map(|argument| Section::load(argument)).collect::<Result<_, _>>()?);
     let text = match options.listing {
         Listing::Packets => list_packets(&bytes, &config, options.from_start),
-        Listing::Flow => decode(&bytes, &config, &mut code, lister).1,
+        Listing::Flow => {
+            let listing = FlowListing { code: code.clone(), text: String::new() };
+            decode(&bytes, &config, &mut code, listing).text
+        }
         Listing::Count => {
-            format!("{} {}\n", decode(&bytes, &config, &mut code, Counter(0)).0, start.elapsed().as_secs_f64())
+            let start = Instant::now();
+            let InstructionCounter(count) = decode(&bytes, &config, &mut code, InstructionCounter(0));
+            format!("{count} {}\n", start.elapsed().as_secs_f64())
         }
     };
     Ok(std::io::stdout().write_all(text.as_bytes())?)
