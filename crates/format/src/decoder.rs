@@ -1,6 +1,12 @@
-use super::addresses::{Class, History};
-use super::varint::{take, take_u32};
-use super::{Chunk, LocationId, Malformed, ModuleId, Record, StackId, ThreadId, op};
+//! Turns the columns of a chunk back into events.
+
+use crate::addresses::{AddressHistory, CODING_MASK, SizeClass};
+use crate::chunk::{Chunk, op};
+use crate::error::Malformed;
+use crate::ids::{LocationId, ModuleId, StackId, ThreadId};
+use crate::record::Record;
+use crate::record_coding;
+use crate::varint::{take, take_u32};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -26,39 +32,48 @@ pub enum Event {
     Free {
         address: u64,
     },
+    /// It is boxed to keep the frequent events small.
     Record(Box<Record>),
 }
 
 /// Turns a file's chunks, in order, back into events. Whether an id has been defined is for the caller to check.
 #[derive(Default)]
 pub struct Decoder {
+    /// The id of the stack that was defined last, in any chunk.
     last_stack: u32,
 }
 
 impl Decoder {
+    /// Visits each event of `chunk`, and stops at the first error.
     #[inline(always)]
     pub fn decode<E: From<Malformed>>(
         &mut self,
         chunk: &Chunk,
         mut visit: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (records, times, threads) = (&mut &chunk.records[..], &mut &chunk.times[..], &mut &chunk.threads[..]);
-        let (parents, locations) = (&mut &chunk.parents[..], &mut &chunk.locations[..]);
-        let (stacks, sizes, distances) = (&mut &chunk.stacks[..], &mut &chunk.sizes[..], &mut &chunk.distances[..]);
-        let (alloc_steps, free_steps) = (&mut &chunk.alloc_steps[..], &mut &chunk.free_steps[..]);
-        let mut history = History::new();
+        let records = &mut &chunk.records[..];
+        let times = &mut &chunk.times[..];
+        let threads = &mut &chunk.threads[..];
+        let parents = &mut &chunk.parents[..];
+        let locations = &mut &chunk.locations[..];
+        let stacks = &mut &chunk.stacks[..];
+        let sizes = &mut &chunk.sizes[..];
+        let distances = &mut &chunk.distances[..];
+        let alloc_steps = &mut &chunk.alloc_steps[..];
+        let free_steps = &mut &chunk.free_steps[..];
+        let mut history = AddressHistory::new();
         let mut time_us = 0u64;
 
         for &code in &chunk.ops {
             let event = match code {
-                _ if code & !3 == op::ALLOC => {
+                _ if code & !CODING_MASK == op::ALLOC => {
                     let size = take(sizes)?;
-                    let address = history.decode(code, Class::of_size(size), distances, alloc_steps)?;
+                    let address = history.decode(code, SizeClass::of(size), distances, alloc_steps)?;
                     let stack = StackId(take_u32(stacks)?.checked_sub(1).unwrap_or(self.last_stack));
                     Event::Alloc { address, size, stack }
                 }
-                _ if code & !3 == op::FREE => {
-                    Event::Free { address: history.decode(code, Class::FREED, distances, free_steps)? }
+                _ if code & !CODING_MASK == op::FREE => {
+                    Event::Free { address: history.decode(code, SizeClass::FREED, distances, free_steps)? }
                 }
                 op::TIME => {
                     time_us = time_us.checked_add(take(times)?).ok_or(Malformed)?;
@@ -75,7 +90,7 @@ impl Decoder {
                     self.last_stack = self.last_stack.checked_add(1).ok_or(Malformed)?;
                     Event::Stack { parent, location: LocationId(take_u32(locations)?) }
                 }
-                op::RECORD => match Record::decode(records)? {
+                op::RECORD => match record_coding::decode(records)? {
                     Some(record) => Event::Record(Box::new(record)),
                     None => continue,
                 },

@@ -1,32 +1,37 @@
-use super::addresses::{Class, History};
-use super::{Chunk, LocationId, ModuleId, Record, StackId, ThreadId, op, varint};
+//! Splits events into the columns of a chunk.
 
-/// Bounds both the memory of a chunk and what a cut file loses.
-const OPS_PER_CHUNK: usize = 1 << 18;
-const RECORD_BYTES_PER_CHUNK: usize = 1 << 20;
+use crate::addresses::{AddressHistory, SizeClass};
+use crate::chunk::{Chunk, op};
+use crate::ids::{LocationId, ModuleId, StackId, ThreadId};
+use crate::record::Record;
+use crate::{record_coding, varint};
+
+// These bound both the memory of a chunk and what a truncated file loses.
+const MAX_OPS_PER_CHUNK: usize = 1 << 18;
+const MAX_RECORD_BYTES_PER_CHUNK: usize = 1 << 20;
 
 /// Appends events to a chunk. Time, thread and address history start afresh in each chunk.
 pub struct Encoder {
     chunk: Chunk,
-    history: Box<History>,
+    history: Box<AddressHistory>,
     time_us: u64,
     thread: ThreadId,
     last_location: LocationId,
     last_stack: StackId,
-    /// The stack that this chunk defined last, which is usually the next one to be used.
-    newest_stack: StackId,
+    /// The stack that was defined since the last allocation, or 0. It is usually that of the next allocation.
+    unused_stack: StackId,
 }
 
 impl Default for Encoder {
     fn default() -> Self {
         Self {
             chunk: Chunk::default(),
-            history: History::new(),
+            history: AddressHistory::new(),
             time_us: 0,
             thread: ThreadId(0),
             last_location: LocationId(0),
             last_stack: StackId(0),
-            newest_stack: StackId(0),
+            unused_stack: StackId(0),
         }
     }
 }
@@ -53,6 +58,7 @@ impl Encoder {
         }
     }
 
+    /// `address` lies inside an instruction, and is numbered as in the module's ELF file.
     pub fn define_location(&mut self, module: ModuleId, address: u64) -> LocationId {
         self.chunk.ops.push(op::LOCATION);
         varint::put(&mut self.chunk.records, module.0.into());
@@ -61,49 +67,52 @@ impl Encoder {
         self.last_location
     }
 
+    /// `parent` must have been defined, and is the caller of `location`.
     #[inline]
     pub fn define_stack(&mut self, parent: StackId, location: LocationId) -> StackId {
         self.chunk.ops.push(op::STACK);
         varint::put(&mut self.chunk.parents, (self.last_stack.0 - parent.0).into());
         varint::put(&mut self.chunk.locations, location.0.into());
         self.last_stack.0 += 1;
-        self.newest_stack = self.last_stack;
+        self.unused_stack = self.last_stack;
         self.last_stack
     }
 
     #[inline(always)]
     pub fn alloc(&mut self, address: u64, size: u64, stack: StackId) {
         let chunk = &mut self.chunk;
-        let coding = self.history.encode(address, Class::of_size(size), &mut chunk.distances, &mut chunk.alloc_steps);
+        let coding = self.history.encode(address, SizeClass::of(size), &mut chunk.distances, &mut chunk.alloc_steps);
         chunk.ops.push(op::ALLOC | coding);
         varint::put(&mut chunk.sizes, size);
-        let is_new = std::mem::take(&mut self.newest_stack) == stack && stack.0 != 0;
+        let is_new = std::mem::take(&mut self.unused_stack) == stack && stack.0 != 0;
         varint::put(&mut chunk.stacks, if is_new { 0 } else { u64::from(stack.0) + 1 });
     }
 
     #[inline(always)]
     pub fn free(&mut self, address: u64) {
         let chunk = &mut self.chunk;
-        let coding = self.history.encode(address, Class::FREED, &mut chunk.distances, &mut chunk.free_steps);
+        let coding = self.history.encode(address, SizeClass::FREED, &mut chunk.distances, &mut chunk.free_steps);
         chunk.ops.push(op::FREE | coding);
     }
 
     pub fn record(&mut self, record: &Record) {
         self.chunk.ops.push(op::RECORD);
-        record.encode(&mut self.chunk.records);
+        record_coding::encode(record, &mut self.chunk.records);
     }
 
+    /// Whether it is time for [`Self::swap_chunk`]. A full chunk still takes events.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.chunk.ops.len() >= OPS_PER_CHUNK || self.chunk.records.len() >= RECORD_BYTES_PER_CHUNK
+        self.chunk.ops.len() >= MAX_OPS_PER_CHUNK || self.chunk.records.len() >= MAX_RECORD_BYTES_PER_CHUNK
     }
 
     /// Hands over the chunk, and goes on in `empty` at the same time and on the same thread.
     pub fn swap_chunk(&mut self, empty: Chunk) -> Chunk {
         let full = std::mem::replace(&mut self.chunk, empty);
-        let (time_us, thread) = (std::mem::take(&mut self.time_us), std::mem::take(&mut self.thread));
-        self.history = History::new();
-        self.newest_stack = StackId(0);
+        let time_us = std::mem::take(&mut self.time_us);
+        let thread = std::mem::take(&mut self.thread);
+        self.history = AddressHistory::new();
+        self.unused_stack = StackId(0);
         self.advance_to(time_us);
         self.switch_to(thread);
         full

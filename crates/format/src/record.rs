@@ -1,27 +1,26 @@
-use super::varint::{put, put_bytes, take, take_bytes, take_u32};
-use super::{Malformed, ModuleId, ProcessId, StackId, ThreadId};
+//! The events that are too rare to need a compact coding.
 
+use crate::ids::{ModuleId, ProcessId, StackId, ThreadId};
+
+/// Each is stored as its number.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum ThreadState {
-    /// Also before its start, and while nothing is known of it.
+    /// A thread is also in this state before its start, and while nothing is known of it.
     #[default]
-    Ended,
-    Running,
+    Ended = 0,
+    Running = 1,
     /// It left the CPU to wait for something.
-    Blocked,
+    Blocked = 2,
     /// It was taken off the CPU although it could go on.
-    Preempted,
+    Preempted = 3,
 }
 
-impl ThreadState {
-    const ALL: [Self; 4] = [Self::Ended, Self::Running, Self::Blocked, Self::Preempted];
-}
-
-/// The rare events. Each is stored with its length, so a reader skips kinds and trailing fields that it does not know.
+/// Each record is stored with its length, so a reader skips kinds and trailing fields that it does not know.
 ///
 /// Names and paths are bytes, as on Linux. Arguments in a command line are separated by NUL.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
+    /// The recording began.
     Start {
         command: Vec<u8>,
         host: Vec<u8>,
@@ -63,6 +62,7 @@ pub enum Record {
         length: u64,
         stack: StackId,
     },
+    /// The current thread unmapped pages, which need not all have been mapped.
     Unmap {
         address: u64,
         length: u64,
@@ -74,21 +74,24 @@ pub enum Record {
         file: u64,
         recorder: u64,
     },
-    /// Whose the anonymous resident bytes of one process are, as of now.
-    Census {
+    /// Splits the anonymous resident bytes of one process into the allocator's, direct mappings and the rest.
+    RssBreakdown {
         process: ProcessId,
         allocator: u64,
         mappings: u64,
         other: u64,
     },
+    /// Something that a reader should know about the quality of the trace.
     Diagnostic {
         code: Vec<u8>,
         message: Vec<u8>,
         data_missing: bool,
     },
+    /// The recorded program exited by itself.
     Exited {
         code: u32,
     },
+    /// The recorded program was ended by a signal.
     Killed {
         signal: u32,
     },
@@ -119,7 +122,7 @@ pub enum Record {
         address: u64,
         name: Vec<u8>,
     },
-    /// From the module's symbol table, for a reader that does not have its file.
+    /// A function from the module's symbol table, for a reader that does not have its file.
     Function {
         module: ModuleId,
         start: u64,
@@ -148,6 +151,7 @@ pub enum Record {
         stream: u32,
         is_running: bool,
     },
+    /// More packets of a stream, which is a CPU or, when stepped, a thread.
     FlowData {
         stream: u32,
         follows_loss: bool,
@@ -162,137 +166,12 @@ pub struct FlowSetup {
     pub is_stepped: bool,
     /// Family, model and stepping.
     pub cpu: [u32; 3],
+    /// An MTC packet comes every 2 to the power of this many ticks of the crystal clock.
     pub mtc_period: u32,
     /// TSC ticks, and crystal ticks in the same time.
     pub tsc_ratio: [u32; 2],
+    /// The TSC's frequency in units of 100 MHz.
     pub nominal_ratio: u32,
     /// The event's `config`, whose bits are those of the CPU's control register.
     pub control: u64,
-}
-
-impl Record {
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let mut body = Vec::new();
-        let mut fields = |kind: u8, numbers: &[u64], texts: &[&[u8]]| {
-            out.push(kind);
-            numbers.iter().for_each(|&number| put(&mut body, number));
-            texts.iter().for_each(|text| put_bytes(&mut body, text));
-        };
-        match self {
-            Self::Start { command, host, unix_ns } => fields(1, &[*unix_ns], &[command, host]),
-            Self::Module { path, id } => fields(2, &[], &[path, id]),
-            Self::Process { pid, parent, command } => fields(3, &[(*pid).into(), parent.0.into()], &[command]),
-            Self::ProcessTitle { process, command } => fields(4, &[process.0.into()], &[command]),
-            Self::ProcessEnd { process } => fields(5, &[process.0.into()], &[]),
-            Self::Thread { process, tid, name } => fields(6, &[process.0.into(), (*tid).into()], &[name]),
-            Self::ThreadName { thread, name } => fields(7, &[thread.0.into()], &[name]),
-            Self::Map { address, length, stack } => fields(8, &[*address, *length, stack.0.into()], &[]),
-            Self::Unmap { address, length } => fields(9, &[*address, *length], &[]),
-            Self::Rss { process, anonymous, file, recorder } => {
-                fields(10, &[process.0.into(), *anonymous, *file, *recorder], &[]);
-            }
-            Self::Census { process, allocator, mappings, other } => {
-                fields(25, &[process.0.into(), *allocator, *mappings, *other], &[])
-            }
-            Self::Diagnostic { code, message, data_missing } => fields(11, &[(*data_missing).into()], &[code, message]),
-            Self::Exited { code } => fields(12, &[(*code).into()], &[]),
-            Self::Killed { signal } => fields(13, &[(*signal).into()], &[]),
-            Self::Heap { sample_bytes } => fields(14, &[*sample_bytes], &[]),
-            Self::Cpu { period_ns, event } => fields(15, &[*period_ns], &[event]),
-            Self::Waits => fields(16, &[], &[]),
-            Self::Sample { stack, weight_ns } => fields(17, &[stack.0.into(), *weight_ns], &[]),
-            Self::State { state, stack } => fields(18, &[*state as u64, stack.0.into()], &[]),
-            Self::Function { module, start, length, name } => fields(26, &[module.0.into(), *start, *length], &[name]),
-            Self::Symbol { module, address, name } => fields(19, &[module.0.into(), *address], &[name]),
-            &Self::Flow(FlowSetup {
-                is_stepped,
-                cpu: [family, model, stepping],
-                mtc_period,
-                tsc_ratio,
-                nominal_ratio,
-                control,
-            }) => {
-                let small =
-                    [is_stepped.into(), family, model, stepping, mtc_period, tsc_ratio[0], tsc_ratio[1], nominal_ratio];
-                fields(20, &[&small.map(u64::from)[..], &[control]].concat(), &[]);
-            }
-            Self::FlowTime { tsc, time } => fields(21, &[*tsc, *time], &[]),
-            Self::FlowMapping { time, start, length, offset, module, content } => {
-                fields(22, &[*time, *start, *length, *offset, module.0.into()], &[content]);
-            }
-            Self::FlowContext { time, stream, is_running } => {
-                fields(23, &[*time, (*stream).into(), (*is_running).into()], &[])
-            }
-            Self::FlowData { stream, follows_loss, packets } => {
-                fields(24, &[(*stream).into(), (*follows_loss).into()], &[packets])
-            }
-        }
-        put_bytes(out, &body);
-    }
-
-    /// `None` for a kind that a later release added.
-    pub(super) fn decode(input: &mut &[u8]) -> Result<Option<Self>, Malformed> {
-        let kind = take(input)?;
-        let body = &mut take_bytes(input)?;
-        let text = |body: &mut &[u8]| take_bytes(body).map(<[u8]>::to_vec);
-        let process = |body: &mut &[u8]| take_u32(body).map(ProcessId);
-        Ok(Some(match kind {
-            1 => Self::Start { unix_ns: take(body)?, command: text(body)?, host: text(body)? },
-            2 => Self::Module { path: text(body)?, id: text(body)? },
-            3 => Self::Process { pid: take_u32(body)?, parent: process(body)?, command: text(body)? },
-            4 => Self::ProcessTitle { process: process(body)?, command: text(body)? },
-            5 => Self::ProcessEnd { process: process(body)? },
-            6 => Self::Thread { process: process(body)?, tid: take_u32(body)?, name: text(body)? },
-            7 => Self::ThreadName { thread: ThreadId(take_u32(body)?), name: text(body)? },
-            8 => Self::Map { address: take(body)?, length: take(body)?, stack: StackId(take_u32(body)?) },
-            9 => Self::Unmap { address: take(body)?, length: take(body)? },
-            10 => {
-                Self::Rss { process: process(body)?, anonymous: take(body)?, file: take(body)?, recorder: take(body)? }
-            }
-            11 => Self::Diagnostic { data_missing: take(body)? != 0, code: text(body)?, message: text(body)? },
-            12 => Self::Exited { code: take_u32(body)? },
-            13 => Self::Killed { signal: take_u32(body)? },
-            14 => Self::Heap { sample_bytes: take(body)? },
-            15 => Self::Cpu { period_ns: take(body)?, event: text(body)? },
-            16 => Self::Waits,
-            17 => Self::Sample { stack: StackId(take_u32(body)?), weight_ns: take(body)? },
-            18 => Self::State {
-                state: *ThreadState::ALL.get(take_u32(body)? as usize).ok_or(Malformed)?,
-                stack: StackId(take_u32(body)?),
-            },
-            19 => Self::Symbol { module: ModuleId(take_u32(body)?), address: take(body)?, name: text(body)? },
-            20 => Self::Flow(FlowSetup {
-                is_stepped: take(body)? != 0,
-                cpu: [take_u32(body)?, take_u32(body)?, take_u32(body)?],
-                mtc_period: take_u32(body)?,
-                tsc_ratio: [take_u32(body)?, take_u32(body)?],
-                nominal_ratio: take_u32(body)?,
-                control: take(body)?,
-            }),
-            21 => Self::FlowTime { tsc: take(body)?, time: take(body)? },
-            22 => Self::FlowMapping {
-                time: take(body)?,
-                start: take(body)?,
-                length: take(body)?,
-                offset: take(body)?,
-                module: ModuleId(take_u32(body)?),
-                content: text(body)?,
-            },
-            23 => Self::FlowContext { time: take(body)?, stream: take_u32(body)?, is_running: take(body)? != 0 },
-            24 => Self::FlowData { stream: take_u32(body)?, follows_loss: take(body)? != 0, packets: text(body)? },
-            25 => Self::Census {
-                process: process(body)?,
-                allocator: take(body)?,
-                mappings: take(body)?,
-                other: take(body)?,
-            },
-            26 => Self::Function {
-                module: ModuleId(take_u32(body)?),
-                start: take(body)?,
-                length: take(body)?,
-                name: text(body)?,
-            },
-            _ => return Ok(None),
-        }))
-    }
 }

@@ -1,3 +1,5 @@
+//! Writes files and reads them back, whole and damaged.
+
 use proptest::prelude::*;
 
 use super::*;
@@ -27,7 +29,9 @@ fn write(chunks: &[Vec<Event>]) -> Vec<u8> {
 fn read(file: &[u8]) -> (Vec<Event>, Result<(), ReadError>) {
     let mut events = Vec::new();
     let mut read_all = || {
-        let (mut reader, mut decoder, mut chunk) = (Reader::new(file)?, Decoder::default(), Chunk::default());
+        let mut reader = Reader::new(file)?;
+        let mut decoder = Decoder::default();
+        let mut chunk = Chunk::default();
         while reader.read(&mut chunk)? {
             let decoded = decoder.decode(&chunk, |event| {
                 events.push(event);
@@ -43,7 +47,9 @@ fn read(file: &[u8]) -> (Vec<Event>, Result<(), ReadError>) {
 
 /// Each event with the time and thread in force, since the encoder drops and repeats those two as it needs.
 fn in_context(events: Vec<Event>) -> Vec<(u64, ThreadId, Event)> {
-    let (mut time, mut thread, mut out) = (0, ThreadId(0), Vec::new());
+    let mut time = 0;
+    let mut thread = ThreadId(0);
+    let mut out = Vec::new();
     for event in events {
         match event {
             Event::Time(now) => time = time.max(now),
@@ -55,20 +61,26 @@ fn in_context(events: Vec<Event>) -> Vec<(u64, ThreadId, Event)> {
 }
 
 fn event() -> impl Strategy<Value = Event> {
-    let address = || prop_oneof![(0..40u64).prop_map(|n| 0x5500_0000_0000 + n * 24), any::<u64>()];
+    let address = || prop_oneof![(0..40u64).prop_map(|number| 0x5500_0000_0000 + number * 24), any::<u64>()];
     let size = prop_oneof![0..300u64, any::<u64>()];
     prop_oneof![
         (0..1u64 << 40).prop_map(Event::Time),
-        (1..40u32).prop_map(|n| Event::Thread(ThreadId(n))),
+        (1..40u32).prop_map(|number| Event::Thread(ThreadId(number))),
         any::<u64>().prop_map(|address| Event::Location { module: ModuleId(3), address }),
-        (0..9u32).prop_map(|n| Event::Stack { parent: StackId(0), location: LocationId(n) }),
-        (address(), size, 0..9u32).prop_map(|(address, size, n)| Event::Alloc { address, size, stack: StackId(n) }),
+        (0..9u32).prop_map(|number| Event::Stack { parent: StackId(0), location: LocationId(number) }),
+        (address(), size, 0..9u32).prop_map(|(address, size, number)| Event::Alloc {
+            address,
+            size,
+            stack: StackId(number)
+        }),
         address().prop_map(|address| Event::Free { address }),
     ]
 }
 
+/// Two chunks: one with every kind of record, and one with 50 allocations.
 fn sample() -> Vec<Vec<Event>> {
-    let (process, name) = (ProcessId(1), || b"na\xffme".to_vec());
+    let process = ProcessId(1);
+    let name = || b"na\xffme".to_vec();
     let records = [
         Record::Start { command: b"a\0b".to_vec(), host: name(), unix_ns: u64::MAX },
         Record::Module { path: name(), id: b"ab12".to_vec() },
@@ -79,13 +91,32 @@ fn sample() -> Vec<Vec<Event>> {
         Record::Map { address: 4096, length: 8192, stack: StackId(2) },
         Record::Unmap { address: 4096, length: 12288 },
         Record::Rss { process, anonymous: 1, file: 2, recorder: 3 },
-        Record::Census { process, allocator: 1, mappings: 2, other: 3 },
+        Record::RssBreakdown { process, allocator: 1, mappings: 2, other: 3 },
         Record::Diagnostic { code: b"c".to_vec(), message: name(), data_missing: true },
         Record::ProcessEnd { process },
         Record::Exited { code: 3 },
         Record::Killed { signal: 9 },
+        Record::Heap { sample_bytes: 4096 },
+        Record::Cpu { period_ns: 1000, event: name() },
+        Record::Waits,
+        Record::Sample { stack: StackId(2), weight_ns: 1000 },
+        Record::State { state: ThreadState::Preempted, stack: StackId(2) },
+        Record::Symbol { module: ModuleId(1), address: 5, name: name() },
+        Record::Function { module: ModuleId(1), start: 5, length: 6, name: name() },
+        Record::Flow(FlowSetup {
+            is_stepped: true,
+            cpu: [6, 94, 3],
+            mtc_period: 4,
+            tsc_ratio: [284, 2],
+            nominal_ratio: 34,
+            control: 1 << 40,
+        }),
+        Record::FlowTime { tsc: 7, time: 8 },
+        Record::FlowMapping { time: 7, start: 8, length: 9, offset: 10, module: ModuleId(1), content: name() },
+        Record::FlowContext { time: 7, stream: 8, is_running: true },
+        Record::FlowData { stream: 8, follows_loss: true, packets: name() },
     ];
-    let allocs = (0..50).map(|n| Event::Alloc { address: n * 32, size: n, stack: StackId(0) });
+    let allocs = (0..50).map(|number| Event::Alloc { address: number * 32, size: number, stack: StackId(0) });
     vec![records.into_iter().map(|record| Event::Record(Box::new(record))).collect(), allocs.collect()]
 }
 
@@ -102,18 +133,20 @@ proptest! {
 
 #[test]
 fn every_prefix_gives_whole_chunks_and_says_that_it_is_cut() {
-    let (all, file) = (sample().concat(), write(&sample()));
+    let all = sample().concat();
+    let file = write(&sample());
     assert_eq!(read(&file).0, all);
     for length in 0..file.len() {
         let (events, end) = read(&file[..length]);
-        assert!(matches!(end, Err(ReadError::Cut(at)) if at == length as u64), "{length}: {end:?}");
-        assert!(all.starts_with(&events) && [0, 14, 64].contains(&events.len()));
+        assert!(matches!(end, Err(ReadError::Truncated(at)) if at == length as u64), "{length}: {end:?}");
+        assert!(all.starts_with(&events) && [0, 26, 76].contains(&events.len()));
     }
 }
 
 #[test]
 fn no_flipped_bit_goes_unnoticed() {
-    let (all, file) = (sample().concat(), write(&sample()));
+    let all = sample().concat();
+    let file = write(&sample());
     for bit in 0..file.len() * 8 {
         let mut damaged = file.clone();
         damaged[bit / 8] ^= 1 << (bit % 8);

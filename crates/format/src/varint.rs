@@ -1,8 +1,11 @@
-//! LEB128 integers.
+//! Variable-length integers (unsigned LEB128): 7 bits in each byte, lowest first, and the top bit set if more follow.
+//!
+//! The `put` functions append to a buffer, and the `take` functions remove from the front of a slice.
 
-use super::Malformed;
+use crate::error::Malformed;
 
-/// Most numbers have one or two bytes, by chance, so no branch tells those apart.
+/// Most numbers have one or two bytes, with no pattern that a CPU could predict. So here and in [`take`], no branch tells
+/// those two cases apart.
 #[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 1 << 14 {
@@ -50,7 +53,7 @@ pub fn take_byte(input: &mut &[u8]) -> Result<u8, Malformed> {
     input.split_off_first().copied().ok_or(Malformed)
 }
 
-/// A length, then the bytes.
+/// Writes a length, then the bytes.
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, bytes.len() as u64);
     out.extend_from_slice(bytes);

@@ -94,7 +94,7 @@ fn take_census(process: &mut Process, transcript: &mut Transcript) -> Option<()>
     let [allocator, mappings, other] =
         census.take_if_due(process.local_pid?, anonymous, &process.anonymous, own_ranges)?;
     let id = process.id(transcript);
-    transcript.record(Record::Census { process: id, allocator, mappings, other });
+    transcript.record(Record::RssBreakdown { process: id, allocator, mappings, other });
     Some(())
 }
 

@@ -41,7 +41,7 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
     match end {
         Ok(()) => {}
         Err(ReadError::Io(error)) => return Err(error.into()),
-        Err(cut @ ReadError::Cut(_)) => {
+        Err(cut @ ReadError::Truncated(_)) => {
             builder.diagnose(
                 diagnostic::TRUNCATED,
                 format!("{cut}: the recorder is still writing it, was killed, or ran out of disk"),
@@ -162,7 +162,7 @@ impl State<'_> {
                 self.process(process)
                     .map(|it| self.builder.set_rss(it, Rss { anonymous, file, recorder, unsplit: 0 }))?;
             }
-            Record::Census { process, allocator, mappings, other } => {
+            Record::RssBreakdown { process, allocator, mappings, other } => {
                 self.process(process).map(|it| self.builder.set_census(it, [allocator, mappings, other]))?;
             }
             Record::Diagnostic { code, message, data_missing } => {
