@@ -1,9 +1,10 @@
 //! Turns the stamps in the rings into time since the start.
 
-use std::arch::x86_64::{_mm_lfence, _rdtsc};
 use std::sync::atomic::Ordering::Relaxed;
 
 use memtrace_shm::Pool;
+
+use crate::arch;
 
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 /// Forces the path that machines without a trusted TSC take, so that it can be tested anywhere.
@@ -26,7 +27,8 @@ pub struct Clock {
 impl Clock {
     /// Uses the TSC if the kernel does, since the kernel has checked that all cores agree on it.
     pub fn start(pool: &'static Pool) -> Self {
-        let is_trusted = std::fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == "tsc");
+        let is_trusted =
+            std::fs::read_to_string(CLOCK_SOURCE).is_ok_and(|source| source.trim() == arch::clock::CLOCK_SOURCE);
         let uses_tsc = is_trusted && std::env::var_os(NO_TSC).is_none();
         pool.control.uses_tsc.store(uses_tsc, Relaxed);
         let first = read(pool, uses_tsc);
@@ -93,13 +95,7 @@ fn read(pool: &Pool, uses_tsc: bool) -> Reading {
         if !uses_tsc {
             return (Reading { stamp: pool.control.next_stamp(before), ns: before }, 0);
         }
-        // SAFETY: every x86-64 has these instructions.
-        let stamp = unsafe {
-            _mm_lfence();
-            let stamp = _rdtsc();
-            _mm_lfence();
-            stamp
-        };
+        let stamp = arch::clock::read_counter();
         (Reading { stamp, ns: before }, monotonic_ns() - before)
     };
     // Being preempted between the two clocks would shift a whole round of events.

@@ -1,6 +1,8 @@
 //! `memtrace-record`: runs a program or attaches to one, drains what it reports into a file, and uploads that.
 
 #[cfg(can_record)]
+mod arch;
+#[cfg(can_record)]
 mod attach;
 #[cfg(can_record)]
 mod clock;
