@@ -48,16 +48,19 @@ pub fn print(options: &Options) -> Result<ExitCode> {
         session.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(verdict)
     };
     let kernel = |what: &str| {
-        perf(&|it| if it.plan.abilities.sees_kernel { Ok(what.into()) } else { Err(anyhow!(KERNEL_REMEDY)) })
+        perf(&|it| if it.plan.capabilities.sees_kernel { Ok(what.into()) } else { Err(anyhow!(KERNEL_REMEDY)) })
     };
-    let buffers = |session: &Session| match session.shortfalls().into_iter().find(|(code, _)| *code == "small_buffers")
+    let buffers = |session: &Session| match session
+        .limitations()
+        .into_iter()
+        .find(|(kind, _)| *kind == memtrace_model::diagnostic::SMALL_BUFFERS)
     {
         Some((_, message)) => Err(anyhow!(message)),
         None => Ok(format!("{} for each CPU", bytes(session.buffer_bytes() as u64))),
     };
     let verdicts = [
         ("heap", heap(options)),
-        ("CPU samples", perf(&|it| Ok(format!("by {}", it.plan.abilities.event_name())))),
+        ("CPU samples", perf(&|it| Ok(format!("by {}", it.plan.capabilities.event_name())))),
         ("kernel frames", kernel("and CPU time in the kernel")),
         ("wait durations", perf(&|_| Ok("from context switches".into()))),
         ("wait stacks", kernel("at each context switch")),

@@ -69,7 +69,7 @@ pub fn run(mut options: Options) -> Result<ExitCode> {
     }
     let signals = Signals::take_over(&options.command)?;
     let session = uses_perf.then(|| perf::Session::new(options.cpu, options.waits, intel_pt)).transpose()?;
-    session.iter().flat_map(perf::Session::shortfalls).for_each(|(_, message)| say(&message));
+    session.iter().flat_map(perf::Session::limitations).for_each(|(_, message)| say(&message));
     let profiler = session.map(Profiler::new);
     match options.pid {
         Some(pid) => attach::run(pid, options, signals, profiler),
@@ -173,7 +173,7 @@ fn drain_until_limit(
             drain::Load::Busy => BUSY_PAUSE,
             drain::Load::Behind => Duration::ZERO,
         };
-        subject.attend(pause.min(drain.longest_pause()), drain.mailbox());
+        subject.attend(pause.min(drain.max_poll_interval()), drain.mailbox());
         for (tid, status) in subject.reports() {
             tracer.iter_mut().for_each(|tracer| tracer.take(tid, status, &mut drain.transcript));
         }

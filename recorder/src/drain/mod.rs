@@ -134,8 +134,8 @@ impl<'a> Drain<'a> {
         self.profiler.iter_mut().for_each(|profiler| profiler.end_flow(&mut self.transcript));
     }
 
-    pub fn longest_pause(&self) -> Duration {
-        self.profiler.as_ref().map_or(Duration::MAX, |profiler| profiler.session.longest_pause())
+    pub fn max_poll_interval(&self) -> Duration {
+        self.profiler.as_ref().map_or(Duration::MAX, |profiler| profiler.session.max_poll_interval())
     }
 
     pub fn mailbox(&self) -> RawFd {

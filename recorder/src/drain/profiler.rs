@@ -7,7 +7,7 @@ use memtrace_model::units::counted;
 use super::roster::{Image, Task};
 use super::snapshots::Snapshots;
 use super::transcript::Transcript;
-use crate::perf::{MEMORY_REMEDY, Record, Session, Snapshot, Stream, What};
+use crate::perf::{MEMORY_REMEDY, Record, RecordBody, Session, StackSample, Stream, TraceData};
 use crate::procfs;
 
 const SLEEPER_STACK_BYTES: usize = 64 << 10;
@@ -30,14 +30,14 @@ fn anchor(transcript: &mut Transcript) {
 impl Profiler {
     /// Comes before the program starts, since reading the kernel's symbols takes a while.
     pub fn new(session: Session) -> Self {
-        let snapshots = Snapshots::new(session.plan.abilities.sees_kernel && session.plan.cpu_hz.is_some());
+        let snapshots = Snapshots::new(session.plan.capabilities.sees_kernel && session.plan.cpu_hz.is_some());
         Self { has_flow: session.plan.flow.is_some(), session, snapshots, next_anchor_ns: 0 }
     }
 
     pub fn begin(&self, transcript: &mut Transcript) {
         let plan = self.session.plan;
         if let Some(period_ns) = plan.period_ns() {
-            transcript.record(file::Record::Cpu { period_ns, event: plan.abilities.event_name().into() });
+            transcript.record(file::Record::Cpu { period_ns, event: plan.capabilities.event_name().into() });
             transcript.totals.cpu_samples = Some(0);
         }
         if plan.waits {
@@ -45,7 +45,7 @@ impl Profiler {
             transcript.totals.waits = Some(0);
         }
         plan.flow.into_iter().for_each(|flow| transcript.record(file::Record::Flow(flow.setup)));
-        self.session.shortfalls().into_iter().for_each(|(code, message)| transcript.note_said(code, message));
+        self.session.limitations().into_iter().for_each(|(kind, message)| transcript.note_said(kind.code, message));
     }
 
     /// Learns from `/proc` what perf would have told of a process, had it been there from its start.
@@ -67,7 +67,11 @@ impl Profiler {
                     let stack = procfs::sleep(pid, tid).map(|procfs::Sleep { sp, ip, .. }| {
                         let (registers, stack) =
                             (Some(HostRegisters { ip, sp, bp: 0 }), procfs::memory(pid, sp, SLEEPER_STACK_BYTES));
-                        self.snapshots.stack(pid, &Snapshot { kernel: Vec::new(), registers, stack }, transcript)
+                        self.snapshots.stack(
+                            pid,
+                            &StackSample { kernel_frames: Vec::new(), registers, stack },
+                            transcript,
+                        )
                     });
                     transcript.totals.waits.iter_mut().for_each(|count| *count += 1);
                     transcript.set_state(pid, tid, ThreadState::Blocked, stack.unwrap_or_default());
@@ -78,7 +82,7 @@ impl Profiler {
 
     /// Reads perf's buffers, and returns how full the fullest was, from 0 to 1.
     pub fn gather(&mut self, transcript: &mut Transcript) -> f64 {
-        let share = self.session.gather();
+        let share = self.session.read_buffers();
         if self.session.plan.flow.is_some() && transcript.clock.now_ns() >= self.next_anchor_ns {
             self.next_anchor_ns = transcript.clock.now_ns() + ANCHOR_INTERVAL_NS;
             anchor(transcript);
@@ -86,7 +90,7 @@ impl Profiler {
         self.session
             .drain_flow()
             .into_iter()
-            .for_each(|(cpu, (loss, bytes))| transcript.add_packets(cpu, loss, &bytes));
+            .for_each(|data: TraceData| transcript.add_packets(data.cpu, data.follows_loss, &data.bytes));
         share
     }
 
@@ -96,7 +100,7 @@ impl Profiler {
             self.session
                 .end_flow()
                 .into_iter()
-                .for_each(|(cpu, (loss, bytes))| transcript.add_packets(cpu, loss, &bytes));
+                .for_each(|data: TraceData| transcript.add_packets(data.cpu, data.follows_loss, &data.bytes));
             anchor(transcript);
         }
     }
@@ -107,58 +111,61 @@ impl Profiler {
     }
 
     pub fn take_next(&mut self, transcript: &mut Transcript) {
-        let Some(Record { time_ns, pid, tid, cpu, what, .. }) = self.session.queue.pop_front() else { return };
+        let Some(Record { time_ns, pid, tid, cpu, body: what }) = self.session.queue.pop_front() else { return };
         transcript.advance_to_monotonic(time_ns);
-        if !transcript.roster.contains_key(&pid) && !matches!(what, What::Fork { .. } | What::Exec(_) | What::Exit) {
+        if !transcript.roster.contains_key(&pid)
+            && !matches!(what, RecordBody::Fork { .. } | RecordBody::Exec(_) | RecordBody::Exit)
+        {
             self.adopt(pid, transcript);
         }
         let (has_flow, time) = (self.has_flow, transcript.clock.ns_of_monotonic(time_ns));
-        let arrives = matches!(what, What::Switch(ThreadState::Running) | What::Exec(_) | What::TraceStart);
-        if has_flow && !arrives && matches!(what, What::Switch(_)) {
+        let arrives =
+            matches!(what, RecordBody::Switch(ThreadState::Running) | RecordBody::Exec(_) | RecordBody::TraceStart);
+        if has_flow && !arrives && matches!(what, RecordBody::Switch(_)) {
             transcript.record(file::Record::FlowContext { time, stream: cpu, is_running: false });
         }
         match what {
-            What::Switch(_) if !self.session.plan.waits => {}
-            What::Sample(snapshot) => {
+            RecordBody::Switch(_) if !self.session.plan.waits => {}
+            RecordBody::Sample(snapshot) => {
                 let weight_ns = self.weigh(transcript.task(pid, tid), time_ns);
                 let (stack, thread) =
                     (self.snapshots.stack(pid, &snapshot, transcript), transcript.thread_in_roster(pid, tid));
                 transcript.record_by(thread, file::Record::Sample { stack, weight_ns });
                 transcript.totals.cpu_samples.iter_mut().for_each(|count| *count += 1);
             }
-            What::Leaving(snapshot) => {
+            RecordBody::WaitStack(snapshot) => {
                 // Most of the switches of a busy thread are preemptions, whose stacks nobody needs.
                 let next = self.session.queue.iter().find(|record| record.tid == tid);
-                if !matches!(next, Some(Record { what: What::Switch(ThreadState::Preempted), .. })) {
+                if !matches!(next, Some(Record { body: RecordBody::Switch(ThreadState::Preempted), .. })) {
                     transcript.task(pid, tid).leaving = self.snapshots.stack(pid, &snapshot, transcript);
                 }
             }
-            What::Switch(state) => {
+            RecordBody::Switch(state) => {
                 let (stack, is_wait) =
                     (std::mem::take(&mut transcript.task(pid, tid).leaving), state == ThreadState::Blocked);
                 transcript.totals.waits.iter_mut().for_each(|count| *count += u64::from(is_wait));
                 transcript.set_state(pid, tid, state, if is_wait { stack } else { StackId(0) });
             }
-            What::Map(mapping) => {
+            RecordBody::Map(mapping) => {
                 let (image, atlas) = (transcript.roster.entry(pid).or_default(), &mut self.snapshots.atlas);
                 atlas.map(&mut image.space, &mapping);
                 if let Some(region) = image.space.get(&mapping.range.start).copied().filter(|_| image.is_told) {
                     transcript.tell_mapping((pid, tid), time, &mapping.range, region, atlas);
                 }
             }
-            What::Name(name) => transcript.rename_task(pid, tid, name),
-            What::Exec(name) => self.exec(pid, name, time_ns, transcript),
-            What::Fork { parent_pid, parent_tid } => {
+            RecordBody::Name(name) => transcript.rename_task(pid, tid, name),
+            RecordBody::Exec(name) => self.exec(pid, name, time_ns, transcript),
+            RecordBody::Fork { parent_pid, parent_tid } => {
                 self.fork((pid, tid), (parent_pid, parent_tid), time_ns, transcript)
             }
-            What::Exit => {
+            RecordBody::Exit => {
                 self.session.forget_thread(tid);
                 transcript.end_task(pid, tid);
                 if transcript.roster.get(&pid).is_some_and(|image| image.tasks.is_empty()) {
                     transcript.end_image(pid);
                 }
             }
-            What::Lost(_) | What::Throttled | What::TraceStart | What::TraceLoss(_) => {}
+            RecordBody::TraceStart => {}
         }
         if has_flow && arrives {
             transcript.switch_stream((pid, tid), cpu, time, &self.snapshots.atlas);
@@ -168,7 +175,7 @@ impl Profiler {
     /// While the kernel tunes a cycle event to its rate, samples come faster; none stands for time that has not passed.
     fn weigh(&self, task: &mut Task, time_ns: u64) -> u64 {
         let period_ns = self.session.plan.period_ns().unwrap_or(0);
-        if !self.session.plan.abilities.has_cycles {
+        if !self.session.plan.capabilities.has_cycles {
             return period_ns;
         }
         let unclaimed_ns = (task.sampled.1 + time_ns.saturating_sub(task.sampled.0)).min(2 * period_ns);
@@ -216,9 +223,9 @@ impl Profiler {
         for (stream, code, noun, effect) in [
             (Stream::Samples, "lost_samples", "CPU sample", "lower the rate of --cpu"),
             (Stream::WaitStacks, "lost_wait_stacks", "stack", "their waits are under [no stack]"),
-            (Stream::Changes, "lost_switches", "record", "waits may be too long or short, and frames unnamed"),
+            (Stream::Sideband, "lost_switches", "record", "waits may be too long or short, and frames unnamed"),
         ] {
-            if let lost @ 1.. = self.session.lost(stream) {
+            if let lost @ 1.. = self.session.lost_records(stream) {
                 let lost = counted(lost, noun);
                 let message = format!(
                     "perf lost {lost} as the recorder fell behind: {effect}. For larger buffers, {MEMORY_REMEDY}"

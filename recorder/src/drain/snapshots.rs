@@ -8,7 +8,7 @@ use super::named_code::NamedCode;
 use super::stacks::{FrameKey, Placement};
 use super::transcript::Transcript;
 use crate::code::{Atlas, Region, Role};
-use crate::perf::Snapshot;
+use crate::perf::StackSample;
 
 /// Stands for the preload library's own work, which the program would not have done.
 const HEAP_TRACING: (u64, &str) = (1, "[heap tracing]");
@@ -35,10 +35,10 @@ impl Snapshots {
     }
 
     /// The process is in the roster.
-    pub fn stack(&mut self, pid: u32, snapshot: &Snapshot, transcript: &mut Transcript) -> StackId {
+    pub fn stack(&mut self, pid: u32, snapshot: &StackSample, transcript: &mut Transcript) -> StackId {
         let space = &transcript.roster[&pid].space;
         // In the middle of an exec, the registers are still those of the last program.
-        let registers = snapshot.registers.filter(|it| snapshot.kernel.is_empty() || space.contains_key(&it.ip));
+        let registers = snapshot.registers.filter(|it| snapshot.kernel_frames.is_empty() || space.contains_key(&it.ip));
         let (addresses, outcome) =
             registers.map(|registers| self.atlas.unwind(pid, space, registers, &snapshot.stack)).unwrap_or_default();
         let mut frames: Vec<_> = addresses.into_iter().map(|address| (address, space.get(&address).copied())).collect();
@@ -60,11 +60,11 @@ impl Snapshots {
             let frame = self.frame(pid, address, region, transcript);
             stack = transcript.child(stack, frame);
         }
-        for (depth, &address) in snapshot.kernel.iter().enumerate().rev() {
+        for (depth, &address) in snapshot.kernel_frames.iter().enumerate().rev() {
             let Some(kernel) = &mut self.kernel else { break };
             let frame = kernel.frame(address.saturating_sub(u64::from(depth > 0)), transcript);
             // Frames without names would only repeat one another.
-            if depth == 0 || frame != kernel.frame(snapshot.kernel[depth - 1], transcript) {
+            if depth == 0 || frame != kernel.frame(snapshot.kernel_frames[depth - 1], transcript) {
                 stack = transcript.child(stack, frame);
             }
         }

@@ -1,99 +1,101 @@
-//! The ring in which the kernel leaves one CPU's records.
+//! The memory that the kernel shares for one event: a control page, a ring of records, and perhaps an AUX area, which
+//! is the ring into which the CPU writes its trace.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use memmap2::{MmapOptions, MmapRaw};
+use memtrace_perf::Record;
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use rustix::param::page_size;
 
 use super::event::Event;
-use super::packets::PacketRing;
+use super::ring::{self, PacketRun, Ring};
 
-const PAGE: usize = 4096;
-const HEADER_BYTES: usize = 8;
+enum AuxArea {
+    /// It is mapped writable, so the CPU stops when it is full.
+    Streaming(MmapRaw),
+    /// It is mapped read-only, so the CPU overwrites the oldest packets.
+    Overwriting(MmapRaw),
+}
 
+/// The fields are dropped in this order, since the AUX area depends on the mapping and that on the event.
 pub struct Buffer {
-    pub holder: Event,
-    control: *mut perf_event_mmap_page,
-    size: usize,
-    /// For a record that wraps around.
-    joined: Vec<u8>,
-    packets: Option<memmap2::MmapRaw>,
+    aux: Option<AuxArea>,
+    /// The control page and the ring of records.
+    mapping: MmapRaw,
+    owner: Event,
+    scratch: Vec<u8>,
 }
 
 impl Buffer {
-    /// `size` is a power of two, and at least a page.
-    pub fn map(holder: Event, size: usize) -> io::Result<Self> {
-        let rights = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: a new mapping disturbs nothing.
-        match unsafe { libc::mmap(std::ptr::null_mut(), PAGE + size, rights, libc::MAP_SHARED, holder.descriptor(), 0) }
-        {
-            libc::MAP_FAILED => Err(io::Error::last_os_error()),
-            address => Ok(Self { holder, control: address.cast(), size, joined: Vec::new(), packets: None }),
-        }
+    /// The kernel refuses a `size` that is not a power of two, or less than a page.
+    pub fn map(owner: Event, size: usize) -> io::Result<Self> {
+        let mapping = MmapOptions::new().len(page_size() + size).map_raw(&owner)?;
+        Ok(Self { aux: None, mapping, owner, scratch: Vec::new() })
     }
 
-    /// Adds the area for a hardware trace. The CPU overwrites one that we cannot write, and else waits for us.
-    pub fn map_packets(&mut self, size: usize, is_streaming: bool) -> io::Result<()> {
-        let offset = (PAGE + self.size) as u64;
-        // SAFETY: the kernel reads both fields only in the call that follows.
-        unsafe { ((*self.control).aux_offset, (*self.control).aux_size) = (offset, size as u64) };
-        let (mut options, descriptor) = (memmap2::MmapOptions::new(), self.holder.descriptor());
+    pub fn map_aux(&mut self, size: usize, is_streaming: bool) -> io::Result<()> {
+        let offset = self.mapping.len() as u64;
+        // SAFETY: both fields lie in the control page, and the kernel reads them only in the call that follows.
+        unsafe {
+            (*self.control()).aux_offset = offset;
+            (*self.control()).aux_size = size as u64;
+        }
+        let mut options = MmapOptions::new();
         options.offset(offset).len(size);
-        self.packets =
-            Some(if is_streaming { options.map_raw(descriptor) } else { options.map_raw_read_only(descriptor) }?);
+        self.aux = Some(if is_streaming {
+            AuxArea::Streaming(options.map_raw(&self.owner)?)
+        } else {
+            AuxArea::Overwriting(options.map_raw_read_only(&self.owner)?)
+        });
         Ok(())
     }
 
-    pub fn packets(&self) -> Option<PacketRing<'_>> {
-        // SAFETY: as in `read`. The ring reads only the bytes that the CPU has left.
-        self.packets.as_ref().map(|area| unsafe {
-            PacketRing {
-                bytes: std::slice::from_raw_parts(area.as_ptr(), area.len()),
-                head: AtomicU64::from_ptr(&raw mut (*self.control).aux_head),
-                tail: AtomicU64::from_ptr(&raw mut (*self.control).aux_tail),
-            }
-        })
+    /// Makes `event` write to this buffer.
+    pub fn connect(&self, event: &Event) -> io::Result<()> {
+        event.set_output(&self.owner)
     }
 
-    /// Visits the type, flags and body of each new record. Returns the share of the buffer that they took.
-    pub fn read(&mut self, mut visit: impl FnMut(u32, u16, &[u8])) -> f64 {
-        // SAFETY: both fields are aligned words of the mapping, which the kernel accesses atomically.
-        let (head, tail) = unsafe {
-            (
-                AtomicU64::from_ptr(&raw mut (*self.control).data_head),
-                AtomicU64::from_ptr(&raw mut (*self.control).data_tail),
-            )
+    /// Visits each new record, and returns the share of the ring that they took.
+    pub fn read_records(&mut self, visit: impl FnMut(Record)) -> f64 {
+        let control = self.control();
+        // SAFETY: the ring is the rest of the mapping. That is writable, so the kernel respects the tail, and `&mut self`
+        // keeps other readers away. Head and tail are aligned words, which the kernel accesses atomically.
+        let mut ring = unsafe {
+            let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
+            let tail = AtomicU64::from_ptr(&raw mut (*control).data_tail);
+            Ring::new(self.mapping.as_ptr().add(page_size()), self.mapping.len() - page_size(), head, tail)
         };
-        let (start, end) = (tail.load(Ordering::Relaxed), head.load(Ordering::Acquire));
-        let (data, size) = (self.control.cast::<u8>().wrapping_add(PAGE), self.size);
-        // SAFETY: the pieces lie between tail and head, which the kernel leaves alone.
-        let piece =
-            |at: usize, length: usize| unsafe { std::slice::from_raw_parts(data.add(at), length.min(size - at)) };
-
-        let mut position = start;
-        while position < end {
-            let at = position as usize % size;
-            let &[a, b, c, d, e, f, g, h] = piece(at, HEADER_BYTES) else { break };
-            let length = usize::from(u16::from_ne_bytes([g, h])).max(HEADER_BYTES);
-            let mut record = piece(at, length);
-            if record.len() < length {
-                self.joined.clear();
-                self.joined.extend_from_slice(record);
-                self.joined.extend_from_slice(piece(0, length - record.len()));
-                record = &self.joined;
-            }
-            visit(u32::from_ne_bytes([a, b, c, d]), u16::from_ne_bytes([e, f]), &record[HEADER_BYTES..]);
-            position += length as u64;
-        }
-        tail.store(end, Ordering::Release);
-        (end - start) as f64 / size as f64
+        ring.read_records(&mut self.scratch, visit)
     }
-}
 
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        self.packets = None;
-        // SAFETY: nothing refers to the mapping any more.
-        unsafe { libc::munmap(self.control.cast(), PAGE + self.size) };
+    /// The new packets of a streaming AUX area, split at the positions in `losses`. Any other buffer has none.
+    pub fn read_packets(&mut self, losses: &[u64]) -> Vec<PacketRun> {
+        let Some(AuxArea::Streaming(area)) = &self.aux else { return Vec::new() };
+        // SAFETY: as in `read_records`, the area is writable, so the kernel keeps the CPU from passing the tail.
+        let mut ring = unsafe {
+            let tail = AtomicU64::from_ptr(&raw mut (*self.control()).aux_tail);
+            Ring::new(area.as_ptr(), area.len(), self.aux_head(), tail)
+        };
+        ring.read_packets(losses)
+    }
+
+    /// All packets of an overwriting AUX area. Its events must have been disabled for the copy to be consistent, and for
+    /// the kernel to have published the head.
+    pub fn snapshot(&self) -> Option<Vec<u8>> {
+        let Some(AuxArea::Overwriting(area)) = &self.aux else { return None };
+        let head = self.aux_head().load(Ordering::Acquire);
+        // SAFETY: the area consists of whole, readable pages.
+        Some(unsafe { ring::snapshot(area.as_ptr().cast(), area.len() / size_of::<u64>(), head) })
+    }
+
+    fn aux_head(&self) -> &AtomicU64 {
+        // SAFETY: it is an aligned word of the mapping, which the kernel accesses atomically.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.control()).aux_head) }
+    }
+
+    fn control(&self) -> *mut perf_event_mmap_page {
+        self.mapping.as_mut_ptr().cast()
     }
 }

@@ -5,79 +5,89 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use perf_event_open_sys::bindings as sys;
+use rustix::io::Errno;
 
-use super::event::{Attribute, Event, attribute};
-use crate::procfs::setting;
+use super::attribute::{Attribute, software_event};
+use super::event::{CALLING_THREAD, Event};
+use crate::{arch, procfs};
 
+/// The folder in which the kernel describes each performance monitoring unit (PMU).
 pub const DEVICES: &str = "/sys/bus/event_source/devices";
 pub const KERNEL_REMEDY: &str = "run `sudo sysctl kernel.perf_event_paranoid=1`, or with CAP_PERFMON";
 
-/// Parses a list such as `0-3,8`.
-fn cpus_in(file: &Path) -> Option<Vec<u32>> {
-    let run = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
-    };
-    let runs = std::fs::read_to_string(file).ok()?.trim().split(',').map(run).collect::<Option<Vec<_>>>()?;
-    Some(runs.into_iter().flatten().collect())
-}
-
-pub fn online_cpus() -> Vec<u32> {
-    // SAFETY: it has no preconditions.
-    let counted = || (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as u32).collect();
-    cpus_in("/sys/devices/system/cpu/online".as_ref()).unwrap_or_else(counted)
-}
-
-/// A hybrid CPU has a PMU for each kind of core, and an event counts only on its own kind.
-pub fn cycles_on(cpu: u32, devices: &Path) -> Attribute {
-    let pmu_type = |name: &str| {
-        cpus_in(&devices.join(name).join("cpus")).filter(|cpus| cpus.contains(&cpu))?;
-        std::fs::read_to_string(devices.join(name).join("type")).ok()?.trim().parse::<u64>().ok()
-    };
-    let mut cycles = attribute(sys::PERF_COUNT_HW_CPU_CYCLES);
-    cycles.type_ = sys::PERF_TYPE_HARDWARE;
-    cycles.config |= ["cpu_core", "cpu_atom", "cpu_lowpower"].into_iter().find_map(pmu_type).unwrap_or(0) << 32;
-    cycles
-}
-
 #[derive(Clone, Copy)]
-pub struct Abilities {
+pub struct Capabilities {
+    /// Every CPU can count cycles, which few virtual machines allow.
     pub has_cycles: bool,
     /// Kernel time, kernel frames and stacks at a context switch all need the same permission.
     pub sees_kernel: bool,
 }
 
-impl Abilities {
-    /// Tries, since capabilities, seccomp and security modules all have a say.
+impl Capabilities {
+    /// Finds out by opening events, since capabilities, seccomp and security modules all have a say.
     pub fn probe() -> Result<Self> {
-        let attempt = |mut attribute: Attribute, cpu| {
-            attribute.sample_period = 1 << 24;
-            attribute.set_disabled(1);
-            Event::open(attribute, 0, cpu)
-        };
-        let mut clock = attribute(sys::PERF_COUNT_SW_CPU_CLOCK);
-        attempt(clock, None).map_err(|error| anyhow!(explain(&error)))?;
+        let mut clock = software_event(sys::PERF_COUNT_SW_CPU_CLOCK);
+        try_event(clock, None).map_err(|error| anyhow!(explain_refusal(&error)))?;
+        let counts_cycles = |cpu| try_event(cycles_event(cpu, DEVICES.as_ref()), Some(cpu)).is_ok();
+        let has_cycles = online_cpus().into_iter().all(counts_cycles);
         clock.set_exclude_kernel(0);
-        let has_cycles =
-            online_cpus().into_iter().all(|cpu| attempt(cycles_on(cpu, DEVICES.as_ref()), Some(cpu)).is_ok());
-        Ok(Self { has_cycles, sees_kernel: attempt(clock, None).is_ok() })
+        Ok(Self { has_cycles, sees_kernel: try_event(clock, None).is_ok() })
     }
 
+    /// perf's name for the event that CPU samples come from.
     pub fn event_name(self) -> &'static str {
         if self.has_cycles { "cycles" } else { "cpu-clock" }
     }
 }
 
-fn explain(error: &io::Error) -> String {
-    let level = setting("kernel/perf_event_paranoid");
-    let remedy = match (error.raw_os_error(), level) {
+/// Opens the event for sampling, without ever enabling it.
+fn try_event(mut attribute: Attribute, cpu: Option<u32>) -> io::Result<()> {
+    attribute.sample_period = 1 << 24;
+    attribute.set_disabled(1);
+    Event::open(attribute, CALLING_THREAD, cpu).map(drop)
+}
+
+fn explain_refusal(error: &io::Error) -> String {
+    let remedy = match (Errno::from_io_error(error), procfs::setting("kernel/perf_event_paranoid")) {
         (_, None) => "this kernel has no perf events; use one that was built with CONFIG_PERF_EVENTS".into(),
-        (Some(libc::EACCES), Some(level @ 3..)) => format!("kernel.perf_event_paranoid is {level}; {KERNEL_REMEDY}"),
+        (Some(Errno::ACCESS), Some(level @ 3..)) => format!("kernel.perf_event_paranoid is {level}; {KERNEL_REMEDY}"),
         _ => "a container's seccomp profile or a security module forbids it; start the container with \
               `--cap-add PERFMON`, or record from the host with --pid"
             .into(),
     };
     format!("CPU samples and waits need perf_event_open, which failed ({error}): {remedy}")
+}
+
+pub fn online_cpus() -> Vec<u32> {
+    read_cpu_list("/sys/devices/system/cpu/online".as_ref()).unwrap_or_else(|| {
+        // SAFETY: the call has no preconditions.
+        let count = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        (0..count as u32).collect()
+    })
+}
+
+/// Reads a list such as `0-3,8`.
+fn read_cpu_list(file: &Path) -> Option<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for range in std::fs::read_to_string(file).ok()?.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+/// A hybrid CPU has a PMU for each kind of core, and an event counts only on its own kind. The upper half of `config`
+/// chooses the PMU.
+pub fn cycles_event(cpu: u32, devices: &Path) -> Attribute {
+    let pmu_type = arch::perf::HYBRID_PMUS.iter().find_map(|name| {
+        let pmu = devices.join(name);
+        read_cpu_list(&pmu.join("cpus")).filter(|cpus| cpus.contains(&cpu))?;
+        std::fs::read_to_string(pmu.join("type")).ok()?.trim().parse::<u64>().ok()
+    });
+    let mut cycles = software_event(sys::PERF_COUNT_HW_CPU_CYCLES);
+    cycles.type_ = sys::PERF_TYPE_HARDWARE;
+    cycles.config |= pmu_type.unwrap_or(0) << 32;
+    cycles
 }
 
 #[cfg(test)]
@@ -87,12 +97,12 @@ mod tests {
     #[test]
     fn each_core_of_a_hybrid_cpu_gets_its_own_cycle_event() {
         let devices = tempfile::tempdir().unwrap();
-        assert_eq!(cycles_on(9, devices.path()).config, 0);
+        assert_eq!(cycles_event(9, devices.path()).config, 0);
         for (name, kind, cpus) in [("cpu_core", "4\n", "0-3,12\n"), ("cpu_atom", "10\n", "4-11\n")] {
             std::fs::create_dir(devices.path().join(name)).unwrap();
             std::fs::write(devices.path().join(name).join("type"), kind).unwrap();
             std::fs::write(devices.path().join(name).join("cpus"), cpus).unwrap();
         }
-        assert_eq!([0, 3, 4, 11, 12].map(|cpu| cycles_on(cpu, devices.path()).config >> 32), [4, 4, 10, 10, 4]);
+        assert_eq!([0, 3, 4, 11, 12].map(|cpu| cycles_event(cpu, devices.path()).config >> 32), [4, 4, 10, 10, 4]);
     }
 }

@@ -1,53 +1,44 @@
 //! Sets up Intel PT from what the kernel's driver says of this CPU.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use memtrace_format::FlowSetup;
 
-use super::event::{Attribute, attribute};
+use super::attribute::{Attribute, software_event};
+use crate::arch;
+
+// These are exponents of two. The periods are those that perf chooses.
+const WANTED_MTC_PERIOD: u64 = 3;
+const WANTED_PSB_PERIOD: u64 = 3;
+const WANTED_CYCLE_THRESHOLD: u64 = 1;
 
 #[derive(Clone, Copy)]
 pub struct IntelPt {
-    kind: u32,
+    /// The kernel's number for the PMU, which differs between boots.
+    pmu_type: u32,
     pub setup: FlowSetup,
+    /// The size of each CPU's AUX area.
     pub buffer_bytes: usize,
+    /// All packets are kept. Otherwise only the last `buffer_bytes` are.
     pub is_streaming: bool,
 }
 
-/// The allowed value, out of a mask of them, that is nearest to the wanted one.
-fn nearest(allowed: u64, wanted: u64) -> Option<u64> {
-    (0..16).filter(|value| allowed >> value & 1 != 0).min_by_key(|value: &u64| value.abs_diff(wanted))
-}
-
-/// Family, model and stepping, with their extensions.
-fn cpu_identity(signature: u32) -> [u32; 3] {
-    let field = |shift: u32, mask: u32| signature >> shift & mask;
-    [
-        field(8, 15) + if field(8, 15) == 15 { field(20, 255) } else { 0 },
-        field(16, 15) << 4 | field(4, 15),
-        field(0, 15),
-    ]
-}
-
 impl IntelPt {
+    /// `devices` is the folder that describes the PMUs.
     pub fn find(devices: &Path, buffer_bytes: u64, is_streaming: bool) -> Result<Self> {
-        let text = |name: &str| {
-            std::fs::read_to_string(devices.join("intel_pt").join(name)).ok().map(|it| it.trim().to_owned())
-        };
-        let kind = text("type").and_then(|kind| kind.parse().ok()).context(
+        let driver = Driver(devices.join("intel_pt"));
+        let pmu_type = driver.number("type").context(
             "this machine has no Intel PT: it takes an Intel CPU from 2015 or later, and few virtual machines pass it on. \
              `--flow step --flow-function NAME` traces calls on any CPU, and --cpu samples them",
         )?;
         ensure!((64 << 10..=1 << 30).contains(&buffer_bytes), "choose a --flow-buffer between 64KiB and 1GiB");
-        let capability =
-            |name: &str| text(&format!("caps/{name}")).and_then(|it| u64::from_str_radix(&it, 16).ok()).unwrap_or(0);
-        let allowed = |feature: &str, values: &str, wanted| {
-            nearest(capability(values), wanted).filter(|_| capability(feature) != 0)
-        };
-        let mtc_period = allowed("mtc", "mtc_periods", 3);
+
+        let mtc_period = driver.nearest_allowed("mtc", "mtc_periods", WANTED_MTC_PERIOD);
         // Cycle counts date each call, but make a stream several times as large.
-        let cycles = allowed("psb_cyc", "cycle_thresholds", 1).filter(|_| !is_streaming);
+        let cycle_threshold =
+            driver.nearest_allowed("psb_cyc", "cycle_thresholds", WANTED_CYCLE_THRESHOLD).filter(|_| !is_streaming);
         let settings = [
             ("pt", Some(1)),
             ("branch", Some(1)),
@@ -56,39 +47,69 @@ impl IntelPt {
             ("noretcomp", Some(1)),
             ("mtc", mtc_period.map(|_| 1)),
             ("mtc_period", mtc_period),
-            ("cyc", cycles.map(|_| 1)),
-            ("cyc_thresh", cycles),
-            ("psb_period", allowed("psb_cyc", "psb_periods", 3)),
+            ("cyc", cycle_threshold.map(|_| 1)),
+            ("cyc_thresh", cycle_threshold),
+            ("psb_period", driver.nearest_allowed("psb_cyc", "psb_periods", WANTED_PSB_PERIOD)),
         ];
-        let place = |(name, value): (&str, Option<u64>)| {
-            let first_bit =
-                text(&format!("format/{name}"))?.strip_prefix("config:")?.split('-').next()?.parse().ok()?;
-            value?.checked_shl(first_bit)
-        };
-        let ratio = text("tsc_art_ratio")
-            .and_then(|it| it.split(':').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>());
         let setup = FlowSetup {
             is_stepped: false,
-            cpu: cpu_identity(signature()),
+            cpu: arch::perf::cpu_identity(),
             mtc_period: mtc_period.unwrap_or(0) as u32,
-            tsc_ratio: ratio.and_then(|ratio| ratio.try_into().ok()).unwrap_or_default(),
-            nominal_ratio: text("max_nonturbo_ratio").and_then(|it| it.parse().ok()).unwrap_or(0),
-            control: settings.into_iter().filter_map(place).sum(),
+            tsc_ratio: driver.tsc_ratio().unwrap_or_default(),
+            nominal_ratio: driver.number("max_nonturbo_ratio").unwrap_or(0),
+            control: settings.into_iter().filter_map(|(name, value)| driver.config_bits(name, value?)).sum(),
         };
-        Ok(Self { kind, setup, buffer_bytes: buffer_bytes.next_power_of_two() as usize, is_streaming })
+        Ok(Self { pmu_type, setup, buffer_bytes: buffer_bytes.next_power_of_two() as usize, is_streaming })
     }
 
     pub fn attribute(&self) -> Attribute {
-        let mut it = attribute(0);
-        (it.type_, it.config, it.sample_period) = (self.kind, self.setup.control, 1);
-        it
+        let mut attribute = software_event(0);
+        attribute.type_ = self.pmu_type;
+        attribute.config = self.setup.control;
+        attribute.sample_period = 1;
+        attribute
     }
 }
 
-#[allow(unused_unsafe, reason = "it is safe only from Rust 1.94 on")]
-fn signature() -> u32 {
-    // SAFETY: every x86-64 has the instruction.
-    unsafe { std::arch::x86_64::__cpuid(1) }.eax
+/// The driver's folder in sysfs.
+struct Driver(PathBuf);
+
+impl Driver {
+    fn text(&self, file: &str) -> Option<String> {
+        Some(std::fs::read_to_string(self.0.join(file)).ok()?.trim().to_owned())
+    }
+
+    fn number<T: FromStr>(&self, file: &str) -> Option<T> {
+        self.text(file)?.parse().ok()
+    }
+
+    /// Capabilities are in hexadecimal, and 0 if the CPU lacks them.
+    fn capability(&self, name: &str) -> u64 {
+        self.text(&format!("caps/{name}")).and_then(|digits| u64::from_str_radix(&digits, 16).ok()).unwrap_or(0)
+    }
+
+    /// The value nearest to `wanted`, if the CPU has `feature`. The capability `values` has a bit for each allowed one.
+    fn nearest_allowed(&self, feature: &str, values: &str, wanted: u64) -> Option<u64> {
+        if self.capability(feature) == 0 {
+            return None;
+        }
+        let allowed = self.capability(values);
+        (0..16u64).filter(|value| allowed >> value & 1 != 0).min_by_key(|value| value.abs_diff(wanted))
+    }
+
+    /// Moves `value` to the place of a setting in the event's `config`. A file such as `config:14-17` gives that.
+    fn config_bits(&self, setting: &str, value: u64) -> Option<u64> {
+        let format = self.text(&format!("format/{setting}"))?;
+        let first_bit = format.strip_prefix("config:")?.split('-').next()?.parse().ok()?;
+        value.checked_shl(first_bit)
+    }
+
+    /// TSC ticks, and crystal ticks in the same time.
+    fn tsc_ratio(&self) -> Option<[u32; 2]> {
+        let ratio = self.text("tsc_art_ratio")?;
+        let (tsc_ticks, crystal_ticks) = ratio.split_once(':')?;
+        Some([tsc_ticks.parse().ok()?, crystal_ticks.parse().ok()?])
+    }
 }
 
 #[cfg(test)]
@@ -115,16 +136,13 @@ mod tests {
 
     #[test]
     fn the_event_asks_only_for_what_the_cpu_has() {
-        let (stream, snapshot, old) = (find(SKYLAKE, true), find(SKYLAKE, false), find(BROADWELL, false));
+        let stream = find(SKYLAKE, true);
+        let snapshot = find(SKYLAKE, false);
+        let old = find(BROADWELL, false);
         // perf's own choice on such a CPU is 0x300e601, without noretcomp.
-        assert_eq!([stream, snapshot, old].map(|it| it.attribute().config), [0x300_ee01, 0x308_ee03, 0x2c01]);
-        assert_eq!([stream, old].map(|it| it.attribute().type_), [8, 7]);
+        assert_eq!([stream, snapshot, old].map(|flow| flow.attribute().config), [0x300_ee01, 0x308_ee03, 0x2c01]);
+        assert_eq!([stream, old].map(|flow| flow.attribute().type_), [8, 7]);
         assert_eq!((stream.setup.mtc_period, stream.setup.tsc_ratio, stream.setup.nominal_ratio), (3, [284, 2], 34));
         assert_eq!((stream.buffer_bytes, stream.attribute().exclude_kernel()), (4 << 20, 1));
-    }
-
-    #[test]
-    fn the_model_has_its_extension() {
-        assert_eq!([0x506e3, 0x400f01].map(cpu_identity), [[6, 94, 3], [19, 0, 1]]);
     }
 }

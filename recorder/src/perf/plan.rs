@@ -1,74 +1,156 @@
-//! What is to be recorded, and the events that this takes.
+//! What is to be recorded, and the events and buffers that this takes.
 
+use memtrace_perf::sample_type;
 use perf_event_open_sys::bindings as sys;
 
-use super::event::{Attribute, attribute};
-use super::{Abilities, IntelPt, hardware, record};
+use super::attribute::{Attribute, software_event};
+use super::hardware::{self, Capabilities};
+use super::intel_pt::IntelPt;
+use crate::arch;
 
+const MIN_BUFFER_BYTES: usize = 32 << 10;
+const MAX_BUFFER_BYTES: usize = 4 << 20;
+/// The budget for the two streams with stacks, on all CPUs together.
+const MAX_TOTAL_BUFFER_BYTES: usize = 256 << 20;
+/// How much of a thread's stack a CPU sample copies, if the buffers are large enough.
+pub const MAX_STACK_BYTES: usize = 32 << 10;
+const MIN_SAMPLES_PER_BUFFER: usize = 8;
+
+/// The records that share a buffer.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stream {
-    /// Mappings, forks, names and switches.
-    Changes,
+    /// Mappings, forks, names and context switches.
+    Sideband,
+    /// CPU samples.
     Samples,
+    /// The stack at each context switch.
     WaitStacks,
+    /// Intel PT.
     Flow,
 }
 
 #[derive(Clone, Copy)]
 pub struct Plan {
+    /// The rate of CPU samples, if any are wanted.
     pub cpu_hz: Option<u32>,
     pub waits: bool,
     pub flow: Option<IntelPt>,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
 }
 
 impl Plan {
+    /// The CPU time between two samples.
     pub fn period_ns(&self) -> Option<u64> {
         self.cpu_hz.map(|hz| 1_000_000_000 / u64::from(hz))
     }
 
     pub fn streams(&self) -> impl Iterator<Item = Stream> {
-        let stacks = (self.waits && self.abilities.sees_kernel).then_some(Stream::WaitStacks);
-        [Some(Stream::Changes), self.cpu_hz.map(|_| Stream::Samples), stacks, self.flow.map(|_| Stream::Flow)]
+        [Stream::Sideband, Stream::Samples, Stream::WaitStacks, Stream::Flow]
             .into_iter()
-            .flatten()
+            .filter(|&stream| self.has(stream))
     }
 
-    pub fn attribute(&self, stream: Stream, cpu: u32, stack_bytes: usize) -> Attribute {
-        let Plan { cpu_hz, waits, flow, abilities } = *self;
-        let mut it;
+    pub fn has(&self, stream: Stream) -> bool {
         match stream {
-            Stream::Changes => {
-                it = attribute(sys::PERF_COUNT_SW_DUMMY);
-                let kinds = [Attribute::set_mmap, Attribute::set_mmap2, Attribute::set_comm, Attribute::set_comm_exec];
-                kinds.into_iter().for_each(|set| set(&mut it, 1));
-                it.set_task(1);
-                it.set_context_switch((waits || flow.is_some()).into());
-                return it;
-            }
-            Stream::Flow => return flow.map(|flow| flow.attribute()).unwrap_or_default(),
-            Stream::Samples if abilities.has_cycles => {
-                it = hardware::cycles_on(cpu, hardware::DEVICES.as_ref());
-                it.sample_freq = cpu_hz.unwrap_or(1).into();
-                it.set_freq(1);
-            }
-            Stream::Samples => {
-                it = attribute(sys::PERF_COUNT_SW_CPU_CLOCK);
-                it.sample_period = self.period_ns().unwrap_or(0);
-            }
-            Stream::WaitStacks => {
-                it = attribute(sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
-                it.sample_period = 1;
-            }
+            Stream::Sideband => true,
+            Stream::Samples => self.cpu_hz.is_some(),
+            Stream::WaitStacks => self.waits && self.capabilities.sees_kernel,
+            Stream::Flow => self.flow.is_some(),
         }
-        it.sample_type |=
-            u64::from(sys::PERF_SAMPLE_CALLCHAIN | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
-        it.sample_regs_user = record::REGISTERS;
-        // Switches can be a hundred times as frequent as samples.
-        it.sample_stack_user = if stream == Stream::Samples { stack_bytes } else { stack_bytes / 2 } as u32;
-        it.set_exclude_callchain_user(1);
-        it.set_exclude_callchain_kernel((stream == Stream::WaitStacks || !abilities.sees_kernel).into());
-        it.set_exclude_kernel((!abilities.sees_kernel).into());
-        it
+    }
+
+    /// The event that writes `stream` on `cpu`. `stack_bytes` is how much of the stack a CPU sample copies.
+    pub fn attribute(&self, stream: Stream, cpu: u32, stack_bytes: usize) -> Attribute {
+        match stream {
+            Stream::Sideband => self.sideband_event(),
+            Stream::Samples => self.with_stacks(self.cpu_time_event(cpu), stack_bytes),
+            Stream::WaitStacks => {
+                let mut switches = software_event(sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
+                switches.sample_period = 1;
+                // Switches can be a hundred times as frequent as samples, so they copy less.
+                let mut attribute = self.with_stacks(switches, stack_bytes / 2);
+                attribute.set_exclude_callchain_kernel(1);
+                attribute
+            }
+            Stream::Flow => self.flow.map(|flow| flow.attribute()).unwrap_or_default(),
+        }
+    }
+
+    fn sideband_event(&self) -> Attribute {
+        let mut attribute = software_event(sys::PERF_COUNT_SW_DUMMY);
+        attribute.set_mmap(1);
+        attribute.set_mmap2(1);
+        attribute.set_comm(1);
+        attribute.set_comm_exec(1);
+        attribute.set_task(1);
+        attribute.set_context_switch((self.waits || self.flow.is_some()).into());
+        attribute
+    }
+
+    fn cpu_time_event(&self, cpu: u32) -> Attribute {
+        if self.capabilities.has_cycles {
+            let mut cycles = hardware::cycles_event(cpu, hardware::DEVICES.as_ref());
+            cycles.sample_freq = self.cpu_hz.unwrap_or(1).into();
+            cycles.set_freq(1);
+            cycles
+        } else {
+            let mut clock = software_event(sys::PERF_COUNT_SW_CPU_CLOCK);
+            clock.sample_period = self.period_ns().unwrap_or(0);
+            clock
+        }
+    }
+
+    /// The kernel walks only its own frames. The user's are unwound later from a copy, which needs no frame pointers.
+    fn with_stacks(&self, mut attribute: Attribute, stack_bytes: usize) -> Attribute {
+        let excludes_kernel = u64::from(!self.capabilities.sees_kernel);
+        attribute.sample_type |= sample_type::CALLCHAIN | sample_type::REGS_USER | sample_type::STACK_USER;
+        attribute.sample_regs_user = arch::perf::SAMPLE_REGISTERS;
+        attribute.sample_stack_user = stack_bytes as u32;
+        attribute.set_exclude_callchain_user(1);
+        attribute.set_exclude_callchain_kernel(excludes_kernel);
+        attribute.set_exclude_kernel(excludes_kernel);
+        attribute
+    }
+}
+
+/// The size of one CPU's buffer for samples, which is a power of two. All other sizes follow from it.
+#[derive(Clone, Copy)]
+pub struct BufferSize(usize);
+
+impl BufferSize {
+    pub fn largest(cpu_count: usize) -> Self {
+        Self(MAX_BUFFER_BYTES.min(1 << (MAX_TOTAL_BUFFER_BYTES / (2 * cpu_count)).ilog2()))
+    }
+
+    /// `None` if it is the smallest already.
+    pub fn halved(self) -> Option<Self> {
+        (self.0 > MIN_BUFFER_BYTES).then_some(Self(self.0 / 2))
+    }
+
+    pub fn bytes_for(self, stream: Stream) -> usize {
+        match stream {
+            Stream::Samples | Stream::WaitStacks => self.0,
+            Stream::Sideband => (self.0 / 4).max(MIN_BUFFER_BYTES),
+            // The packets themselves go to the AUX area.
+            Stream::Flow => MIN_BUFFER_BYTES,
+        }
+    }
+
+    /// How much of a thread's stack a CPU sample copies.
+    pub fn stack_bytes(self) -> usize {
+        MAX_STACK_BYTES.min(self.0 / MIN_SAMPLES_PER_BUFFER)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_shrink_with_many_cpus_and_stack_copies_with_small_buffers() {
+        let sizes = [2, 32, 33, 256].map(|cpus| BufferSize::largest(cpus).bytes_for(Stream::Samples));
+        assert_eq!(sizes, [4 << 20, 4 << 20, 2 << 20, 512 << 10]);
+        let halvings = std::iter::successors(Some(BufferSize::largest(256)), |size| size.halved());
+        assert_eq!(halvings.map(|size| size.stack_bytes() >> 10).collect::<Vec<_>>(), [32, 32, 16, 8, 4]);
     }
 }

@@ -1,151 +1,212 @@
-//! The kernel's records, in the one layout that our events ask for.
+//! Turns the kernel's records into ones that own their data, and so can wait to be put in order.
 
-use memtrace_binaries::arch::HostRegisters;
+use memtrace_binaries::arch::{Architecture, Host, HostRegisters};
 use memtrace_format::ThreadState;
-use perf_event_open_sys::bindings as sys;
+use memtrace_perf::auxtrace::Aux;
+use memtrace_perf::sideband::{Comm, FileId, Mmap, Switch, Task, lost_count};
+use memtrace_perf::{ChainEntry, EventAttribute, Sample, SampleId, kind};
 
+use super::plan::Stream;
 use crate::procfs::Mapping;
 
-/// bp, sp and ip, which is all that unwinding needs.
-pub const REGISTERS: u64 = 0b111 << 6;
-/// In a call chain, values from here up say whose frames follow.
-const FIRST_MARK: u64 = -4095i64 as u64;
-const TRAILER_BYTES: usize = 24;
-
-/// Ids are those of the recorder's PID namespace.
+/// Something that happened in the program. Ids are those of the recorder's PID namespace.
 pub struct Record {
+    /// On the monotonic clock.
     pub time_ns: u64,
     pub pid: u32,
     pub tid: u32,
-    /// The event that wrote it, or the one from which that was inherited.
-    pub event: u64,
     pub cpu: u32,
-    pub what: What,
+    pub body: RecordBody,
 }
 
-pub enum What {
-    Sample(Snapshot),
-    /// The stack of a switch that follows.
-    Leaving(Snapshot),
+pub enum RecordBody {
+    /// A CPU sample.
+    Sample(StackSample),
+    /// The stack with which the thread is leaving the CPU. The switch itself follows.
+    WaitStack(StackSample),
     Switch(ThreadState),
+    /// The process has mapped code.
     Map(Mapping),
+    /// The thread has a new name.
     Name(Vec<u8>),
+    /// The process has started a program of this name.
     Exec(Vec<u8>),
     Fork {
         parent_pid: u32,
         parent_tid: u32,
     },
     Exit,
-    Lost(u64),
-    Throttled,
     /// Intel PT has begun to follow the thread.
     TraceStart,
-    /// Its buffer was full at this position, and the kernel has switched it off.
-    TraceLoss(u64),
 }
 
+/// What it takes to unwind a thread's stack at one moment.
 #[derive(Default)]
-pub struct Snapshot {
+pub struct StackSample {
     /// Innermost first.
-    pub kernel: Vec<u64>,
+    pub kernel_frames: Vec<u64>,
     /// `None` for a 32-bit program.
     pub registers: Option<HostRegisters>,
+    /// A copy of the user's stack, from the stack pointer up.
     pub stack: Vec<u8>,
 }
 
-struct Fields<'a>(&'a [u8]);
+/// What a buffer holds: records about the program, and notices about the recording.
+pub enum Message {
+    /// `event_id` is that of the event that wrote the record, or of the one from which that was inherited.
+    Record {
+        record: Record,
+        event_id: u64,
+    },
+    /// So many records found no room.
+    Lost(u64),
+    Throttled,
+    /// The AUX area was full at this position, and the kernel has switched tracing off.
+    TraceLoss(u64),
+}
 
-impl Fields<'_> {
-    fn word(&mut self) -> Option<u64> {
-        self.0.split_off(..8)?.try_into().ok().map(u64::from_ne_bytes)
-    }
+/// Parses the records of one stream on one CPU.
+pub struct Parser {
+    pub stream: Stream,
+    pub cpu: u32,
+    pub layout: EventAttribute,
+}
 
-    fn pair(&mut self) -> Option<(u32, u32)> {
-        self.word().map(|word| (word as u32, (word >> 32) as u32))
-    }
-
-    fn text(&self) -> Vec<u8> {
-        self.0.iter().copied().take_while(|&byte| byte != 0).collect()
-    }
-
-    fn identity(&mut self) -> Option<Record> {
-        let (pid, tid) = self.pair()?;
-        Some(Record { pid, tid, time_ns: self.word()?, event: self.word()?, cpu: 0, what: What::Exit })
-    }
-
-    fn snapshot(&mut self) -> Option<Snapshot> {
-        let mut kernel = (0..self.word()?).map(|_| self.word()).collect::<Option<Vec<_>>>()?;
-        kernel.retain(|&address| address < FIRST_MARK);
-        let abi = self.word()?;
-        if abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_64) {
-            return Some(Snapshot { kernel, ..Snapshot::default() });
+impl Parser {
+    /// Returns `None` for the records that are of no use here.
+    pub fn parse(&self, raw: memtrace_perf::Record) -> Option<Message> {
+        match raw.kind {
+            kind::LOST => lost_count(raw).map(Message::Lost),
+            kind::THROTTLE => Some(Message::Throttled),
+            kind::AUX => {
+                let aux = Aux::parse(raw)?;
+                (aux.is_truncated || aux.is_partial).then_some(Message::TraceLoss(aux.end))
+            }
+            _ => self.parse_record(raw),
         }
-        let registers = Some(HostRegisters { bp: self.word()?, sp: self.word()?, ip: self.word()? });
-        let room = self.word()? as usize;
-        let copy = self.0.split_off(..room)?;
-        Some(Snapshot { kernel, registers, stack: copy.get(..self.word().unwrap_or(0) as usize)?.to_vec() })
+    }
+
+    fn parse_record(&self, raw: memtrace_perf::Record) -> Option<Message> {
+        let id = SampleId::of(raw, &self.layout);
+        // Names and forks say themselves which thread they are about, which need not be the running one.
+        let mut thread = id.thread()?;
+        let body = match raw.kind {
+            kind::SAMPLE if self.stream == Stream::Samples => RecordBody::Sample(self.parse_sample(raw)?),
+            kind::SAMPLE if self.stream == Stream::WaitStacks => RecordBody::WaitStack(self.parse_sample(raw)?),
+            kind::SWITCH => RecordBody::Switch(match Switch::of(raw) {
+                Switch::In => ThreadState::Running,
+                Switch::Blocked => ThreadState::Blocked,
+                Switch::Preempted => ThreadState::Preempted,
+            }),
+            kind::MMAP2 => RecordBody::Map(mapping_of(Mmap::parse(raw)?)?),
+            kind::COMM => {
+                let comm = Comm::parse(raw)?;
+                thread = comm.thread;
+                if comm.is_exec { RecordBody::Exec(comm.name.into()) } else { RecordBody::Name(comm.name.into()) }
+            }
+            kind::FORK => {
+                let task = Task::parse(raw)?;
+                thread = task.thread;
+                RecordBody::Fork { parent_pid: task.parent.pid, parent_tid: task.parent.tid }
+            }
+            kind::EXIT => {
+                thread = Task::parse(raw)?.thread;
+                RecordBody::Exit
+            }
+            kind::ITRACE_START => RecordBody::TraceStart,
+            _ => return None,
+        };
+        let record = Record { time_ns: id.time()?, pid: thread.pid, tid: thread.tid, cpu: self.cpu, body };
+        Some(Message::Record { record, event_id: id.event_id()? })
+    }
+
+    fn parse_sample(&self, raw: memtrace_perf::Record) -> Option<StackSample> {
+        let sample = Sample::parse(raw, &self.layout)?;
+        // The events leave the user's frames out of the chain.
+        let addresses = sample.call_chain?.entries().filter_map(|entry| match entry {
+            ChainEntry::Address(address) => Some(address),
+            ChainEntry::Context(_) | ChainEntry::Deferred => None,
+        });
+        let sampled = sample.user_registers.filter(|registers| registers.is_64_bit());
+        let registers = sampled.and_then(|sampled| Host::registers_from_perf(|number| sampled.get(number)));
+        let stack = if registers.is_some() { sample.user_stack.to_vec() } else { Vec::new() };
+        Some(StackSample { kernel_frames: addresses.collect(), registers, stack })
     }
 }
 
-/// `sample` says what a sample means in this buffer. `None` for the kinds that we have no use for.
-pub fn parse(kind: u32, flags: u16, body: &[u8], sample: fn(Snapshot) -> What) -> Option<Record> {
-    let mut fields = Fields(body);
-    if kind == sys::PERF_RECORD_SAMPLE {
-        let record = fields.identity()?;
-        return Some(Record { what: sample(fields.snapshot()?), ..record });
-    }
-    let mut record = Fields(body.get(body.len().checked_sub(TRAILER_BYTES)?..)?).identity()?;
-    let has = |flag: u32| u32::from(flags) & flag != 0;
-    record.what = match kind {
-        sys::PERF_RECORD_SWITCH if !has(sys::PERF_RECORD_MISC_SWITCH_OUT) => What::Switch(ThreadState::Running),
-        sys::PERF_RECORD_SWITCH if has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) => {
-            What::Switch(ThreadState::Preempted)
-        }
-        sys::PERF_RECORD_SWITCH => What::Switch(ThreadState::Blocked),
-        sys::PERF_RECORD_MMAP2 => {
-            let [_, start, length, offset, _, inode, _, _] = std::array::from_fn(|_| fields.word());
-            let range = start?..start?.checked_add(length?)?;
-            What::Map(Mapping {
-                range,
-                offset: offset?,
-                inode: inode?,
-                is_code: true,
-                path: fields.text(),
-                ..Mapping::default()
-            })
-        }
-        sys::PERF_RECORD_COMM => {
-            (record.pid, record.tid) = fields.pair()?;
-            if has(sys::PERF_RECORD_MISC_COMM_EXEC) { What::Exec(fields.text()) } else { What::Name(fields.text()) }
-        }
-        sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
-            let ((pid, parent_pid), (tid, parent_tid)) = (fields.pair()?, fields.pair()?);
-            (record.pid, record.tid) = (pid, tid);
-            if kind == sys::PERF_RECORD_FORK { What::Fork { parent_pid, parent_tid } } else { What::Exit }
-        }
-        sys::PERF_RECORD_LOST => What::Lost(fields.word().and(fields.word())?),
-        sys::PERF_RECORD_THROTTLE => What::Throttled,
-        sys::PERF_RECORD_ITRACE_START => What::TraceStart,
-        sys::PERF_RECORD_AUX => {
-            let (end, flags) = (fields.word()?.wrapping_add(fields.word()?), fields.word()?);
-            (flags & u64::from(sys::PERF_AUX_FLAG_TRUNCATED | sys::PERF_AUX_FLAG_PARTIAL) != 0)
-                .then_some(What::TraceLoss(end))?
-        }
-        _ => return None,
-    };
-    Some(record)
+/// The events ask only for mappings of code.
+fn mapping_of(mmap: Mmap) -> Option<Mapping> {
+    Some(Mapping {
+        range: mmap.start..mmap.start.checked_add(mmap.length)?,
+        offset: mmap.file_offset,
+        inode: if let FileId::Inode(inode) = mmap.file_id { inode } else { 0 },
+        is_code: true,
+        path: mmap.path.into(),
+        ..Mapping::default()
+    })
 }
 
 #[cfg(test)]
 mod tests {
+    use memtrace_perf::{ByteOrder, Cursor};
+
     use super::*;
+    use crate::perf::attribute::record_layout;
+    use crate::perf::hardware::Capabilities;
+    use crate::perf::plan::Plan;
+
+    /// Thread 8 of process 7, the time, and the event's id.
+    const SAMPLE_ID: [u64; 3] = [8 << 32 | 7, 1000, 55];
+
+    fn parse(stream: Stream, kind: u32, parts: &[&[u64]]) -> Option<Message> {
+        let capabilities = Capabilities { has_cycles: false, sees_kernel: true };
+        let plan = Plan { cpu_hz: Some(99), waits: true, flow: None, capabilities };
+        let parser = Parser { stream, cpu: 3, layout: record_layout(&plan.attribute(stream, 3, 64)) };
+        let body: Vec<u8> = parts.concat().into_iter().flat_map(u64::to_ne_bytes).collect();
+        parser.parse(memtrace_perf::Record { kind, misc: 0, body: Cursor::new(&body, ByteOrder::NATIVE) })
+    }
+
+    fn record_of(message: Option<Message>) -> Record {
+        let Some(Message::Record { record, event_id: 55 }) = message else { panic!("it is no record of event 55") };
+        assert_eq!((record.time_ns, record.cpu), (1000, 3));
+        record
+    }
 
     #[test]
-    fn only_a_truncated_trace_is_a_loss() {
-        let aux = |flags: u64| {
-            let body: Vec<u8> = [4096, 512, flags, 7, 1000, 1].into_iter().flat_map(u64::to_ne_bytes).collect();
-            parse(sys::PERF_RECORD_AUX, 0, &body, What::Sample).map(|record| record.what)
-        };
-        assert!(matches!((aux(1), aux(2), aux(0)), (Some(What::TraceLoss(4608)), None, None)));
+    fn a_sample_keeps_the_kernel_frames_and_the_filled_part_of_the_stack() {
+        let chain = [3, -128i64 as u64, 0xffff_0010, 0xffff_0020];
+        let registers = [2, 0x7100, 0x7000, 0x4000];
+        let stack = [16, 42, 0, 8];
+        let record = record_of(parse(Stream::Samples, kind::SAMPLE, &[&SAMPLE_ID, &chain, &registers, &stack]));
+        let RecordBody::Sample(sample) = record.body else { panic!("it is no CPU sample") };
+        assert_eq!((record.pid, record.tid), (7, 8));
+        assert_eq!(sample.kernel_frames, [0xffff_0010, 0xffff_0020]);
+        assert_eq!(sample.registers, Some(HostRegisters { bp: 0x7100, sp: 0x7000, ip: 0x4000 }));
+        assert_eq!(sample.stack, 42u64.to_ne_bytes());
+    }
+
+    #[test]
+    fn a_32_bit_program_has_no_stack() {
+        let record =
+            record_of(parse(Stream::WaitStacks, kind::SAMPLE, &[&SAMPLE_ID, &[0], &[1, 0, 0, 0], &[8, 42, 8]]));
+        let RecordBody::WaitStack(sample) = record.body else { panic!("it is no wait's stack") };
+        assert_eq!((sample.registers, sample.stack), (None, Vec::new()));
+    }
+
+    #[test]
+    fn a_fork_is_about_the_child() {
+        let record = record_of(parse(Stream::Sideband, kind::FORK, &[&[7 << 32 | 9, 8 << 32 | 9, 1000], &SAMPLE_ID]));
+        assert_eq!((record.pid, record.tid), (9, 9));
+        assert!(matches!(record.body, RecordBody::Fork { parent_pid: 7, parent_tid: 8 }));
+    }
+
+    #[test]
+    fn only_a_truncated_or_partial_trace_is_a_loss() {
+        let losses =
+            [0, 1, 2, 4].map(|flags| match parse(Stream::Flow, kind::AUX, &[&[4096, 512, flags], &SAMPLE_ID]) {
+                Some(Message::TraceLoss(position)) => Some(position),
+                _ => None,
+            });
+        assert_eq!(losses, [None, Some(4608), None, Some(4608)]);
     }
 }

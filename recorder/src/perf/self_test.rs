@@ -5,16 +5,50 @@ use std::hint::black_box;
 use anyhow::{Result, ensure};
 use memtrace_pt::{Block, BlockCache, CodeReader, Config, Decoder, Event, FlowSink, StopReason};
 
-use super::{DEVICES, IntelPt, Session};
+use super::hardware::DEVICES;
+use super::intel_pt::IntelPt;
+use super::session::Session;
 use crate::procfs;
 
 const CALLS: u64 = 1000;
+const BUFFER_BYTES: u64 = 256 << 10;
+
+/// Returns a sentence about the success.
+pub fn run() -> Result<String> {
+    let flow = IntelPt::find(DEVICES.as_ref(), BUFFER_BYTES, false)?;
+    let mut session = Session::new(None, false, Some(flow))?;
+    session.follow_calling_thread()?;
+    black_box((0..CALLS).fold(0, |number, _| traced_function(number)));
+    check(session.end_flow().into_iter().map(|data| data.bytes))
+}
 
 #[inline(never)]
-extern "C" fn probe(number: u64) -> u64 {
+extern "C" fn traced_function(number: u64) -> u64 {
     black_box(number) + 1
 }
 
+fn traced_address() -> u64 {
+    traced_function as *const () as u64
+}
+
+/// Fails unless the streams of packets hold every call and no gap.
+fn check(streams: impl Iterator<Item = Vec<u8>>) -> Result<String> {
+    let config = Config::default();
+    let mut blocks = BlockCache::default();
+    let mut counts = Counts::default();
+    for bytes in streams {
+        let mut decoder = Decoder::new(&bytes, &config);
+        while decoder.run(&mut blocks, &mut OwnCode, &mut counts) != StopReason::End {}
+    }
+    let Counts { calls, gaps } = counts;
+    ensure!(
+        calls == CALLS && gaps == 0,
+        "its self-test found {calls} of {CALLS} calls and {gaps} gaps; please report this"
+    );
+    Ok(format!("its self-test found all {CALLS} calls"))
+}
+
+/// The recorder's own memory.
 struct OwnCode;
 
 impl CodeReader for OwnCode {
@@ -33,33 +67,12 @@ struct Counts {
 
 impl FlowSink for Counts {
     fn block(&mut self, block: &Block) {
-        self.calls += u64::from(block.start == probe as *const () as u64);
+        self.calls += u64::from(block.start == traced_address());
     }
 
     fn event(&mut self, event: Event) {
         self.gaps += u64::from(matches!(event, Event::Gap(_)));
     }
-}
-
-fn check(streams: impl Iterator<Item = Vec<u8>>) -> Result<String> {
-    let (config, mut blocks, mut counts) = (Config::default(), BlockCache::default(), Counts::default());
-    for bytes in streams {
-        let mut decoder = Decoder::new(&bytes, &config);
-        while decoder.run(&mut blocks, &mut OwnCode, &mut counts) != StopReason::End {}
-    }
-    let Counts { calls, gaps } = counts;
-    ensure!(
-        (calls, gaps) == (CALLS, 0),
-        "its self-test found {calls} of {CALLS} calls and {gaps} gaps; please report this"
-    );
-    Ok(format!("its self-test found all {CALLS} calls"))
-}
-
-pub fn run() -> Result<String> {
-    let mut session = Session::new(None, false, Some(IntelPt::find(DEVICES.as_ref(), 256 << 10, false)?))?;
-    session.follow(0, false)?;
-    black_box((0..CALLS).fold(0, |number, _| probe(number)));
-    check(session.end_flow().into_iter().map(|(_, (_, bytes))| bytes))
 }
 
 #[cfg(test)]
@@ -68,20 +81,27 @@ mod tests {
 
     use super::*;
 
+    fn instruction_at(address: u64) -> Instruction {
+        Instruction::decode(&procfs::memory(std::process::id(), address, 15), address, ExecutionMode::Bits64).unwrap()
+    }
+
+    /// Each call runs from the function's start to its first branch, which leaves the traced code.
+    fn packets_of(calls: u64) -> Vec<u8> {
+        let mut encoder = Encoder::default();
+        for _ in 0..calls {
+            let mut next = Some(traced_address());
+            while let Some(instruction) = next.map(instruction_at) {
+                next = (instruction.kind == InstructionKind::Plain).then_some(instruction.next);
+                encoder.step(&instruction, next, 0);
+            }
+        }
+        encoder.take_bytes()
+    }
+
     #[test]
     fn it_passes_only_with_every_call() {
-        let packets = |calls| {
-            let mut encoder = Encoder::default();
-            let at = |address| {
-                Instruction::decode(&procfs::memory(std::process::id(), address, 15), address, ExecutionMode::Bits64)
-            };
-            for _ in 0..calls {
-                let plain = |it: &Instruction| at(it.next).filter(|_| it.kind == InstructionKind::Plain);
-                let path = std::iter::successors(at(probe as *const () as u64), plain);
-                path.for_each(|it| encoder.step(&it, (it.kind == InstructionKind::Plain).then_some(it.next), 0));
-            }
-            [encoder.take_bytes()].into_iter()
-        };
-        assert!(check(packets(CALLS)).is_ok() && check(packets(CALLS - 1)).is_err());
+        assert_eq!(check([packets_of(CALLS)].into_iter()).unwrap(), "its self-test found all 1000 calls");
+        let failure = check([packets_of(CALLS - 1)].into_iter()).unwrap_err();
+        assert_eq!(failure.to_string(), "its self-test found 999 of 1000 calls and 0 gaps; please report this");
     }
 }
