@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::stacks::{Origin, Stacks};
+pub use crate::stacks::FunctionRow;
+use crate::stacks::Stacks;
 use crate::summary::{Clock, MetricInfo, Summary};
 use crate::units::parse_moment;
 
@@ -130,22 +131,6 @@ pub struct Functions {
     pub metric: MetricInfo,
     pub total: i64,
     pub functions: Vec<FunctionRow>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct FunctionRow {
-    pub function: String,
-    pub module: Option<String>,
-    pub origin: Origin,
-    /// The function's costliest line.
-    pub file: Option<String>,
-    pub line: Option<u32>,
-    /// In stacks that end in the function.
-    #[serde(rename = "self")]
-    pub own: i64,
-    /// In stacks that pass through it, each counted once.
-    pub total: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

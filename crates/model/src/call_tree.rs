@@ -1,9 +1,16 @@
-//! Stacks merged by function, from the callers' side or the callees'.
+//! Stacks merged by function, from the callers' side (top-down) or from the callees' (bottom-up).
+//!
+//! A call's children are built when they are first asked for, since a bottom-up tree in full has as many nodes as all
+//! stacks have frames. Until then the call keeps a cursor into each stack that passes through it. Expanding the call
+//! moves every cursor on by one frame, and groups the cursors by the function that they arrive at.
+
+use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
 use crate::stacks::Stacks;
 
+/// One node of a [`CallTree`].
 #[derive(Clone, Debug, Default)]
 pub struct Call {
     pub parent: u32,
@@ -17,47 +24,77 @@ pub struct Call {
     pub weight: u64,
     /// Heaviest first; `None` until they are needed.
     children: Option<Vec<u32>>,
-    /// For each stack that passes through: how far it has been followed, and its value.
-    pending: Vec<(u32, i64)>,
+    /// Where the stacks through this call go on. Expanding the call uses them up.
+    cursors: Vec<Cursor>,
 }
 
-/// Call 0 is the root. Levels are built when first asked for, since a bottom-up tree in full has as many nodes as
-/// all stacks have frames.
+/// How far a stack has been followed.
+#[derive(Clone, Copy, Debug, Default)]
+struct Cursor {
+    node: u32,
+    /// The stack's cost, which only a bottom-up tree needs to carry along.
+    value: i64,
+}
+
+/// A cost together with the sum of its parts' magnitudes.
+#[derive(Clone, Copy)]
+struct Cost {
+    total: i64,
+    weight: u64,
+}
+
+impl Cost {
+    fn of(value: i64) -> Self {
+        Self { total: value, weight: value.unsigned_abs() }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self { total: self.total.saturating_add(other.total), weight: self.weight.saturating_add(other.weight) }
+    }
+}
+
+/// Calls are known by their indexes, and call 0 is the root.
 pub struct CallTree {
     calls: Vec<Call>,
-    /// For a top-down tree: the stack nodes under each one, and their inclusive values and weights.
-    below: Option<Below>,
+    direction: Direction,
 }
 
-struct Below {
-    children: Vec<Vec<u32>>,
-    sums: Vec<(i64, u64)>,
+enum Direction {
+    /// Both lists are indexed by stack node.
+    TopDown {
+        children: Vec<Vec<u32>>,
+        inclusive: Vec<Cost>,
+    },
+    BottomUp,
 }
 
 impl CallTree {
     pub fn top_down(stacks: &Stacks) -> Self {
         let mut children = vec![Vec::new(); stacks.nodes.len()];
-        let mut sums: Vec<_> = stacks.nodes.iter().map(|node| (node.value, node.value.unsigned_abs())).collect();
+        let mut inclusive: Vec<_> = stacks.nodes.iter().map(|node| Cost::of(node.value)).collect();
         for (index, node) in stacks.nodes.iter().enumerate().skip(1).rev() {
-            let (parent, (total, weight)) = (node.parent as usize, sums[index]);
+            let parent = node.parent as usize;
             children[parent].push(index as u32);
-            sums[parent] = (sums[parent].0.saturating_add(total), sums[parent].1.saturating_add(weight));
+            inclusive[parent] = inclusive[parent].plus(inclusive[index]);
         }
-        let root = Call { total: sums[0].0, weight: sums[0].1, pending: vec![(0, 0)], ..Call::default() };
-        Self { calls: vec![root], below: Some(Below { children, sums }) }
+        let Cost { total, weight } = inclusive[0];
+        let root = Call { total, weight, cursors: vec![Cursor::default()], ..Call::default() };
+        Self { calls: vec![root], direction: Direction::TopDown { children, inclusive } }
     }
 
     pub fn bottom_up(stacks: &Stacks) -> Self {
-        let valued = stacks.nodes.iter().enumerate().filter(|(_, node)| node.value != 0);
-        let pending: Vec<_> = valued.map(|(index, node)| (index as u32, node.value)).collect();
-        let weight = pending.iter().fold(0u64, |sum, (_, value)| sum.saturating_add(value.unsigned_abs()));
-        Self { calls: vec![Call { total: stacks.total(), weight, pending, ..Call::default() }], below: None }
+        let leaves = stacks.nodes.iter().enumerate().filter(|(_, node)| node.value != 0);
+        let cursors: Vec<_> = leaves.map(|(index, node)| Cursor { node: index as u32, value: node.value }).collect();
+        let weight = cursors.iter().fold(0u64, |sum, cursor| sum.saturating_add(cursor.value.unsigned_abs()));
+        let root = Call { total: stacks.total(), weight, cursors, ..Call::default() };
+        Self { calls: vec![root], direction: Direction::BottomUp }
     }
 
     pub fn call(&self, index: u32) -> &Call {
         &self.calls[index as usize]
     }
 
+    /// The call's children that have any weight, heaviest first. `stacks` must be those that the tree was built from.
     pub fn children(&mut self, stacks: &Stacks, index: u32) -> &[u32] {
         if self.call(index).children.is_none() {
             let children = self.expand(stacks, index);
@@ -67,39 +104,46 @@ impl CallTree {
     }
 
     fn expand(&mut self, stacks: &Stacks, parent: u32) -> Vec<u32> {
-        let pending = std::mem::take(&mut self.calls[parent as usize].pending);
-        let mut by_function = FxHashMap::default();
-        let mut by_frame = FxHashMap::<u32, u64>::default();
-        let mut merge = |node: u32, own: i64, (total, weight): (i64, u64), next: Option<(u32, i64)>| {
+        let cursors = std::mem::take(&mut self.calls[parent as usize].cursors);
+        let mut call_by_function = FxHashMap::default();
+        let mut weight_by_frame = FxHashMap::<u32, u64>::default();
+        let mut merge = |node: u32, own: i64, cost: Cost, next: Option<Cursor>| {
             let frame = stacks.nodes[node as usize].frame;
-            let index = *by_function.entry(stacks.frames[frame as usize].function).or_insert_with(|| {
+            let index = *call_by_function.entry(stacks.frames[frame as usize].function).or_insert_with(|| {
                 self.calls.push(Call { parent, frame, node, ..Call::default() });
                 self.calls.len() - 1
             });
             let call = &mut self.calls[index];
-            (call.own, call.total) = (call.own.saturating_add(own), call.total.saturating_add(total));
-            call.weight = call.weight.saturating_add(weight);
-            call.pending.extend(next);
-            let frame_weight =
-                *by_frame.entry(frame).and_modify(|sum| *sum = sum.saturating_add(weight)).or_insert(weight);
-            if frame_weight > by_frame[&call.frame] {
+            call.own = call.own.saturating_add(own);
+            call.total = call.total.saturating_add(cost.total);
+            call.weight = call.weight.saturating_add(cost.weight);
+            call.cursors.extend(next);
+
+            let frame_weight = weight_by_frame.entry(frame).or_default();
+            *frame_weight = frame_weight.saturating_add(cost.weight);
+            let frame_weight = *frame_weight;
+            if frame_weight > weight_by_frame[&call.frame] {
                 call.frame = frame;
             }
         };
-        for (node, value) in pending {
-            if let Some(below) = &self.below {
-                for &child in &below.children[node as usize] {
-                    merge(child, stacks.nodes[child as usize].value, below.sums[child as usize], Some((child, 0)));
+        for Cursor { node, value } in cursors {
+            match &self.direction {
+                Direction::TopDown { children, inclusive } => {
+                    for &child in &children[node as usize] {
+                        let own = stacks.nodes[child as usize].value;
+                        merge(child, own, inclusive[child as usize], Some(Cursor { node: child, value: 0 }));
+                    }
                 }
-            } else {
-                let caller = stacks.nodes[node as usize].parent;
-                let own = if parent == 0 { value } else { 0 };
-                merge(node, own, (value, value.unsigned_abs()), (caller != 0).then_some((caller, value)));
+                Direction::BottomUp => {
+                    let caller = stacks.nodes[node as usize].parent;
+                    let own = if parent == 0 { value } else { 0 };
+                    merge(node, own, Cost::of(value), (caller != 0).then_some(Cursor { node: caller, value }));
+                }
             }
         }
-        let mut children: Vec<u32> = by_function.into_values().map(|index| index as u32).collect();
+        let mut children: Vec<u32> = call_by_function.into_values().map(|index| index as u32).collect();
         children.retain(|&child| self.call(child).weight > 0);
-        children.sort_unstable_by_key(|&child| (std::cmp::Reverse(self.call(child).weight), child));
+        children.sort_unstable_by_key(|&child| (Reverse(self.call(child).weight), child));
         children
     }
 }
@@ -107,19 +151,20 @@ impl CallTree {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stacks::tests::stacks;
+    use crate::stacks::fixtures::stacks;
 
+    /// Each call as an indented `function:line self/total`.
     fn outline(mut tree: CallTree, stacks: &Stacks) -> Vec<String> {
-        let (mut lines, mut todo) = (Vec::new(), vec![(0, 0)]);
-        while let Some((index, depth)) = todo.pop() {
-            todo.extend(tree.children(stacks, index).iter().rev().map(|&child| (child, depth + 1)));
-            let call = tree.call(index);
-            let frame = stacks.frames[call.frame as usize];
-            let name = &stacks.functions[frame.function as usize].name;
-            lines.extend(
-                (index != 0)
-                    .then(|| format!("{}{name}:{} {}/{}", " ".repeat(depth - 1), frame.line, call.own, call.total)),
-            );
+        let mut lines = Vec::new();
+        let mut pending = vec![(0, 0)];
+        while let Some((index, depth)) = pending.pop() {
+            pending.extend(tree.children(stacks, index).iter().rev().map(|&child| (child, depth + 1)));
+            if index != 0 {
+                let call = tree.call(index);
+                let name = &stacks.function_of_frame(call.frame).name;
+                let line = stacks.frames[call.frame as usize].line;
+                lines.push(format!("{}{name}:{line} {}/{}", " ".repeat(depth - 1), call.own, call.total));
+            }
         }
         lines
     }

@@ -1,6 +1,8 @@
 //! The types that cross the wire between server, command line and viewer, and the algorithms on stacks that they
 //! share. No I/O; it builds for native targets and for WebAssembly.
 
+#![forbid(unsafe_code)]
+
 pub mod api;
 pub mod call_chart;
 pub mod call_tree;

@@ -1,6 +1,9 @@
 //! Function names and other text from a trace, made fit to read.
 
 /// The name without template arguments, parameters and return type: `std::vector<…>::push_back`.
+///
+/// It reads the demangled name from left to right. At each opening bracket it skips to the matching one, and decides
+/// from what came before whether that group is kept, abbreviated or dropped.
 pub fn shorten(name: &str) -> String {
     if name.starts_with('[') || !name.contains(['<', '(']) {
         return name.into();
@@ -19,8 +22,8 @@ pub fn shorten(name: &str) -> String {
             '<' if short.is_empty() => {
                 let length = group_length(rest);
                 let inner = rest[1..length].trim_end_matches('>');
-                let subject = &inner[..inner.find(['<', ' ']).unwrap_or(inner.len())];
-                short.push_str(if subject.contains("::") { subject } else { &rest[..length] });
+                let self_type = &inner[..inner.find(['<', ' ']).unwrap_or(inner.len())];
+                short.push_str(if self_type.contains("::") { self_type } else { &rest[..length] });
                 length
             }
             '<' => {
@@ -32,12 +35,13 @@ pub fn shorten(name: &str) -> String {
                 short.push_str(if rest.starts_with("{lambda") { "{lambda}" } else { &rest[..length] });
                 length
             }
-            // Go's `pkg.(*Type).Method` has no parameters.
+            // In Go's `pkg.(*Type).Method`, the parentheses hold the receiver, which is part of the name.
             '(' if short.ends_with('.') => {
                 let length = group_length(rest);
                 short.push_str(&rest[..length]);
                 length
             }
+            // Parameters are dropped together with what follows them, such as `const`, up to any inner name.
             '(' => {
                 let length = group_length(rest);
                 length + rest[length..].find("::").unwrap_or(rest.len() - length)
@@ -53,18 +57,23 @@ pub fn shorten(name: &str) -> String {
     if short.is_empty() { name.into() } else { short.into() }
 }
 
-/// The bytes of what follows `operator`, as in `()`, `<<=` or ` new[]`; at least one character.
+/// The length in bytes of the symbol that follows `operator`, such as `()` or `<<=`. It is at least one character.
 fn operator_length(text: &str) -> usize {
-    let symbols = text.find(|c: char| !"<>=!+-*/%&|^~,[]".contains(c)).unwrap_or(text.len());
-    if text.starts_with("()") { 2 } else { symbols.max(text.chars().next().map_or(0, char::len_utf8)) }
+    if text.starts_with("()") {
+        return 2;
+    }
+    let symbol_length = text.find(|c: char| !"<>=!+-*/%&|^~,[]".contains(c)).unwrap_or(text.len());
+    symbol_length.max(text.chars().next().map_or(0, char::len_utf8))
 }
 
-/// The bytes up to and including the bracket that closes the first one.
+/// The length in bytes up to and including the bracket that closes the first one.
 fn group_length(text: &str) -> usize {
-    let (mut depth, mut previous) = (0usize, ' ');
+    let mut depth = 0usize;
+    let mut previous = ' ';
     for (index, c) in text.char_indices() {
         match c {
             '<' | '(' | '{' => depth += 1,
+            // The arrow of a return type closes nothing.
             '>' if previous == '-' => {}
             '>' | ')' | '}' => depth = depth.saturating_sub(1),
             _ => {}
@@ -82,8 +91,10 @@ pub fn leaf_of(short: &str) -> &str {
     short.rsplit("::").next().unwrap_or(short).trim_end_matches("<…>")
 }
 
-/// Whether a user who wrote `wanted` means this function.
-pub fn answers_to(name: &str, wanted: &str) -> bool {
+pub use self::{is_factory as is_maker, matches_name as answers_to, source_location as place};
+
+/// Whether `wanted` is the function's whole name or its short one.
+pub fn matches_name(name: &str, wanted: &str) -> bool {
     name == wanted || shorten(name) == wanted
 }
 
@@ -93,29 +104,30 @@ pub fn is_allocator(name: &str) -> bool {
     ["malloc", "calloc", "realloc", "memalign", "strdup", "strndup", "memdup"].iter().any(|word| leaf.contains(word))
 }
 
-/// Whether the name is that of a function that hands what it makes to its caller.
-pub fn is_maker(name: &str) -> bool {
+/// Whether the name is that of a function that returns what it allocates, such as `make_node` or `sdsnew`.
+pub fn is_factory(name: &str) -> bool {
     let leaf = leaf_of(&shorten(name)).to_lowercase();
     ["make", "new", "alloc", "dup", "clone", "copy", "create"].iter().any(|word| leaf.starts_with(word))
         || ["new", "newlen", "alloc", "allocate", "dup", "create"].iter().any(|word| leaf.ends_with(word))
 }
 
-/// `file.c:12`.
-pub fn place(file: Option<&str>, line: Option<u32>) -> Option<String> {
+/// The file's name with the line, as in `file.c:12`.
+pub fn source_location(file: Option<&str>, line: Option<u32>) -> Option<String> {
     let name = file_name(file?);
     Some(line.map_or(name.into(), |line| format!("{name}:{line}")))
 }
 
+/// The last part of a path.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Text that cannot move a terminal's cursor or start a line of its own.
+/// Replaces control characters, so that the text cannot move a terminal's cursor or start a line of its own.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
 }
 
-/// A word as a POSIX shell would need it.
+/// Quotes the word if a POSIX shell would not read it as it is.
 pub fn shell_word(word: &str) -> String {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-+=/.,:@%".contains(c));
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }

@@ -1,43 +1,54 @@
 //! Leak suppressions in LeakSanitizer's syntax.
 
+/// The patterns of the leaks that the user wants set aside.
 #[derive(Debug, Default)]
-pub struct Suppressions(Vec<String>);
+pub struct Suppressions {
+    patterns: Vec<String>,
+}
 
 impl Suppressions {
+    /// Reads lines of the form `leak:PATTERN`, and skips blank lines and comments.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let lines =
-            text.lines().map(str::trim).enumerate().filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-        let pattern = |(index, line): (usize, &str)| match line.strip_prefix("leak:") {
-            Some(pattern) if !pattern.is_empty() => Ok(pattern.to_owned()),
-            _ => Err(format!("line {} of the suppressions is {line:?}; write it as leak:PATTERN", index + 1)),
-        };
-        lines.map(pattern).collect::<Result<_, _>>().map(Self)
+        let mut patterns = Vec::new();
+        for (line, number) in text.lines().map(str::trim).zip(1usize..) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            match line.strip_prefix("leak:") {
+                Some(pattern) if !pattern.is_empty() => patterns.push(pattern.to_owned()),
+                _ => return Err(format!("line {number} of the suppressions is {line:?}; write it as leak:PATTERN")),
+            }
+        }
+        Ok(Self { patterns })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.patterns.is_empty()
     }
 
-    /// `name` is a function's, a file's or a module's.
+    /// Whether any pattern matches the name of a function, a file or a module.
     pub fn matches(&self, name: &str) -> bool {
-        !name.is_empty() && self.0.iter().any(|pattern| matches(pattern, name))
+        !name.is_empty() && self.patterns.iter().any(|pattern| matches(pattern, name))
     }
 }
 
-/// A pattern matches anywhere, unless `^` or `$` ties it to an end. `*` stands for any text.
-fn matches(pattern: &str, mut name: &str) -> bool {
-    let (is_at_start, pattern) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
-    let (is_at_end, pattern) = pattern.split_once('$').map_or((false, pattern), |(rest, _)| (true, rest));
-    let last = pattern.matches('*').count();
-    pattern.split('*').enumerate().all(|(index, part)| {
-        let found = match (is_at_start && index == 0, is_at_end && index == last) {
-            (true, true) => (name == part).then_some(0),
-            (true, false) => name.starts_with(part).then_some(0),
-            (false, true) => name.strip_suffix(part).map(str::len),
-            (false, false) => name.find(part),
+/// A pattern matches anywhere, unless `^` or `$` anchors it to an end. `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    let (anchors_start, pattern) = pattern.strip_prefix('^').map_or((false, pattern), |rest| (true, rest));
+    let (anchors_end, pattern) = pattern.split_once('$').map_or((false, pattern), |(rest, _)| (true, rest));
+    let last_index = pattern.matches('*').count();
+    let mut rest = name;
+    for (index, literal) in pattern.split('*').enumerate() {
+        let start = match (anchors_start && index == 0, anchors_end && index == last_index) {
+            (true, true) => (rest == literal).then_some(0),
+            (true, false) => rest.starts_with(literal).then_some(0),
+            (false, true) => rest.strip_suffix(literal).map(str::len),
+            (false, false) => rest.find(literal),
         };
-        found.map(|start| name = &name[start + part.len()..]).is_some()
-    })
+        let Some(start) = start else { return false };
+        rest = &rest[start + literal.len()..];
+    }
+    true
 }
 
 #[cfg(test)]

@@ -8,27 +8,31 @@ use serde::{Deserialize, Serialize};
 pub struct Timeline {
     pub start_ns: u64,
     pub step_ns: u64,
-    /// Live heap bytes. Extremes, never averages, so that a spike shows at any zoom.
+    /// Live heap bytes. Each step has its extremes and no average, so that a spike shows at any zoom.
     pub heap: Option<Vec<Level>>,
+    /// How many allocations each step has.
     pub allocations: Option<Vec<u64>>,
-    /// The highest value within each step.
+    /// The highest number of directly mapped bytes within each step.
     pub mapped: Option<Vec<u64>>,
     /// The sample with the highest total within each step, or the last one before it.
     pub rss: Option<Vec<Option<Rss>>>,
-    /// At the end of each step.
+    /// The breakdown of RSS at the end of each step.
     pub rss_parts: Option<Vec<Option<RssParts>>>,
-    /// The largest holders of the heap, if they were asked for.
+    /// The functions that hold most of the heap, if they were asked for.
     pub bands: Vec<Band>,
+    /// How many CPU samples each step has.
     pub samples: Option<Vec<u64>>,
+    /// How many traced calls each step has.
     pub calls: Option<Vec<u64>>,
 }
 
+/// The live bytes during one step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Level {
     pub min: u64,
     pub max: u64,
-    /// At the end of the step.
+    /// The value at the end of the step.
     pub last: u64,
 }
 
@@ -38,8 +42,9 @@ pub struct Level {
 pub struct Rss {
     pub anonymous: u64,
     pub file: u64,
+    /// The pages that recording added to the program.
     pub recorder: u64,
-    /// From formats that give only a total.
+    /// The total of a format that does not split it.
     pub unsplit: u64,
 }
 
@@ -65,6 +70,7 @@ pub struct RssParts {
     pub recorder: u64,
 }
 
+/// One function's part of the heap, which the timeline draws as a layer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Band {
@@ -85,7 +91,7 @@ pub struct Lanes {
     pub omitted: u64,
 }
 
-/// Shares are percent of each step, and at least 1 where there is anything.
+/// The share of each step that a thread ran and was blocked, in percent. A share above zero is at least 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct ThreadLane {

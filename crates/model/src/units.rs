@@ -1,6 +1,32 @@
-//! Figures as people read and type them.
+//! Formats sizes, times and counts for people, and parses those that they type.
 
 use serde::{Deserialize, Serialize};
+
+/// The units that a user may write after a time, each with its nanoseconds.
+const TIME_UNITS: &[(&str, u64)] = &[
+    ("ns", 1),
+    ("us", 1_000),
+    ("µs", 1_000),
+    ("ms", 1_000_000),
+    ("s", 1_000_000_000),
+    ("m", 60_000_000_000),
+    ("min", 60_000_000_000),
+    ("h", 3_600_000_000_000),
+];
+
+/// The units that a user may write after a size, in lower case, each with its bytes.
+const SIZE_UNITS: &[(&str, u64)] = &[
+    ("", 1),
+    ("b", 1),
+    ("kb", 1_000),
+    ("mb", 1_000_000),
+    ("gb", 1_000_000_000),
+    ("tb", 1_000_000_000_000),
+    ("kib", 1 << 10),
+    ("mib", 1 << 20),
+    ("gib", 1 << 30),
+    ("tib", 1 << 40),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -12,25 +38,25 @@ pub enum Unit {
 }
 
 impl Unit {
-    /// Rounded to three digits, except for counts.
+    /// Rounds to three digits, except for counts, which stay exact.
     pub fn format(self, value: i64) -> String {
         match self {
-            Self::Bytes => scaled(value, &["B", "kB", "MB", "GB", "TB", "PB"]),
-            Self::Nanoseconds => scaled(value, &["ns", "µs", "ms", "s"]),
-            Self::Count => grouped(value),
+            Self::Bytes => with_scaled_unit(value, &["B", "kB", "MB", "GB", "TB", "PB"]),
+            Self::Nanoseconds => with_scaled_unit(value, &["ns", "µs", "ms", "s"]),
+            Self::Count => with_commas(value),
         }
     }
 
-    /// With a sign, unless it is zero.
+    /// Like [`Self::format`], with a plus sign before a positive value.
     pub fn format_change(self, value: i64) -> String {
         format!("{}{}", if value > 0 { "+" } else { "" }, self.format(value))
     }
 
     pub fn format_exactly(self, value: i64) -> String {
         match self {
-            Self::Bytes => grouped(value) + " bytes",
-            Self::Nanoseconds => grouped(value) + " ns",
-            Self::Count => grouped(value),
+            Self::Bytes => with_commas(value) + " bytes",
+            Self::Nanoseconds => with_commas(value) + " ns",
+            Self::Count => with_commas(value),
         }
     }
 }
@@ -44,19 +70,23 @@ pub fn duration(nanoseconds: u64) -> String {
 }
 
 pub fn count(value: u64) -> String {
-    grouped(value.try_into().unwrap_or(i64::MAX))
+    with_commas(value.try_into().unwrap_or(i64::MAX))
 }
 
-/// `1 process`, `2 processes`.
+/// A count with its noun, as in `1 process` and `2 processes`.
 pub fn counted(value: u64, noun: &str) -> String {
     let ending = if noun.ends_with('s') { "es" } else { "s" };
     format!("{} {noun}{}", count(value), if value == 1 { "" } else { ending })
 }
 
-fn scaled(value: i64, units: &[&str]) -> String {
-    let (mut amount, mut step) = (value as f64, 0);
+/// Each of `units` is a thousand times the one before.
+fn with_scaled_unit(value: i64, units: &[&str]) -> String {
+    let mut amount = value as f64;
+    let mut step = 0;
+    // From 999.5 on, three digits would round to 1000.
     while amount.abs() >= 999.5 && step + 1 < units.len() {
-        (amount, step) = (amount / 1000.0, step + 1);
+        amount /= 1000.0;
+        step += 1;
     }
     let decimals = match amount.abs() {
         _ if step == 0 => 0,
@@ -67,7 +97,7 @@ fn scaled(value: i64, units: &[&str]) -> String {
     format!("{amount:.decimals$} {}", units[step])
 }
 
-fn grouped(value: i64) -> String {
+fn with_commas(value: i64) -> String {
     let digits = value.unsigned_abs().to_string();
     let mut text = String::from(if value < 0 { "-" } else { "" });
     for (index, digit) in digits.char_indices() {
@@ -81,36 +111,38 @@ fn grouped(value: i64) -> String {
 
 /// Nanoseconds from `2.5s`, `300ms` and the like.
 pub fn parse_time(text: &str) -> Result<u64, String> {
-    let units = [("ns", 1), ("us", 1_000), ("µs", 1_000), ("ms", 1_000_000), ("s", 1_000_000_000)];
-    let longer = [("m", 60_000_000_000), ("min", 60_000_000_000), ("h", 3_600_000_000_000)];
-    let parsed = parse(text, &[&units[..], &longer].concat()).or((text == "0").then_some(0));
+    let parsed = parse_quantity(text, TIME_UNITS).or((text == "0").then_some(0));
     parsed.ok_or_else(|| format!("{text:?} is not a time; write a number and a unit, such as 2.5s, 300ms or 10min"))
 }
 
 /// A place on a timeline: a time, or a count with the suffix `i` or `B` for traces whose clock counts instructions or
 /// bytes. Returns that suffix too.
 pub fn parse_moment(text: &str) -> Result<(u64, Option<&'static str>), String> {
-    let counted = ["i", "B"].into_iter().find_map(|suffix| Some((parse(text, &[(suffix, 1)])?, Some(suffix))));
-    counted.map_or_else(|| parse_time(text).map(|time| (time, None)), Ok)
+    for suffix in ["i", "B"] {
+        if let Some(count) = parse_quantity(text, &[(suffix, 1)]) {
+            return Ok((count, Some(suffix)));
+        }
+    }
+    Ok((parse_time(text)?, None))
 }
 
 /// Bytes from `2GB`, `512KiB` or a plain number.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let decimal =
-        [("", 1), ("b", 1), ("kb", 1_000), ("mb", 1_000_000), ("gb", 1_000_000_000), ("tb", 1_000_000_000_000)];
-    let binary = [("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30), ("tib", 1 << 40)];
-    let parsed = parse(&text.to_ascii_lowercase(), &[&decimal[..], &binary].concat());
+    let parsed = parse_quantity(&text.to_ascii_lowercase(), SIZE_UNITS);
     parsed.ok_or_else(|| format!("{text:?} is not a size; write bytes, or a number and a unit, such as 2GB or 512KiB"))
 }
 
-/// In integers, so that a time copied from a link selects exactly the same events.
-fn parse(text: &str, units: &[(&str, u64)]) -> Option<u64> {
+/// Reads a decimal number and one of `units`. It computes in integers, so that a time copied from a link selects exactly
+/// the same events.
+fn parse_quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let factor = units.iter().find(|(name, _)| *name == unit.trim_start())?.1;
+    let number_length = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(number_length);
+    let &(_, factor) = units.iter().find(|(name, _)| *name == unit.trim_start())?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
-    (digits.checked_mul(factor.into())? / 10u128.checked_pow(fraction.len() as u32)?).try_into().ok()
+    let divisor = 10u128.checked_pow(fraction.len() as u32)?;
+    (digits.checked_mul(factor.into())? / divisor).try_into().ok()
 }
 
 #[cfg(test)]

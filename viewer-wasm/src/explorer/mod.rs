@@ -69,7 +69,8 @@ impl Explorer {
     #[wasm_bindgen(constructor)]
     pub fn new(payload: &[u8]) -> Result<Self, JsError> {
         let ViewerStacks { unit, stacks, functions, function_count, sides } = bincode::deserialize(payload)?;
-        let [before, after] = [0, 1].map(|side| stacks.inclusive(|node| sides.get(node).map_or(0, |it| it[side])));
+        let [before, after] =
+            [0, 1].map(|side| stacks.inclusive(|node| sides.get(node).map_or(0, |it| [it.before, it.after][side])));
         Ok(Self {
             top_down: Outline::new(CallTree::top_down(&stacks), &stacks, true),
             bottom_up: Outline::new(CallTree::bottom_up(&stacks), &stacks, false),

@@ -1,17 +1,17 @@
-//! Two traces' stacks, matched by function name.
+//! The comparison of two traces, whose stacks are matched by function name.
 
+mod change;
+mod culprits;
 mod overlay;
 
 use serde::{Deserialize, Serialize};
 
 use crate::api::Tree;
 use crate::names::file_name;
-use crate::stacks::Origin;
 use crate::summary::{MetricInfo, Summary, SymbolStatus};
 
+pub use change::Change;
 pub use overlay::Overlay;
-
-const SIDES: [&str; 2] = ["before", "after"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -27,71 +27,70 @@ pub struct Diff {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Change {
-    pub function: String,
-    pub before: i64,
-    pub after: i64,
-    pub origin: Origin,
-    pub file: Option<String>,
-    pub line: Option<u32>,
-}
-
-impl Change {
-    pub fn difference(&self) -> i64 {
-        self.after.saturating_sub(self.before)
-    }
-}
-
 impl Diff {
-    /// Each pair is before, then after.
+    /// Each pair holds the trace before, then the trace after.
     pub fn of(trees: &[Tree; 2], summaries: [&Summary; 2]) -> Result<Self, String> {
         let [before, after] = trees;
         if before.metric.unit != after.metric.unit {
             return Err(format!("the two traces measure {} in different units", after.metric.name));
         }
+        let mut warnings = Vec::new();
+        for (summary, side) in summaries.into_iter().zip(["before", "after"]) {
+            warnings.extend(caveats(summary).map(|caveat| format!("the trace {side} {caveat}")));
+        }
+        warnings.extend(Self::inlining_mismatch(summaries));
+
         let overlay = Overlay::of(&before.stacks, &after.stacks);
         Ok(Self {
             metric: after.metric.clone(),
             before: before.stacks.total(),
             after: after.stacks.total(),
-            functions: overlay.changes(),
-            culprits: overlay.culprits(),
-            warnings: summaries.into_iter().zip(SIDES).flat_map(doubts).chain(Self::unequal_names(summaries)).collect(),
+            functions: change::changed_functions(&overlay),
+            culprits: culprits::find_culprits(&overlay),
+            warnings,
         })
     }
 
-    /// Where only one side has inlined frames, their cost seems to have moved from their callers.
-    pub fn unequal_names(summaries: [&Summary; 2]) -> Option<String> {
-        let with_lines = |summary: &'_ Summary, name: &str| {
-            summary.modules.iter().any(|it| it.symbols == SymbolStatus::Lines && file_name(&it.path) == name)
+    /// A warning if only one of the traces has inlined frames for some module. The cost of those frames then seems to
+    /// have moved from their callers.
+    pub fn inlining_mismatch([before, after]: [&Summary; 2]) -> Option<String> {
+        let (side, module) = match module_without_lines(before, after) {
+            Some(module) => ("after", module),
+            None => ("before", module_without_lines(after, before)?),
         };
-        (0..2).find_map(|side| {
-            let mut names = summaries[side].modules.iter().map(|module| file_name(&module.path));
-            let name =
-                names.find(|name| !with_lines(summaries[side], name) && with_lines(summaries[1 - side], name))?;
-            Some(format!(
-                "only the trace {} has inlined frames for {name}, so a cost may be blamed on the wrong function; \
-                 keep each build's binary and debug files, or upload each trace before the next build",
-                SIDES[1 - side]
-            ))
-        })
+        Some(format!(
+            "only the trace {side} has inlined frames for {module}, so a cost may be blamed on the wrong function; \
+             keep each build's binary and debug files, or upload each trace before the next build"
+        ))
     }
 
-    /// The first metric that both have.
+    pub fn unequal_names(summaries: [&Summary; 2]) -> Option<String> {
+        Self::inlining_mismatch(summaries)
+    }
+
+    /// The first metric that both traces have.
     pub fn default_metric([before, after]: [&Summary; 2]) -> Result<String, String> {
         let shared = after.metrics.iter().find(|metric| before.metrics.iter().any(|other| other.name == metric.name));
         shared.map(|metric| metric.name.clone()).ok_or_else(|| "the two traces have no metric in common".into())
     }
 }
 
-fn doubts((summary, side): (&Summary, &str)) -> impl Iterator<Item = String> {
-    let all = [
+/// The file name of a module that has no lines in `summary`, but has them in `other`.
+fn module_without_lines<'a>(summary: &'a Summary, other: &Summary) -> Option<&'a str> {
+    let has_lines = |summary: &Summary, name: &str| {
+        summary.modules.iter().any(|module| module.symbols == SymbolStatus::Lines && file_name(&module.path) == name)
+    };
+    let mut names = summary.modules.iter().map(|module| file_name(&module.path));
+    names.find(|name| !has_lines(summary, name) && has_lines(other, name))
+}
+
+/// What makes this trace hard to compare. Each completes a sentence that begins with "the trace".
+fn caveats(summary: &Summary) -> impl Iterator<Item = String> {
+    let has_few_names = summary.named_share() < 0.5;
+    let caveats = [
         summary.flaw(false),
         summary.estimated.then(|| "has estimated heap figures, so small differences are noise".into()),
-        (summary.named_share() < 0.5)
-            .then(|| "has few function names, and addresses match only within one build".into()),
+        has_few_names.then(|| "has few function names, and addresses match only within one build".into()),
     ];
-    all.into_iter().flatten().map(move |doubt| format!("the trace {side} {doubt}"))
+    caveats.into_iter().flatten()
 }

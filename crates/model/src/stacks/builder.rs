@@ -1,46 +1,72 @@
+//! Builds a tree of stacks, frame by frame.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+
 use rustc_hash::FxHashMap;
 
-use super::{Frame, Function, Node, Origin, Stacks};
+use super::frame::{Frame, Function, Origin};
+use super::tree::{Node, Stacks};
+
+/// How many of a node's children are found through its linked list.
+const MAX_LINKED_CHILDREN: usize = 6;
 
 /// Builds [`Stacks`] in which no function, file, frame or stack occurs twice.
+///
+/// Most nodes have few children, and those lie close by in the array. So a child is looked up in a short linked list,
+/// where a hash table would miss the cache. Only the children that come after the list is full go into a hash table.
 pub struct StacksBuilder {
     stacks: Stacks,
-    functions: FxHashMap<Function, u32>,
-    files: FxHashMap<String, u32>,
-    frames: FxHashMap<Frame, u32>,
-    /// By node: its newest listed child, and its next listed sibling. Those lie close by, where a hash would miss the
-    /// cache.
-    links: Vec<[u32; 2]>,
-    /// The children that came after their parent's list was full.
-    nodes: FxHashMap<(u32, u32), u32>,
+    function_ids: FxHashMap<Function, u32>,
+    file_ids: FxHashMap<String, u32>,
+    frame_ids: FxHashMap<Frame, u32>,
+    /// Indexed by node.
+    links: Vec<Links>,
+    /// The children that are in no linked list, by parent and frame.
+    unlinked_children: FxHashMap<(u32, u32), u32>,
+}
+
+/// Node 0 ends a list.
+#[derive(Clone, Copy, Default)]
+struct Links {
+    first_child: u32,
+    next_sibling: u32,
 }
 
 impl Default for StacksBuilder {
     fn default() -> Self {
-        let stacks = Stacks { files: vec![String::new()], nodes: vec![Node::default()], ..Stacks::default() };
-        let (functions, files, frames, nodes) = Default::default();
-        Self { stacks, functions, files, frames, links: vec![[0; 2]], nodes }
+        Self {
+            stacks: Stacks { files: vec![String::new()], nodes: vec![Node::default()], ..Stacks::default() },
+            function_ids: FxHashMap::default(),
+            file_ids: FxHashMap::default(),
+            frame_ids: FxHashMap::default(),
+            links: vec![Links::default()],
+            unlinked_children: FxHashMap::default(),
+        }
     }
 }
 
-/// The index of `item` in `list`, to which it is added if new.
-fn intern<T, Q>(list: &mut Vec<T>, indexes: &mut FxHashMap<T, u32>, item: &Q) -> u32
+/// The index of `item` in `list`, to which it is added if it is new.
+fn intern<T, Q>(list: &mut Vec<T>, ids: &mut FxHashMap<T, u32>, item: &Q) -> u32
 where
-    T: std::borrow::Borrow<Q> + std::hash::Hash + Eq,
-    Q: ToOwned<Owned = T> + std::hash::Hash + Eq + ?Sized,
+    T: Borrow<Q> + Hash + Eq,
+    Q: ToOwned<Owned = T> + Hash + Eq + ?Sized,
 {
-    indexes.get(item).copied().unwrap_or_else(|| {
-        indexes.insert(item.to_owned(), list.len() as u32);
-        list.push(item.to_owned());
-        list.len() as u32 - 1
-    })
+    if let Some(&id) = ids.get(item) {
+        return id;
+    }
+    let id = list.len() as u32;
+    ids.insert(item.to_owned(), id);
+    list.push(item.to_owned());
+    id
 }
 
 impl StacksBuilder {
+    /// The index of this frame, which is added if it is new.
     pub fn frame(&mut self, function: &Function, file: Option<&str>, line: u32) -> u32 {
-        let function = intern(&mut self.stacks.functions, &mut self.functions, function);
-        let file = file.map_or(0, |file| intern(&mut self.stacks.files, &mut self.files, file));
-        intern(&mut self.stacks.frames, &mut self.frames, &Frame { function, file, line })
+        let function = intern(&mut self.stacks.functions, &mut self.function_ids, function);
+        let file = file.map_or(0, |file| intern(&mut self.stacks.files, &mut self.file_ids, file));
+        intern(&mut self.stacks.frames, &mut self.frame_ids, &Frame { function, file, line })
     }
 
     /// A frame that is no function.
@@ -48,31 +74,39 @@ impl StacksBuilder {
         self.frame(&Function { name: name.into(), module: String::new(), origin: Origin::Marker }, None, 0)
     }
 
+    /// The child of `parent` that has this marker as its frame.
     pub fn marker_under(&mut self, parent: u32, name: &str) -> u32 {
         let frame = self.marker(name);
         self.child(parent, frame)
     }
 
+    /// The child of `parent` that has this frame. It is added if it is new.
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
-        const MAX_LISTED: usize = 6;
-        let (first, new) = (self.links[parent as usize][0], self.stacks.nodes.len() as u32);
-        let (mut child, mut listed) = (first, 0);
+        let first_child = self.links[parent as usize].first_child;
+        let mut child = first_child;
+        let mut linked_count = 0;
         while child != 0 {
             if self.stacks.nodes[child as usize].frame == frame {
                 return child;
             }
-            (child, listed) = (self.links[child as usize][1], listed + 1);
+            child = self.links[child as usize].next_sibling;
+            linked_count += 1;
         }
-        if listed < MAX_LISTED {
-            self.links[parent as usize][0] = new;
-        } else if *self.nodes.entry((parent, frame)).or_insert(new) != new {
-            return self.nodes[&(parent, frame)];
+        let new_node = self.stacks.nodes.len() as u32;
+        if linked_count < MAX_LINKED_CHILDREN {
+            self.links[parent as usize].first_child = new_node;
+        } else {
+            let child = *self.unlinked_children.entry((parent, frame)).or_insert(new_node);
+            if child != new_node {
+                return child;
+            }
         }
-        self.links.push([0, first]);
+        self.links.push(Links { first_child: 0, next_sibling: first_child });
         self.stacks.nodes.push(Node { parent, frame, value: 0 });
-        new
+        new_node
     }
 
+    /// Adds to the cost of the stack that ends at `node`.
     pub fn add(&mut self, node: u32, value: i64) {
         let sum = &mut self.stacks.nodes[node as usize].value;
         *sum = sum.saturating_add(value);
@@ -80,5 +114,19 @@ impl StacksBuilder {
 
     pub fn finish(self) -> Stacks {
         self.stacks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_is_found_again_however_many_siblings_it_has() {
+        let mut builder = StacksBuilder::default();
+        let mut add_children = || (0..20).map(|name| builder.marker_under(0, &name.to_string())).collect::<Vec<_>>();
+        let expected: Vec<u32> = (1..=20).collect();
+        assert_eq!(add_children(), expected);
+        assert_eq!(add_children(), expected);
     }
 }
