@@ -102,6 +102,9 @@ pub struct Trace {
     /// Retention leaves it alone.
     #[serde(default)]
     pub pinned: bool,
+    /// The formats that it can be exported in, once it is ready.
+    #[serde(default)]
+    pub exports: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

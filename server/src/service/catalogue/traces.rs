@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use memtrace_analysis::INDEX_VERSION;
+use memtrace_analysis::export::EXPORTERS;
 use memtrace_model::api::{self, Status, TracePage};
+use memtrace_model::summary::Summary;
 use memtrace_model::team::{Project, TraceChange};
 use serde_json::Value;
 
@@ -41,11 +43,14 @@ pub(super) fn read_trace(db: &Db, id: &str) -> Result<Option<api::Trace>> {
     else {
         return Ok(None);
     };
+    let summary: Option<Summary> = summary.map(|json| serde_json::from_str(&json)).transpose()?;
+    let exporters = EXPORTERS.iter().filter(|exporter| summary.as_ref().is_some_and(exporter.is_available));
     Ok(Some(api::Trace {
         id: id.into(),
         labels: db.rows::<(_, _)>("SELECT key, value FROM labels WHERE trace = $1", [id])?.into_iter().collect(),
         uploaded_at: time_text(time),
-        summary: summary.map(|json| serde_json::from_str(&json)).transpose()?,
+        exports: exporters.map(|exporter| exporter.name.into()).collect(),
+        summary,
         progress: (status == Status::Indexing).then_some(progress / 1000.0),
         project,
         size_bytes,
