@@ -3,7 +3,7 @@ import globals from "globals";
 
 const markupSinks = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({
   property,
-  message: "Text from traces must stay text: use element() from dom.js.",
+  message: "Text from traces must stay text: use element() from lib/dom.js.",
 }));
 
 export default [
@@ -15,5 +15,8 @@ export default [
     languageOptions: { globals: globals.browser },
     rules: { "no-restricted-properties": ["error", ...markupSinks] },
   },
-  { files: ["e2e/**", "bench/**"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
+  {
+    files: ["e2e/**", "bench/**", "scripts/**"],
+    languageOptions: { globals: { ...globals.node, ...globals.browser } },
+  },
 ];

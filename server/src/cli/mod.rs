@@ -119,6 +119,9 @@ pub enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals { folder: PathBuf },
+    /// Print the OpenAPI document
+    #[command(hide = true)]
+    Openapi,
     /// Index one upload for the server that started this process
     #[command(hide = true)]
     IndexJob { trace: PathBuf, index: PathBuf },
@@ -171,6 +174,7 @@ impl Command {
             Self::Move { from, storage } => block_on(admin::copy(&Storage::folder(&from), &storage, Scope::Everything)),
             Self::Record { .. } => bail!("recording is a program of its own: memtrace-record -- COMMAND"),
             Self::Manuals { folder } => memtrace_client::write_manuals(Self::command(), &folder),
+            Self::Openapi => print_json(&crate::http::openapi_document()),
             Self::Report { question, json } => {
                 let query = question.query()?;
                 let source = Source::open(&question.trace, Keep::for_query(&query))?;

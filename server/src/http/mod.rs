@@ -91,6 +91,10 @@ fn described_routes() -> OpenApiRouter<Context> {
         .routes(routes!(monitoring::health))
 }
 
+pub fn openapi_document() -> utoipa::openapi::OpenApi {
+    openapi::complete(described_routes().into_openapi())
+}
+
 pub fn router(service: Arc<Service>, proxy: ProxyOptions, is_on_loopback: bool) -> Router {
     let context = Context { service, proxy: proxy.into(), may_be_open: is_on_loopback, metrics: Default::default() };
     let (router, api) = described_routes().split_for_parts();

@@ -1,4 +1,4 @@
-//! What the description of the API says of all routes alike.
+//! The parts of the OpenAPI document that hold for all routes alike.
 
 use memtrace_model::api::Failure;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
@@ -10,6 +10,7 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 #[expect(dead_code, reason = "it only describes the API")]
 pub struct File(Vec<u8>);
 
+/// The document before the routes are added to it.
 #[derive(utoipa::OpenApi)]
 #[openapi(
     info(title = "memtrace", description = "Stores traces and answers questions about them.", license(name = "MIT OR Apache-2.0")),
@@ -18,6 +19,7 @@ pub struct File(Vec<u8>);
 )]
 pub struct Base;
 
+/// The statuses with which any route may fail, and what each means.
 const FAILURES: [(&str, &str); 11] = [
     ("400", "A parameter or the body is wrong"),
     ("401", "A valid token is needed"),
@@ -32,18 +34,22 @@ const FAILURES: [(&str, &str); 11] = [
     ("507", "The server's disk is full"),
 ];
 
+/// Adds the bearer token and the responses for failures, which the routes' own descriptions leave out.
 pub fn complete(mut api: OpenApi) -> OpenApi {
-    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
-    api.components.iter_mut().for_each(|components| components.add_security_scheme("token", bearer.clone()));
-    let items = api.paths.paths.values_mut();
-    for operation in
-        items.flat_map(|it| [&mut it.get, &mut it.post, &mut it.put, &mut it.patch, &mut it.delete]).flatten()
-    {
-        operation.tags = None;
-        for (status, meaning) in FAILURES {
-            let content = Content::new(Some(Ref::from_schema_name("Failure")));
-            let response = ResponseBuilder::new().description(meaning).content("application/json", content).build();
-            operation.responses.responses.insert(status.into(), response.into());
+    if let Some(components) = &mut api.components {
+        let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build();
+        components.add_security_scheme("token", SecurityScheme::Http(bearer));
+    }
+    for path in api.paths.paths.values_mut() {
+        let operations = [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete];
+        for operation in operations.into_iter().flatten() {
+            // The tags would only be the names of Rust modules.
+            operation.tags = None;
+            for (status, meaning) in FAILURES {
+                let content = Content::new(Some(Ref::from_schema_name("Failure")));
+                let response = ResponseBuilder::new().description(meaning).content("application/json", content).build();
+                operation.responses.responses.insert(status.into(), response.into());
+            }
         }
     }
     api
