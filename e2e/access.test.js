@@ -19,7 +19,7 @@ const SOURCE = { path: source("workloads/churn.c"), text: "" };
 const ROUTES = [
   ["GET /healthz", "public", 200, 200],
   ["GET /signin", "public", 200, 200],
-  ["GET /assets/api.js", "public", 200, 200],
+  ["GET /assets/lib/api.js", "public", 200, 200],
   ["GET /api/v1/openapi.json", "public", 200, 200],
   ["POST /api/v1/session", "public", 422, 422, withJson("POST", {})],
   ["DELETE /api/v1/session", "public", 204, 204],

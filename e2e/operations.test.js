@@ -143,7 +143,7 @@ test("a browser may keep this release's files, and no other's", async (context) 
   const keeping = async (path) => (await fetch(server.url + path)).headers.get("cache-control");
   assert.ok(named.some((path) => path.endsWith("/api.js")));
   for (const path of named) assert.match(await keeping(path), /immutable/, path);
-  assert.equal(await keeping("/assets/000000000000/api.js"), "no-store");
+  assert.equal(await keeping("/assets/000000000000/lib/api.js"), "no-store");
 });
 
 test("blobs that nothing refers to are removed", needsFolder, async (context) => {

@@ -1,4 +1,4 @@
-//! Builds the viewer, and lists it, `web/` and `migrations/` for the program to carry.
+//! Builds the viewer's WebAssembly module, which the program carries together with `web/`.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -25,17 +25,22 @@ fn main() -> Result<()> {
         rustc_arguments: &[],
         rustc: wasm_compiler()?,
     };
-    let module = viewer.build()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let mut glue = wasm_bindgen_cli_support::Bindgen::new();
-    glue.input_path(&module).web(true)?.omit_default_module_path(false).typescript(true).out_name("viewer");
-    glue.generate(out.join("viewer"))?;
-    // At a fixed place for tsc; see tsconfig.json.
-    fs::copy(out.join("viewer/viewer.d.ts"), target_folder().join("viewer.d.ts"))?;
+    generate_glue(&viewer.build()?, &out.join("viewer"))?;
 
-    let generated = ["viewer.js", "viewer_bg.wasm"].map(|name| out.join("viewer").join(name));
-    fs::write(out.join("assets.rs"), table([files_in("web")?, generated.into()].concat()))?;
+    // The compiler notices a change to a file that it has embedded, but not a new file beside it.
+    println!("cargo::rerun-if-changed={}", workspace().join("web").display());
     Ok(fs::write(out.join("migrations.rs"), table(files_in("migrations")?))?)
+}
+
+/// Writes `viewer_bg.wasm`, and `viewer.js`, which loads it.
+fn generate_glue(module: &Path, folder: &Path) -> Result<()> {
+    let mut bindgen = wasm_bindgen_cli_support::Bindgen::new();
+    bindgen.input_path(module).web(true)?.omit_default_module_path(false).typescript(true).out_name("viewer");
+    bindgen.generate(folder)?;
+    // tsconfig.json needs the declarations at a fixed place.
+    fs::copy(folder.join("viewer.d.ts"), target_folder().join("viewer.d.ts"))?;
+    Ok(())
 }
 
 fn files_in(folder: &str) -> Result<Vec<PathBuf>> {
@@ -52,23 +57,24 @@ fn table(paths: Vec<PathBuf>) -> String {
     format!("&[\n{}]", paths.iter().map(row).collect::<String>())
 }
 
-/// `None` if the usual compiler will do.
+fn has_wasm_target(rustc: &Path) -> bool {
+    let output = Command::new(rustc).args(["--print", "target-libdir", "--target", WASM]).output();
+    output.is_ok_and(|output| Path::new(String::from_utf8_lossy(&output.stdout).trim()).is_dir())
+}
+
+/// The compiler to build the viewer with, or `None` if the usual one will do.
 fn wasm_compiler() -> Result<Option<PathBuf>> {
-    let has_target = |rustc: &Path| {
-        let folder = Command::new(rustc).args(["--print", "target-libdir", "--target", WASM]).output();
-        folder.is_ok_and(|folder| Path::new(String::from_utf8_lossy(&folder.stdout).trim()).is_dir())
-    };
     if let Some(chosen) = env::var_os(WASM_RUSTC) {
         return Ok(Some(chosen.into()));
     }
     let usual = PathBuf::from(env::var("RUSTC")?);
     // scripts/setup puts one there if rustup cannot help.
     let fallback = env::home_dir().unwrap_or_default().join(".cache/memtrace/wasm-toolchain/bin/rustc");
-    if has_target(&usual) {
+    if has_wasm_target(&usual) {
         Ok(None)
-    } else if has_target(&fallback) {
+    } else if has_wasm_target(&fallback) {
         Ok(Some(fallback))
-    } else if Command::new("rustup").args(["target", "add", WASM]).status().is_ok() && has_target(&usual) {
+    } else if Command::new("rustup").args(["target", "add", WASM]).status().is_ok() && has_wasm_target(&usual) {
         println!("cargo::warning=added the {WASM} target with rustup, to build the viewer");
         Ok(None)
     } else {

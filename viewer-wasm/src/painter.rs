@@ -1,14 +1,45 @@
-//! A canvas with the page's colours.
+//! Draws on a canvas with the page's colours, which are named as the CSS variables in `web/styles/base.css`.
 
 use std::collections::HashMap;
 
 use wasm_bindgen::prelude::*;
 use web_sys::CanvasRenderingContext2d;
 
-/// One frame's drawing surface. It is cleared on creation.
+const LINE_WIDTH: f64 = 1.5;
+const DOT_SIZE: f64 = 5.0;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Point {
+    pub x: f64,
+    pub y: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rect {
+    pub x: f64,
+    pub y: f64,
+    pub width: f64,
+    pub height: f64,
+}
+
+impl Rect {
+    pub fn new(x: f64, y: f64, width: f64, height: f64) -> Self {
+        Self { x, y, width, height }
+    }
+}
+
+/// Which part of a text lies at its position.
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Center,
+    Right,
+}
+
+/// The surface for one drawing. It is cleared on creation.
 #[wasm_bindgen]
 pub struct Painter {
-    pub(crate) context: CanvasRenderingContext2d,
+    context: CanvasRenderingContext2d,
     pub(crate) width: f64,
     pub(crate) height: f64,
     palette: HashMap<String, String>,
@@ -16,75 +47,89 @@ pub struct Painter {
 
 #[wasm_bindgen]
 impl Painter {
-    /// `palette` is JSON from colour names, and `font`, to CSS values.
+    /// `palette` is a JSON object that maps each colour's name, and `font`, to a CSS value.
     #[wasm_bindgen(constructor)]
     pub fn new(context: CanvasRenderingContext2d, width: f64, height: f64, palette: &str) -> Result<Self, JsError> {
         let painter = Self { context, width, height, palette: serde_json::from_str(palette)? };
         painter.context.clear_rect(0.0, 0.0, width, height);
-        painter.context.set_font(painter.color("font"));
+        painter.context.set_font(painter.css_value("font"));
         painter.context.set_text_baseline("middle");
         Ok(painter)
     }
 }
 
 impl Painter {
-    fn color(&self, name: &str) -> &str {
+    fn css_value(&self, name: &str) -> &str {
         self.palette.get(name).map_or("gray", String::as_str)
     }
 
-    pub fn rectangle(&self, color: &str, alpha: f64, [x, y, width, height]: [f64; 4]) {
+    pub fn fill_rect(&self, color: &str, alpha: f64, rect: Rect) {
         self.context.set_global_alpha(alpha);
-        self.context.set_fill_style_str(self.color(color));
-        self.context.fill_rect(x, y, width, height);
+        self.context.set_fill_style_str(self.css_value(color));
+        self.context.fill_rect(rect.x, rect.y, rect.width, rect.height);
         self.context.set_global_alpha(1.0);
     }
 
-    pub fn outline(&self, color: &str, [x, y, width, height]: [f64; 4]) {
-        self.context.set_stroke_style_str(self.color(color));
-        self.context.set_line_width(1.5);
-        self.context.stroke_rect(x + 0.75, y + 0.75, (width - 1.5).max(0.5), height - 1.5);
+    /// The line lies inside the rectangle.
+    pub fn stroke_rect(&self, color: &str, Rect { x, y, width, height }: Rect) {
+        let inset = LINE_WIDTH / 2.0;
+        self.context.set_stroke_style_str(self.css_value(color));
+        self.context.set_line_width(LINE_WIDTH);
+        self.context.stroke_rect(x + inset, y + inset, (width - LINE_WIDTH).max(0.5), height - LINE_WIDTH);
     }
 
-    /// `align` is `left`, `center` or `right`.
-    pub fn text(&self, color: &str, align: &str, text: &str, x: f64, y: f64) {
-        self.context.set_fill_style_str(self.color(color));
-        self.context.set_text_align(align);
+    /// Marks a data point with a small square.
+    pub fn dot(&self, color: &str, Point { x, y }: Point) {
+        self.fill_rect(color, 1.0, Rect::new(x - DOT_SIZE / 2.0, y - DOT_SIZE / 2.0, DOT_SIZE, DOT_SIZE));
+    }
+
+    /// `y` is the middle of the text's height.
+    pub fn text(&self, color: &str, align: Align, text: &str, x: f64, y: f64) {
+        self.context.set_fill_style_str(self.css_value(color));
+        self.context.set_text_align(match align {
+            Align::Left => "left",
+            Align::Center => "center",
+            Align::Right => "right",
+        });
         let _ = self.context.fill_text(text, x, y);
     }
 
-    pub fn width_of(&self, text: &str) -> f64 {
+    pub fn text_width(&self, text: &str) -> f64 {
         self.context.measure_text(text).map_or(0.0, |metrics| metrics.width())
     }
 
-    fn trace(&self, points: &[(f64, f64)]) {
+    fn begin_path(&self, points: &[Point]) {
         self.context.begin_path();
-        points.iter().for_each(|&(x, y)| self.context.line_to(x, y));
+        for point in points {
+            self.context.line_to(point.x, point.y);
+        }
     }
 
-    pub fn line(&self, color: &str, points: &[(f64, f64)]) {
-        self.trace(points);
-        self.context.set_stroke_style_str(self.color(color));
-        self.context.set_line_width(1.5);
+    pub fn line(&self, color: &str, points: &[Point]) {
+        self.begin_path(points);
+        self.context.set_stroke_style_str(self.css_value(color));
+        self.context.set_line_width(LINE_WIDTH);
         self.context.set_line_join("round");
         self.context.stroke();
     }
 
     /// Fills between the points and `base_y`.
-    pub fn area(&self, color: &str, alpha: f64, points: &[(f64, f64)], base_y: f64) {
+    pub fn area(&self, color: &str, alpha: f64, points: &[Point], base_y: f64) {
         let (Some(first), Some(last)) = (points.first(), points.last()) else { return };
-        self.trace(points);
-        self.context.line_to(last.0, base_y);
-        self.context.line_to(first.0, base_y);
+        self.begin_path(points);
+        self.context.line_to(last.x, base_y);
+        self.context.line_to(first.x, base_y);
         self.context.set_global_alpha(alpha);
-        self.context.set_fill_style_str(self.color(color));
+        self.context.set_fill_style_str(self.css_value(color));
         self.context.fill();
         self.context.set_global_alpha(1.0);
     }
 
-    pub fn clipped(&self, [x, y, width, height]: [f64; 4], draw: impl FnOnce()) {
+    /// Keeps all that `draw` draws inside the rectangle.
+    pub fn clipped(&self, rect: Rect, draw: impl FnOnce()) {
         self.context.save();
         self.context.begin_path();
-        self.context.rect(x, y, width, height);
+        self.context.rect(rect.x, rect.y, rect.width, rect.height);
         self.context.clip();
         draw();
         self.context.restore();

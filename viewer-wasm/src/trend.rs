@@ -1,58 +1,137 @@
-//! One figure over commits, which are evenly spaced.
+//! The chart of one figure over commits, which are evenly spaced.
 
 use memtrace_model::team::Trend;
 use wasm_bindgen::prelude::*;
 
 use crate::axis::round_step;
-use crate::painter::Painter;
+use crate::painter::{Align, Painter, Point, Rect};
 
-const LEFT: f64 = 64.0;
-const TOP: f64 = 10.0;
-const BOTTOM: f64 = 22.0;
-const LABEL_WIDTH: f64 = 80.0;
+const LEFT_MARGIN: f64 = 64.0;
+const TOP_MARGIN: f64 = 10.0;
+const BOTTOM_MARGIN: f64 = 22.0;
+const COMMIT_LABEL_WIDTH: f64 = 80.0;
+const COMMIT_LABEL_LENGTH: usize = 8;
+
+/// Where commits and values lie on a canvas. The scale starts at zero, and ends at a grid line.
+struct Layout {
+    column_width: f64,
+    base_y: f64,
+    grid_step: f64,
+    grid_steps: f64,
+}
+
+impl Layout {
+    fn new(trend: &Trend, width: f64, height: f64) -> Self {
+        let highest = trend.commits.iter().filter_map(|commit| commit.value).max().unwrap_or(0).max(1) as f64;
+        let grid_step = round_step(highest / 3.0);
+        Self {
+            column_width: column_width(trend, width),
+            base_y: height - BOTTOM_MARGIN,
+            grid_step,
+            grid_steps: (highest / grid_step).ceil(),
+        }
+    }
+
+    fn x_of(&self, commit: usize) -> f64 {
+        LEFT_MARGIN + (commit as f64 + 0.5) * self.column_width
+    }
+
+    fn y_of(&self, value: f64) -> f64 {
+        self.base_y - value / (self.grid_steps * self.grid_step) * (self.base_y - TOP_MARGIN)
+    }
+
+    /// The pieces of the line. A commit without the figure breaks it.
+    fn segments(&self, trend: &Trend) -> Vec<Vec<Point>> {
+        let point =
+            |index: usize| Some(Point { x: self.x_of(index), y: self.y_of(trend.commits[index].value? as f64) });
+        let points: Vec<_> = (0..trend.commits.len()).map(point).collect();
+        points.split(Option::is_none).map(|segment| segment.iter().flatten().copied().collect()).collect()
+    }
+}
+
+fn column_width(trend: &Trend, canvas_width: f64) -> f64 {
+    (canvas_width - LEFT_MARGIN).max(1.0) / trend.commits.len().max(1) as f64
+}
 
 #[wasm_bindgen]
-pub struct TrendChart(Trend);
+pub struct TrendChart {
+    trend: Trend,
+}
 
 #[wasm_bindgen]
 impl TrendChart {
+    /// Takes the API's JSON.
     #[wasm_bindgen(constructor)]
     pub fn new(json: &str) -> Result<Self, JsError> {
-        Ok(Self(serde_json::from_str(json)?))
+        Ok(Self { trend: serde_json::from_str(json)? })
     }
 
-    fn pitch(&self, width: f64) -> f64 {
-        (width - LEFT).max(1.0) / self.0.commits.len().max(1) as f64
-    }
-
+    /// The index of the commit whose column holds `x`.
     #[wasm_bindgen(js_name = indexAt)]
-    pub fn index_at(&self, x: f64, width: f64) -> Option<usize> {
-        (x >= LEFT).then(|| ((x - LEFT) / self.pitch(width)) as usize)
+    pub fn index_at(&self, x: f64, canvas_width: f64) -> Option<usize> {
+        (x >= LEFT_MARGIN).then(|| ((x - LEFT_MARGIN) / column_width(&self.trend, canvas_width)) as usize)
     }
 
     pub fn draw(&self, painter: &Painter, hovered: Option<usize>) {
-        let (commits, pitch, base) = (&self.0.commits, self.pitch(painter.width), painter.height - BOTTOM);
-        let most = commits.iter().filter_map(|point| point.value).max().unwrap_or(0).max(1) as f64;
-        let step = round_step(most / 3.0);
-        let lines = (most / step).ceil();
-        let y_of = |value: f64| base - value / (lines * step) * (base - TOP);
-        let x_of = |index: usize| LEFT + (index as f64 + 0.5) * pitch;
-        hovered
-            .into_iter()
-            .for_each(|at| painter.rectangle("accent", 0.08, [x_of(at) - pitch / 2.0, 0.0, pitch, base]));
-        for value in (0..=lines as u32).map(|line| f64::from(line) * step) {
-            painter.rectangle("grid", 1.0, [LEFT, y_of(value).round(), painter.width - LEFT, 1.0]);
-            painter.text("muted", "right", &self.0.unit.format(value as i64), LEFT - 8.0, y_of(value));
+        let layout = Layout::new(&self.trend, painter.width, painter.height);
+        if let Some(commit) = hovered {
+            let left = layout.x_of(commit) - layout.column_width / 2.0;
+            painter.fill_rect("accent", 0.08, Rect::new(left, 0.0, layout.column_width, layout.base_y));
         }
-        // A commit without the figure breaks the line.
-        let points: Vec<_> =
-            commits.iter().enumerate().map(|(at, it)| Some((x_of(at), y_of(it.value? as f64)))).collect();
-        for run in points.split(Option::is_none) {
-            painter.line("heap", &run.iter().flatten().copied().collect::<Vec<_>>());
+        for line in 0..=layout.grid_steps as u32 {
+            let value = f64::from(line) * layout.grid_step;
+            let y = layout.y_of(value);
+            painter.fill_rect("grid", 1.0, Rect::new(LEFT_MARGIN, y.round(), painter.width - LEFT_MARGIN, 1.0));
+            painter.text("muted", Align::Right, &self.trend.unit.format(value as i64), LEFT_MARGIN - 8.0, y);
         }
-        points.iter().flatten().for_each(|(x, y)| painter.rectangle("heap", 1.0, [x - 2.5, y - 2.5, 5.0, 5.0]));
-        for (at, point) in commits.iter().enumerate().step_by((LABEL_WIDTH / pitch).ceil().max(1.0) as usize) {
-            painter.text("muted", "center", &point.commit.chars().take(8).collect::<String>(), x_of(at), base + 13.0);
+        let segments = layout.segments(&self.trend);
+        for segment in &segments {
+            painter.line("heap", segment);
         }
+        for &point in segments.iter().flatten() {
+            painter.dot("heap", point);
+        }
+        let columns_per_label = (COMMIT_LABEL_WIDTH / layout.column_width).ceil().max(1.0) as usize;
+        for (index, point) in self.trend.commits.iter().enumerate().step_by(columns_per_label) {
+            let label: String = point.commit.chars().take(COMMIT_LABEL_LENGTH).collect();
+            painter.text("muted", Align::Center, &label, layout.x_of(index), layout.base_y + 13.0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use memtrace_model::team::TrendPoint;
+    use memtrace_model::units::Unit;
+
+    use super::*;
+
+    /// At this width, each of four commits has 100 pixels.
+    const WIDTH: f64 = LEFT_MARGIN + 400.0;
+
+    fn trend() -> Trend {
+        let commit = |value| TrendPoint {
+            commit: String::new(),
+            uploaded_at: String::new(),
+            value,
+            trace: String::new(),
+            runs: 1,
+            estimated: false,
+        };
+        Trend { unit: Unit::Count, commits: [Some(0), Some(30), None, Some(45)].map(commit).into(), commands: 1 }
+    }
+
+    #[test]
+    fn the_line_is_to_scale_and_breaks_where_a_figure_is_missing() {
+        let layout = Layout::new(&trend(), WIDTH, TOP_MARGIN + 60.0 + BOTTOM_MARGIN);
+        let point = |x, y| Point { x: LEFT_MARGIN + x, y: TOP_MARGIN + y };
+        assert_eq!(layout.segments(&trend()), [vec![point(50.0, 60.0), point(150.0, 30.0)], vec![point(350.0, 15.0)]]);
+    }
+
+    #[test]
+    fn the_pointer_finds_the_commit_of_its_column() {
+        let chart = TrendChart { trend: trend() };
+        let found = [-1.0, 0.0, 99.0, 100.0, 399.0].map(|x| chart.index_at(LEFT_MARGIN + x, WIDTH));
+        assert_eq!(found, [None, Some(0), Some(0), Some(1), Some(3)]);
     }
 }

@@ -3,6 +3,8 @@
 //! Reports, trends, the catalogue and the viewer take all that they know of a metric from its row here. The analysis
 //! crate computes the values. A trace may also have metrics of its own, such as a perf event, which have no row.
 
+use serde::Serialize;
+
 use crate::summary::{MetricInfo, Summary};
 use crate::units::Unit;
 
@@ -29,7 +31,8 @@ pub enum Metric {
 }
 
 /// The kind of measurement that a metric comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Source {
     /// Calls of the allocator. These figures are estimates if the heap was sampled.
     Heap,
@@ -57,7 +60,8 @@ impl Source {
 }
 
 /// How a metric's values combine over time and over hosts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Aggregation {
     /// A count or a time, which adds up over both.
     Sum,
@@ -265,6 +269,14 @@ pub const METRICS: &[MetricSpec] = &[
         total: Some(|summary| Some(summary.duration_ns).filter(|&time| time > 0)),
     },
 ];
+
+/// All metrics, in the order of headline figures and of the trend's menu. A new metric comes last unless it is listed.
+pub fn in_display_order() -> impl Iterator<Item = Metric> {
+    use Metric::*;
+    const FIRST: [Metric; 10] =
+        [PeakBytes, LeakedBytes, Allocations, AllocatedBytes, Temporary, PeakRss, Duration, CpuTime, WaitTime, Calls];
+    FIRST.into_iter().chain(Metric::all().filter(|metric| !FIRST.contains(metric)))
+}
 
 fn event_total(summary: &Summary, metric: Metric) -> Option<u64> {
     summary.events.iter().find(|event| event.metric == metric.name())?.period.try_into().ok()

@@ -1,149 +1,248 @@
-//! The chart's upper part: the heap by its holders with RSS above it, or RSS in its parts.
+//! The timeline's upper part: the heap by function with RSS above it, or RSS in its parts.
 
-use memtrace_model::timeline::{Rss, RssParts};
+use memtrace_model::timeline::{Rss, RssParts, Timeline};
 use memtrace_model::units;
-use wasm_bindgen::prelude::*;
 
-use super::{TOP, TimelineChart};
-use crate::axis::{Axis, round_step};
-use crate::painter::Painter;
+use crate::axis::{Axis, Steps, round_step};
+use crate::painter::{Align, Painter, Point, Rect};
 
-/// By step.
+/// The room above the plot, for the label of the peak.
+pub const TOP_MARGIN: f64 = 16.0;
+const MIN_GRID_SPACING: f64 = 26.0;
+/// An empty chart still needs a scale.
+const MIN_SCALE_BYTES: f64 = 10.0;
+
+/// Bytes by step, or `None` where they are not known.
 type Series = Vec<Option<u64>>;
-type Part = (&'static str, fn(&RssParts) -> u64);
 
-const PARTS: [Part; 6] = [
-    ("part-files", |it| it.files),
-    ("part-remainder", |it| it.remainder),
-    ("part-mappings", |it| it.mappings),
-    ("part-heap", |it| it.heap),
-    ("part-allocator", |it| it.allocator),
-    ("part-recorder", |it| it.recorder),
+/// The colour of a part of RSS, and how to read it.
+type RssPart = (&'static str, fn(&RssParts) -> u64);
+
+/// From the bottom of the chart up.
+const RSS_PARTS: [RssPart; 6] = [
+    ("part-files", |parts| parts.files),
+    ("part-remainder", |parts| parts.remainder),
+    ("part-mappings", |parts| parts.mappings),
+    ("part-heap", |parts| parts.heap),
+    ("part-allocator", |parts| parts.allocator),
+    ("part-recorder", |parts| parts.recorder),
 ];
+
+/// One coloured area of a stacked chart.
+struct Layer {
+    color: String,
+    bytes: Series,
+}
+
+/// Adds to each layer all those under it. A step is unknown if any of those is.
+fn stack_layers(layers: impl Iterator<Item = Layer>) -> Vec<Layer> {
+    let mut sums = Series::new();
+    let mut stacked = Vec::new();
+    for Layer { color, bytes } in layers {
+        sums.resize(bytes.len(), Some(0));
+        for (sum, value) in sums.iter_mut().zip(bytes) {
+            *sum = sum.zip(value).map(|(sum, value)| sum.saturating_add(value));
+        }
+        stacked.push(Layer { color, bytes: sums.clone() });
+    }
+    stacked
+}
 
 fn highest(series: &Series) -> f64 {
     series.iter().flatten().copied().max().unwrap_or(0) as f64
 }
 
-/// The running sums of layers.
-fn stacked(layers: Vec<(String, Series)>) -> Vec<(String, Series)> {
-    let mut below: Series = Vec::new();
-    let raise = |(color, layer): (String, Series)| {
-        below.resize(layer.len(), Some(0));
-        below
-            .iter_mut()
-            .zip(layer)
-            .for_each(|(sum, value)| *sum = sum.zip(value).map(|(sum, value)| sum.saturating_add(value)));
-        (color, below.clone())
-    };
-    layers.into_iter().map(raise).collect()
+/// The directly mapped bytes, unless there never are any.
+pub fn mapped_bytes(timeline: &Timeline) -> Option<&[u64]> {
+    timeline.mapped.as_deref().filter(|steps| steps.iter().any(|&bytes| bytes > 0))
 }
 
-#[wasm_bindgen]
-impl TimelineChart {
-    /// The bytes that the scale must reach. Runtimes reserve terabytes that they never touch; such a line leaves the
-    /// chart instead of flattening it.
-    pub fn top(&self) -> f64 {
-        let [heap, rss, mapped] = self.lines().map(|series| highest(&series));
-        let used = heap.max(rss).max(10.0);
+/// Turns steps and bytes into positions.
+struct Scale<'a> {
+    axis: &'a Axis,
+    steps: Steps,
+    base_y: f64,
+    /// The bytes at the top of the plot.
+    max_bytes: f64,
+}
+
+impl Scale<'_> {
+    fn y_of(&self, bytes: f64) -> f64 {
+        self.base_y - bytes / self.max_bytes * (self.base_y - TOP_MARGIN)
+    }
+
+    fn across_step(&self, step: usize, bytes: Option<u64>) -> Option<[Point; 2]> {
+        Some(self.axis.across_step(self.steps, step, self.y_of(bytes? as f64)))
+    }
+
+    /// The line of a series, in pieces, so that what is not known stays a gap.
+    fn segments(&self, series: &Series) -> Vec<Vec<Point>> {
+        let steps: Vec<_> = series.iter().enumerate().map(|(step, &bytes)| self.across_step(step, bytes)).collect();
+        steps.split(Option::is_none).map(|segment| segment.iter().flatten().flatten().copied().collect()).collect()
+    }
+
+    fn plot_area(&self) -> Rect {
+        Rect::new(self.axis.left, 0.0, self.axis.width, self.base_y + 1.0)
+    }
+
+    fn draw_grid(&self, painter: &Painter) {
+        let step = round_step(self.max_bytes * MIN_GRID_SPACING / (self.base_y - TOP_MARGIN).max(MIN_GRID_SPACING));
+        for line in 0..=(self.max_bytes / step) as u32 {
+            let bytes = f64::from(line) * step;
+            let y = self.y_of(bytes);
+            painter.fill_rect("grid", 1.0, Rect::new(self.axis.left, y.round(), self.axis.width, 1.0));
+            painter.text("muted", Align::Right, &units::bytes(bytes as u64), self.axis.left - 8.0, y);
+        }
+    }
+}
+
+pub struct MemoryPlot<'a> {
+    timeline: &'a Timeline,
+    heap: Series,
+    rss: Series,
+    mapped: Series,
+}
+
+impl<'a> MemoryPlot<'a> {
+    pub fn of(timeline: &'a Timeline) -> Self {
+        Self {
+            timeline,
+            heap: timeline.heap.iter().flatten().map(|level| Some(level.max)).collect(),
+            rss: timeline.rss.iter().flatten().map(|sample| sample.map(Rss::program)).collect(),
+            mapped: mapped_bytes(timeline).into_iter().flatten().copied().map(Some).collect(),
+        }
+    }
+
+    /// The bytes that the scale must reach. Some runtimes reserve terabytes that they never touch, so mappings far
+    /// above the rest run off the chart instead of flattening it.
+    pub fn max_bytes(&self) -> f64 {
+        let used = highest(&self.heap).max(highest(&self.rss)).max(MIN_SCALE_BYTES);
+        let mapped = highest(&self.mapped);
         if mapped < 2.0 * used { used.max(mapped) } else { used }
     }
 
-    /// The heap alone, without axes. Returns its highest value.
-    #[wasm_bindgen(js_name = drawSmall)]
-    pub fn draw_small(&self, painter: Painter) -> f64 {
-        let [heap, ..] = self.lines();
-        let (top, base_y) = (highest(&heap), painter.height - 1.0);
-        let point = |(step, live): (usize, &Option<u64>)| {
-            (
-                painter.width * step as f64 / (heap.len() - 1).max(1) as f64,
-                base_y - live.unwrap_or(0) as f64 / top.max(1.0) * (base_y - 2.0),
-            )
+    fn scale<'b>(&self, axis: &'b Axis, base_y: f64, max_bytes: f64) -> Scale<'b> {
+        let steps = Steps { start_ns: self.timeline.start_ns, step_ns: self.timeline.step_ns };
+        Scale { axis, steps, base_y, max_bytes }
+    }
+
+    /// Draws the heap with a band for each of its largest functions, the mappings and RSS, on a scale to `max_bytes`.
+    pub fn draw_heap(&self, painter: &Painter, axis: &Axis, base_y: f64, max_bytes: f64) {
+        let scale = self.scale(axis, base_y, max_bytes);
+        let lines = [
+            ("rss", 0.07, scale.segments(&self.rss)),
+            ("mapped", 0.0, scale.segments(&self.mapped)),
+            ("heap", 0.16, scale.segments(&self.heap)),
+        ];
+        let bands = self.timeline.bands.iter().enumerate();
+        let bands =
+            stack_layers(bands.map(|(index, band)| Layer { color: format!("band{index}"), bytes: band.live.clone() }));
+
+        scale.draw_grid(painter);
+        painter.clipped(scale.plot_area(), || {
+            for (color, fill_alpha, segments) in &lines {
+                for segment in segments {
+                    painter.area(color, *fill_alpha, segment, base_y);
+                }
+            }
+            // In a long range the server looks at only some steps, so a band is drawn across its gaps.
+            for band in bands.iter().rev() {
+                painter.area(&band.color, 1.0, &scale.segments(&band.bytes).concat(), base_y);
+            }
+            for (color, _, segments) in &lines {
+                for segment in segments {
+                    painter.line(color, segment);
+                }
+            }
+        });
+        self.draw_peak(painter, &scale);
+    }
+
+    /// Marks the first step in which the heap is at its highest.
+    fn draw_peak(&self, painter: &Painter, scale: &Scale) {
+        let Some(peak) = self.heap.iter().flatten().copied().max().filter(|&bytes| bytes > 0) else { return };
+        let Some(step) = self.heap.iter().position(|&bytes| bytes == Some(peak)) else { return };
+        let axis = scale.axis;
+        let x = axis.x_of(scale.steps.start_of(step));
+        let y = scale.y_of(peak as f64);
+        let label = format!("peak {}", units::bytes(peak));
+        let label_width = painter.text_width(&label);
+        let fits_at_right = x + label_width + 12.0 <= axis.left + axis.width;
+        let label_x = if fits_at_right { x + 8.0 } else { x - label_width - 8.0 };
+        painter.clipped(Rect::new(axis.left - 3.0, 0.0, axis.width + 6.0, scale.base_y), || {
+            painter.dot("heap", Point { x, y });
+            painter.fill_rect("surface", 0.85, Rect::new(label_x - 3.0, y - 16.0, label_width + 6.0, 14.0));
+            painter.text("text", Align::Left, &label, label_x, y - 8.5);
+        });
+    }
+
+    /// Draws the parts of RSS, stacked.
+    pub fn draw_rss_parts(&self, painter: &Painter, axis: &Axis, base_y: f64) {
+        let layer = |(color, bytes_of): RssPart| Layer {
+            color: color.into(),
+            bytes: self.timeline.rss_parts.iter().flatten().map(|parts| parts.as_ref().map(bytes_of)).collect(),
         };
-        let points: Vec<_> = heap.iter().enumerate().map(point).collect();
+        let layers = stack_layers(RSS_PARTS.into_iter().map(layer));
+        let max_bytes = layers.last().map_or(0.0, |top| highest(&top.bytes)).max(MIN_SCALE_BYTES);
+        let scale = self.scale(axis, base_y, max_bytes);
+        scale.draw_grid(painter);
+        painter.clipped(scale.plot_area(), || {
+            for layer in layers.iter().rev() {
+                for segment in scale.segments(&layer.bytes) {
+                    painter.area(&layer.color, 1.0, &segment, base_y);
+                }
+            }
+        });
+    }
+
+    /// Draws the heap alone, without axes, over the whole canvas. Returns its highest value.
+    pub fn draw_sparkline(&self, painter: &Painter) -> f64 {
+        let peak = highest(&self.heap);
+        let base_y = painter.height - 1.0;
+        let last_step = self.heap.len().saturating_sub(1).max(1) as f64;
+        let point = |(step, bytes): (usize, &Option<u64>)| Point {
+            x: painter.width * step as f64 / last_step,
+            y: base_y - bytes.unwrap_or(0) as f64 / peak.max(1.0) * (base_y - 2.0),
+        };
+        let points: Vec<_> = self.heap.iter().enumerate().map(point).collect();
         painter.area("heap", 0.22, &points, base_y);
         painter.line("heap", &points);
-        top
+        peak
     }
 }
 
-impl TimelineChart {
-    /// Heap, RSS and mappings.
-    fn lines(&self) -> [Series; 3] {
-        [
-            self.data.heap.iter().flatten().map(|level| Some(level.max)).collect(),
-            self.data.rss.iter().flatten().map(|step| step.map(Rss::program)).collect(),
-            self.mapped().into_iter().flatten().map(|&bytes| Some(bytes)).collect(),
-        ]
+#[cfg(test)]
+mod tests {
+    use memtrace_model::timeline::Level;
+
+    use super::*;
+
+    #[test]
+    fn layers_add_up_and_an_unknown_step_stays_unknown() {
+        let layers = [vec![Some(1), None, Some(3)], vec![Some(10), Some(20), Some(30)]];
+        let stacked = stack_layers(layers.into_iter().map(|bytes| Layer { color: String::new(), bytes }));
+        assert_eq!(stacked[0].bytes, [Some(1), None, Some(3)]);
+        assert_eq!(stacked[1].bytes, [Some(11), None, Some(33)]);
     }
 
-    fn layers(&self) -> Vec<(String, Series)> {
-        let part = |(color, value): Part| {
-            (color.into(), self.data.rss_parts.iter().flatten().map(|step| step.as_ref().map(value)).collect())
-        };
-        stacked(match self.shows_parts {
-            true => PARTS.map(part).into(),
-            false => self
-                .data
-                .bands
-                .iter()
-                .enumerate()
-                .map(|(index, band)| (format!("band{index}"), band.live.clone()))
-                .collect(),
-        })
+    #[test]
+    fn a_series_is_to_scale_and_has_a_gap_where_it_is_unknown() {
+        let axis = Axis::for_test(0.0, 40.0);
+        let steps = Steps { start_ns: 0, step_ns: 10 };
+        let scale = Scale { axis: &axis, steps, base_y: TOP_MARGIN + 100.0, max_bytes: 1000.0 };
+        let point = |x, y| Point { x, y: TOP_MARGIN + y };
+        assert_eq!(
+            scale.segments(&vec![Some(1000), None, Some(250)]),
+            [[point(50.0, 0.0), point(75.0, 0.0)], [point(100.0, 75.0), point(125.0, 75.0)]]
+        );
     }
 
-    pub(super) fn draw_memory(&self, painter: &Painter, axis: &Axis, base_y: f64) {
-        let ([heap, rss, mapped], layers) = (self.lines(), self.layers());
-        let top = if self.shows_parts {
-            layers.last().map_or(0.0, |(_, sum)| highest(sum)).max(10.0)
-        } else {
-            self.top().max(self.least_top)
+    #[test]
+    fn a_huge_mapping_does_not_flatten_the_chart() {
+        let max_bytes = |mapped| {
+            let heap = Some(vec![Level { min: 0, max: 100, last: 0 }]);
+            MemoryPlot::of(&Timeline { heap, mapped: Some(vec![mapped]), ..Timeline::default() }).max_bytes()
         };
-        let y_of = |bytes: f64| base_y - bytes / top * (base_y - TOP);
-        let step = round_step(top * 26.0 / (base_y - TOP).max(26.0));
-        for bytes in (0..=(top / step) as u32).map(|tick| f64::from(tick) * step) {
-            painter.rectangle("grid", 1.0, [axis.left, y_of(bytes).round(), axis.width, 1.0]);
-            painter.text("muted", "right", &units::bytes(bytes as u64), axis.left - 8.0, y_of(bytes));
-        }
-        // What is not known stays a gap, except between the steps at which bands were looked at.
-        let runs = |series: &Series, has_gaps: bool| -> Vec<Vec<(f64, f64)>> {
-            let corners = |&(step, value): &(usize, &Option<u64>)| {
-                value.map(|it| [step, step + 1].map(|at| (self.x_of_step(axis, at), y_of(it as f64))))
-            };
-            let steps: Vec<_> = series.iter().enumerate().collect();
-            steps
-                .split(|(_, value)| has_gaps && value.is_none())
-                .map(|run| run.iter().filter_map(corners).flatten().collect())
-                .collect()
-        };
-        painter.clipped([axis.left, 0.0, axis.width, base_y + 1.0], || {
-            let lines = if self.shows_parts {
-                &[][..]
-            } else {
-                &[(&rss, "rss", 0.07), (&mapped, "mapped", 0.0), (&heap, "heap", 0.16)]
-            };
-            let lines: Vec<_> = lines
-                .iter()
-                .flat_map(|&(series, color, alpha)| runs(series, true).into_iter().map(move |run| (run, color, alpha)))
-                .collect();
-            lines.iter().for_each(|(run, color, alpha)| painter.area(color, *alpha, run, base_y));
-            for (color, sum) in layers.iter().rev() {
-                runs(sum, self.shows_parts).iter().for_each(|run| painter.area(color, 1.0, run, base_y));
-            }
-            lines.iter().for_each(|(run, color, _)| painter.line(color, run));
-        });
-        let peak = highest(&heap);
-        if let Some(step) = heap.iter().position(|&bytes| !self.shows_parts && peak > 0.0 && bytes == Some(peak as u64))
-        {
-            let (x, y, label) = (self.x_of_step(axis, step), y_of(peak), format!("peak {}", units::bytes(peak as u64)));
-            let width = painter.width_of(&label);
-            let left = if x + width + 12.0 > axis.left + axis.width { x - width - 8.0 } else { x + 8.0 };
-            painter.clipped([axis.left - 3.0, 0.0, axis.width + 6.0, base_y], || {
-                painter.rectangle("heap", 1.0, [x - 2.5, y - 2.5, 5.0, 5.0]);
-                painter.rectangle("surface", 0.85, [left - 3.0, y - 16.0, width + 6.0, 14.0]);
-                painter.text("text", "left", &label, left, y - 8.5);
-            });
-        }
+        assert_eq!([50, 199, 200].map(max_bytes), [100.0, 199.0, 100.0]);
     }
 }

@@ -1,0 +1,79 @@
+// What the page of a trace or a comparison shows. It lives in the URL, under the API's parameter names, so that a link
+// shares it and Back undoes it. Controls only change the state, and the page then shows the new one.
+
+import { QUERY_PARAMETERS } from "../tables.js";
+import { queryString } from "./api.js";
+
+/** @import { QueryParameter } from "../tables.js" */
+
+/** The ids of the two traces of a comparison. */
+const TRACE_PARAMETERS = /** @type {const} */ (["before", "after"]);
+/** These decide how the stacks are shown, and the server never sees them. */
+const VIEW_PARAMETERS = /** @type {const} */ ([
+  "view",
+  "search",
+  "function",
+  "chart",
+  "window",
+  "zoom",
+  "rows",
+  "sort",
+]);
+const ALL_PARAMETERS = [...TRACE_PARAMETERS, ...QUERY_PARAMETERS, ...VIEW_PARAMETERS];
+
+/** @typedef {Partial<Record<(typeof ALL_PARAMETERS)[number], string>>} State */
+/** @typedef {Partial<Record<QueryParameter, string>>} Query the part of the state that decides the stacks */
+
+/** @type {(state: State) => void} */
+let listener = () => {};
+
+/** @returns {State} */
+export function currentState() {
+  const url = new URLSearchParams(location.search);
+  return Object.fromEntries(ALL_PARAMETERS.map((name) => [name, url.get(name) || undefined]));
+}
+
+/**
+ * @param {State} state
+ * @returns {Query}
+ */
+export function queryOf(state) {
+  return Object.fromEntries(QUERY_PARAMETERS.map((name) => [name, state[name]]));
+}
+
+/**
+ * Sets the parameters that `change` names, and removes those of them that are undefined or empty.
+ * @param {State} change
+ * @param {{ replacesHistory?: boolean }} options for a quick series of changes, such as typing, which Back undoes at once
+ */
+export function updateState(change, { replacesHistory = false } = {}) {
+  const old = currentState();
+  const next = { ...old, ...change };
+  // `zoom` and `rows` are places in one tree, and mean nothing in another.
+  const isOtherTree = QUERY_PARAMETERS.some((name) => old[name] !== (next[name] || undefined));
+  if (isOtherTree) next.zoom = change.zoom;
+  if (isOtherTree || old.view !== next.view) next.rows = change.rows;
+  const search = queryString(next);
+  if (search !== location.search) {
+    history[replacesHistory ? "replaceState" : "pushState"](null, "", location.pathname + search);
+  }
+  listener(currentState());
+}
+
+/**
+ * Sets these parameters, and removes all others.
+ * @param {State} state
+ */
+export function resetState(state) {
+  updateState(Object.fromEntries(ALL_PARAMETERS.map((name) => [name, state[name]])));
+}
+
+/**
+ * Sets the page's one listener.
+ * @param {(state: State) => void} onChange is also called at once
+ */
+export function watchState(onChange) {
+  listener = onChange;
+  addEventListener("popstate", () => listener(currentState()));
+  listener(currentState());
+}

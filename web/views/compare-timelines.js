@@ -1,0 +1,94 @@
+// The two timelines of a comparison, on the same scales.
+
+import { fetchText } from "../lib/api.js";
+import { painterFor, redrawOnChange } from "../lib/canvas.js";
+import { Clock } from "../lib/clock.js";
+import { byId, element, span, typedById } from "../lib/dom.js";
+import { formatDate, formatRounded } from "../lib/format.js";
+import { hideTooltip, showTooltip } from "../lib/tooltip.js";
+import { Axis, TimelineChart } from "../viewer.js";
+import { legendKeys, tooltipLines } from "./timeline-labels.js";
+import { labelChips, titleOf } from "./trace-chips.js";
+
+/** @import { Summary, Trace } from "../openapi.js" */
+
+/**
+ * @typedef {"before" | "after"} Side
+ * @typedef {Trace & { summary: Summary }} IndexedTrace
+ */
+
+const LEFT_MARGIN_PX = 62;
+const STEPS = 300;
+
+/**
+ * @param {Side} side
+ * @param {Trace} trace
+ */
+function showTitle(side, trace) {
+  const labels = Object.entries(trace.labels).filter(([key]) => key !== "host");
+  byId(`${side}-title`).replaceChildren(
+    side === "before" ? "Before" : "After",
+    element("a", { className: "name", href: `/traces/${trace.id}` }, titleOf(trace)),
+    span("chips", ...labelChips(labels)),
+    span("spacer"),
+    span("number muted", formatDate(trace.uploaded_at)),
+  );
+}
+
+/**
+ * @param {Side} side
+ * @param {IndexedTrace} trace
+ * @returns {Promise<{ side: Side, clock: Clock, chart?: TimelineChart }>} without a chart if the trace has no times
+ */
+async function loadTimeline(side, { id, summary }) {
+  const clock = new Clock(summary);
+  if (!summary.timed) return { side, clock };
+  const json = await fetchText("GET traces/{id}/timeline", { id, steps: String(STEPS) });
+  return { side, clock, chart: new TimelineChart(json) };
+}
+
+/**
+ * @param {Side} side
+ * @param {TimelineChart} chart
+ * @param {Clock} clock
+ * @param {number} axisLength may reach beyond the end of this trace
+ */
+function showTimeline(side, chart, clock, axisLength) {
+  const box = byId(`${side}-box`);
+  const canvas = typedById(side, HTMLCanvasElement);
+  const axis = new Axis(LEFT_MARGIN_PX, clock.isTime);
+  byId("legend").replaceChildren(...legendKeys(chart, chart.seriesNames()));
+  redrawOnChange(box, () => {
+    axis.setView(box.clientWidth, 0, axisLength);
+    chart.draw(painterFor(canvas, box), axis);
+  });
+  canvas.onpointerleave = hideTooltip;
+  canvas.onpointermove = (event) => {
+    const time = axis.timeAt(event.offsetX);
+    if (time > clock.length) return hideTooltip();
+    const title = formatRounded(clock.isTime ? "nanoseconds" : "count", time);
+    showTooltip(event, title, "", tooltipLines(chart, time, clock.isTime));
+  };
+}
+
+/**
+ * @param {IndexedTrace} before
+ * @param {IndexedTrace} after
+ */
+export async function showCompareTimelines(before, after) {
+  showTitle("before", before);
+  showTitle("after", after);
+  const timelines = await Promise.all([loadTimeline("before", before), loadTimeline("after", after)]);
+  const maxBytes = Math.max(...timelines.map(({ chart }) => chart?.maxBytes() ?? 0));
+  for (const { side, chart, clock } of timelines) {
+    if (!chart) {
+      const notice = element("p", { className: "notice" }, "This file has no times, so there is no timeline.");
+      byId(`${side}-box`).replaceChildren(notice);
+      continue;
+    }
+    // Two clocks share an axis only if they count the same thing.
+    const comparable = timelines.filter((other) => other.clock.name === clock.name);
+    chart.minScaleBytes = maxBytes;
+    showTimeline(side, chart, clock, Math.max(...comparable.map((other) => other.clock.length)));
+  }
+}

@@ -1,0 +1,142 @@
+// The table that shows the two call trees and the list of functions.
+
+import { byId, element, span } from "../lib/dom.js";
+import { formatRounded } from "../lib/format.js";
+import { currentState, updateState } from "../lib/url-state.js";
+import { ROW_HEIGHT, layOutVisibleRows } from "../lib/virtual-rows.js";
+import { addItemTooltip, shareBar } from "./stack-items.js";
+
+/** @import { State } from "../lib/url-state.js" */
+/** @import { Item, Stacks, Totals } from "./stack-items.js" */
+
+const INDENT_PX = 12;
+/** Deep in a tree, the shallowest row on screen is indented by only this many levels, so that names stay in view. */
+const MAX_BASE_INDENT = 4;
+const NO_ROW = -1;
+
+export class StackTable {
+  #body = byId("table-body");
+  #headers = [...byId("table-head").querySelectorAll("button")];
+  /** @type {Stacks | undefined} */
+  #stacks;
+  #view = "";
+  #sortColumn = "own";
+  #selectedRow = NO_ROW;
+  /** @type {string | undefined} */
+  #selectedFunction;
+
+  constructor() {
+    new ResizeObserver(() => this.#render()).observe(this.#body);
+    this.#body.onscroll = () => this.#render();
+    this.#body.onkeydown = (event) => this.#onKeyDown(event);
+    for (const header of this.#headers) header.onclick = () => updateState({ sort: header.dataset.column });
+  }
+
+  /**
+   * @param {Stacks | undefined} stacks undefined hides the view
+   * @param {State} state
+   */
+  show(stacks, { view = "", sort = "own", rows: toggledRows, function: selectedFunction }) {
+    byId("table").hidden = !stacks;
+    if (stacks !== this.#stacks || view !== this.#view) {
+      this.#selectedRow = NO_ROW;
+      this.#body.scrollTop = 0;
+    }
+    this.#stacks = stacks;
+    this.#view = view;
+    this.#sortColumn = sort;
+    this.#selectedFunction = selectedFunction;
+    stacks?.explorer.setToggled(view, Uint32Array.from(toggledRows?.split(".") ?? [], Number));
+    stacks?.explorer.sortFunctions(sort);
+
+    const isSortable = view === "functions";
+    for (const header of this.#headers) {
+      const { column } = header.dataset;
+      const order = column === "name" ? "ascending" : "descending";
+      header.disabled = !isSortable;
+      header.ariaSort = column === (isSortable ? sort : "total") ? order : null;
+    }
+    this.#render();
+  }
+
+  /**
+   * @param {number} first
+   * @param {number} count
+   * @returns {Item[]}
+   */
+  #items(first, count) {
+    return this.#stacks ? JSON.parse(this.#stacks.explorer.rows(this.#view, first, count)) : [];
+  }
+
+  #render() {
+    if (!this.#stacks) return;
+    const { explorer, totals } = this.#stacks;
+    const container = byId("table-rows");
+    const { first, count } = layOutVisibleRows(this.#body, container, explorer.rowCount(this.#view));
+    const items = this.#items(first, count);
+    const baseDepth = Math.max(0, Math.min(...items.map(({ depth }) => depth)) - MAX_BASE_INDENT);
+    container.replaceChildren(...items.map((item, offset) => this.#row(item, first + offset, baseDepth, totals)));
+  }
+
+  /**
+   * @param {Item} item
+   * @param {number} index
+   * @param {number} baseDepth the depth that is not indented
+   * @param {Totals} totals
+   * @returns {HTMLElement}
+   */
+  #row(item, index, baseDepth, totals) {
+    const isTree = this.#view !== "functions";
+    const name = span("name", isTree ? span("twisty") : "", span(`key ${item.origin}`, item.shortName));
+    name.style.paddingLeft = `min(${(item.depth - baseDepth) * INDENT_PX}px, 70%)`;
+    addItemTooltip(name, item, totals);
+    const cells = [
+      name,
+      span("place muted", item.location),
+      span("number", item.own ? formatRounded(totals.unit, item.own) : ""),
+      span("number", formatRounded(totals.unit, item.total)),
+      shareBar(item.origin, isTree || this.#sortColumn === "total" ? item.total : item.own, totals.weight),
+    ];
+    for (const cell of cells) cell.role = "gridcell";
+    // A function that was selected elsewhere is marked in all its rows.
+    const isSelected = item.name === this.#selectedFunction && [NO_ROW, index].includes(this.#selectedRow);
+    const properties = {
+      className: item.isMatch && isTree ? "row match" : "row",
+      role: "row",
+      ariaLevel: String(item.depth + 1),
+      ariaExpanded: item.isOpen === null ? null : String(item.isOpen),
+      ariaSelected: String(isSelected),
+      onclick: () => this.#select(index, { toggles: true }),
+    };
+    return element("div", properties, ...cells);
+  }
+
+  /**
+   * Selects the row and scrolls it into view.
+   * @param {number} index
+   * @param {{ toggles?: boolean }} options whether to open or close it too
+   */
+  #select(index, { toggles = false } = {}) {
+    if (!this.#stacks) return;
+    this.#selectedRow = Math.max(0, Math.min(index, this.#stacks.explorer.rowCount(this.#view) - 1));
+    const top = this.#selectedRow * ROW_HEIGHT;
+    this.#body.scrollTop = Math.min(Math.max(this.#body.scrollTop, top + ROW_HEIGHT - this.#body.clientHeight), top);
+    const [item] = this.#items(this.#selectedRow, 1);
+    const toggledRow = toggles && item?.isOpen !== null ? String(this.#selectedRow) : "";
+    const rows = [currentState().rows, toggledRow].filter(Boolean).join(".");
+    updateState({ function: item?.name, rows }, { replacesHistory: Boolean(this.#selectedFunction) });
+  }
+
+  /** @param {KeyboardEvent} event */
+  #onKeyDown(event) {
+    const index = Math.max(0, this.#selectedRow);
+    const isOpen = this.#items(index, 1)[0]?.isOpen;
+    if (event.key === "ArrowDown") this.#select(this.#selectedRow + 1);
+    else if (event.key === "ArrowUp") this.#select(index - 1);
+    else if (event.key === "ArrowRight") this.#select(isOpen ? index + 1 : index, { toggles: isOpen === false });
+    else if (event.key === "ArrowLeft") this.#select(index, { toggles: isOpen === true });
+    else if (event.key === "Enter") this.#select(index, { toggles: true });
+    else return;
+    event.preventDefault();
+  }
+}

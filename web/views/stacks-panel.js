@@ -1,0 +1,120 @@
+// The stacks of the selection: the chosen view, and beside it the top functions or the selected one.
+
+import { byId } from "../lib/dom.js";
+import { formatCount, formatRounded } from "../lib/format.js";
+import { hideTooltip } from "../lib/tooltip.js";
+import { FlameGraph } from "./flame-graph.js";
+import { FunctionPanel } from "./function-panel.js";
+import { addItemTooltip, decodeStacks, rankingEntry, shareText } from "./stack-items.js";
+import { StackTable } from "./stack-table.js";
+
+/** @import { State } from "../lib/url-state.js" */
+/** @import { Summary } from "../openapi.js" */
+/** @import { Item, Stacks, Totals } from "./stack-items.js" */
+
+const TOP_FUNCTION_COUNT = 25;
+const TABLE_VIEWS = ["top-down", "bottom-up", "functions"];
+
+/**
+ * @param {Item} item
+ * @param {Totals} totals
+ * @returns {HTMLElement}
+ */
+function topFunctionEntry(item, totals) {
+  const entry = rankingEntry(item, item.own, totals);
+  addItemTooltip(entry, item, totals);
+  return entry;
+}
+
+/**
+ * @param {Totals} totals
+ * @param {string} view
+ * @returns {string} what the view leaves out, or else how to use it
+ */
+function footnote({ isPruned, omittedFunctions }, view) {
+  if (view === "functions") {
+    return omittedFunctions ? `${formatCount(omittedFunctions, "smaller function")} not listed.` : "";
+  }
+  if (view === "calls") {
+    return "Scroll or click a call to zoom, drag to move, Shift-scroll for deeper calls; Esc shows all.";
+  }
+  if (view === "callers") return "Click a caller or a callee to go there.";
+  if (isPruned) return "The smallest stacks are merged; the function table is exact.";
+  if (view === "flame") return "Click a frame to select it and zoom; Esc backs out.";
+  return "Click a row to select it, and to open or close it.";
+}
+
+/**
+ * @param {Stacks} stacks
+ * @param {number} matchedCost
+ * @returns {string}
+ */
+function matchesText({ explorer, totals }, matchedCost) {
+  const count = explorer.rowCount("functions");
+  if (count === 0) return "No match";
+  const amount = [formatRounded(totals.unit, matchedCost), shareText(matchedCost, totals)].filter(Boolean).join(", ");
+  return `${formatCount(count, "function")}: ${totals.isPruned ? "about " : ""}${amount}`;
+}
+
+export class StacksPanel {
+  #flameGraph = new FlameGraph();
+  #table = new StackTable();
+  #functionPanel;
+  /** @type {Stacks | undefined} */
+  #stacks;
+  /** Stands in place of the view while there is nothing to show. */
+  #emptyMessage = "Loading…";
+
+  /**
+   * @param {string} traceId
+   * @param {Summary} summary
+   */
+  constructor(traceId, summary) {
+    this.#functionPanel = new FunctionPanel(traceId, summary);
+  }
+
+  /** @param {Uint8Array | string} result the server's stacks, or why there are none */
+  setStacks(result) {
+    // The views must let go of the old explorer before it is freed.
+    this.#flameGraph.show(undefined, {});
+    this.#table.show(undefined, {});
+    this.#stacks?.explorer.free();
+    this.#stacks = undefined;
+    if (typeof result === "string") {
+      this.#emptyMessage = result;
+    } else {
+      this.#stacks = decodeStacks(result);
+      this.#emptyMessage = "This metric is zero for the selection. Try another metric or a wider range.";
+    }
+  }
+
+  /** @param {State} state with its defaults filled in */
+  show(state) {
+    const { view = "", search = "" } = state;
+    const stacks = this.#stacks?.totals.weight ? this.#stacks : undefined;
+    const matchedCost = stacks?.explorer.search(search) ?? 0;
+    hideTooltip();
+    Object.assign(byId("view-message"), {
+      hidden: Boolean(stacks) || view === "calls",
+      textContent: this.#emptyMessage,
+    });
+    this.#flameGraph.show(view === "flame" ? stacks : undefined, state);
+    this.#table.show(TABLE_VIEWS.includes(view) ? stacks : undefined, state);
+
+    /** @type {Item[]} */
+    const topFunctions = stacks ? JSON.parse(stacks.explorer.topFunctions(TOP_FUNCTION_COUNT)) : [];
+    const selected = state.function ?? (view === "callers" ? topFunctions[0]?.name : undefined);
+    byId("neighbours").hidden = !stacks || view !== "callers";
+    this.#functionPanel.show(selected, state, stacks?.totals);
+    for (const id of ["top", "total", "matches", "footnote"]) byId(id).replaceChildren();
+    if (!stacks) return;
+
+    const { totals } = stacks;
+    byId("top").append(...topFunctions.map((item) => topFunctionEntry(item, totals)));
+    byId("total").append(`of ${formatRounded(totals.unit, totals.total)}`);
+    byId("footnote").append(footnote(totals, view));
+    byId("shrunk-key").hidden = !totals.hasNegatives;
+    byId("kernel-key").hidden = !topFunctions.some(({ origin }) => origin === "kernel");
+    if (search) byId("matches").append(matchesText(stacks, matchedCost));
+  }
+}

@@ -1,0 +1,127 @@
+// The legend and the tooltip of a timeline.
+
+import { element, span } from "../lib/dom.js";
+import { formatRounded } from "../lib/format.js";
+import { updateState } from "../lib/url-state.js";
+import { shorten } from "../viewer.js";
+
+/** @import { TooltipLine } from "../lib/tooltip.js" */
+/** @import { RssParts } from "../openapi.js" */
+/** @import { TimelineChart } from "../viewer.js" */
+
+/**
+ * @typedef {{ heap: number | null, heapBefore: number | null, bands: [name: string, bytes: number | null][],
+ *   parts: RssParts | null, mapped: number | null, rss: number | null,
+ *   rate: { name: string, perSecond: number } | null }} TimelineValues as in viewer-wasm/src/timeline/chart.rs
+ * @typedef {{ label: string, bytes: number | null }} Size
+ */
+
+/** @type {Record<string, string>} */
+const SERIES_LABELS = {
+  heap: "Heap",
+  rss: "RSS",
+  mapped: "Mapped",
+  allocations: "Allocation rate",
+  samples: "Sample rate",
+  calls: "Call rate",
+  running: "Running",
+  blocked: "Blocked",
+};
+/** These are not drawn while the parts of RSS are. */
+const MEMORY_SERIES = ["heap", "rss", "mapped"];
+
+/** @type {{ name: keyof RssParts, label: string }[]} From the top of the chart down. */
+const RSS_PARTS = [
+  { name: "recorder", label: "Recorder" },
+  { name: "allocator", label: "Held by the allocator" },
+  { name: "heap", label: "Live heap" },
+  { name: "mappings", label: "Direct mappings" },
+  { name: "remainder", label: "Stacks, data, unexplained" },
+  { name: "files", label: "Files" },
+];
+
+/**
+ * @param {HTMLElement} key
+ * @param {string} color the name of a variable in styles/base.css
+ * @returns {HTMLElement}
+ */
+function withColor(key, color) {
+  key.style.setProperty("--color", `var(--${color})`);
+  return key;
+}
+
+/**
+ * @param {TimelineChart} chart
+ * @param {number} timeNs
+ * @returns {TimelineValues}
+ */
+export function valuesAt(chart, timeNs) {
+  return JSON.parse(chart.valuesAt(timeNs));
+}
+
+/**
+ * @param {TimelineChart} chart
+ * @param {string[]} seriesNames
+ * @returns {HTMLElement[]} the keys of the stacked layers at the left, and those of the other series at the right
+ */
+export function legendKeys(chart, seriesNames) {
+  /** @type {(name: string) => HTMLElement} */
+  const seriesKey = (name) => span(`key ${name}`, SERIES_LABELS[name] ?? name);
+  if (chart.showsRssParts) {
+    const partKeys = RSS_PARTS.map(({ name, label }) => withColor(span("key", label), `part-${name}`));
+    const otherSeries = seriesNames.filter((name) => !MEMORY_SERIES.includes(name));
+    return [...partKeys, span("spacer"), ...otherSeries.map(seriesKey)];
+  }
+  const bandKeys = valuesAt(chart, 0).bands.map(([name], index) => {
+    const properties = { className: "key", title: name, onclick: () => updateState({ function: name }) };
+    return withColor(element("button", properties, shorten(name)), `band${index}`);
+  });
+  return [...bandKeys, span("spacer"), ...seriesNames.map(seriesKey)];
+}
+
+/**
+ * @param {TimelineValues} values
+ * @returns {Size[]}
+ */
+function rssSizes({ parts }) {
+  if (!parts) return [];
+  const sizes = RSS_PARTS.map(({ name, label }) => ({ label, bytes: parts[name] }));
+  return [...sizes, { label: "RSS, with the recorder", bytes: sizes.reduce((sum, { bytes }) => sum + bytes, 0) }];
+}
+
+/**
+ * @param {TimelineValues} values
+ * @returns {Size[]} from the top of the chart down
+ */
+function heapSizes({ rss, mapped, heap, bands }) {
+  return [
+    { label: "RSS", bytes: rss },
+    { label: "Mapped directly", bytes: mapped },
+    { label: "Heap", bytes: heap },
+    ...bands.toReversed().map(([name, bytes]) => ({ label: `· ${shorten(name)}`, bytes: bytes || null })),
+  ];
+}
+
+/**
+ * @param {TimelineChart} chart
+ * @param {number} timeNs
+ * @param {boolean} isTime whether the clock counts time
+ * @returns {TooltipLine[]}
+ */
+export function tooltipLines(chart, timeNs, isTime) {
+  const values = valuesAt(chart, timeNs);
+  const sizes = chart.showsRssParts ? rssSizes(values) : heapSizes(values);
+  /** @type {TooltipLine[]} */
+  const lines = sizes
+    .filter(({ bytes }) => bytes !== null)
+    .map(({ label, bytes }) => [label, formatRounded("bytes", bytes)]);
+  if (values.rate) {
+    const { name, perSecond } = values.rate;
+    // On a clock that counts something else, a "second" is a billion of those.
+    const text = isTime
+      ? `${formatRounded("count", perSecond)} /s`
+      : `${formatRounded("count", perSecond / 1000)} per million`;
+    lines.push([SERIES_LABELS[name] ?? "", text]);
+  }
+  return lines;
+}

@@ -1,0 +1,303 @@
+// The timeline of a trace, with the threads' lanes under it. Dragging selects a range, and the wheel zooms.
+//
+// The zoomed view is the URL's `window`, and only changes what the timeline shows. The selection is `from` and `to`,
+// and narrows the whole page.
+
+import { fetchText } from "../lib/api.js";
+import { MIN_DRAG_PX, painterFor, redrawOnChange } from "../lib/canvas.js";
+import { byId, element, messageOf, typedById } from "../lib/dom.js";
+import { formatChange, formatRounded, formatSeconds } from "../lib/format.js";
+import { LatestRequest } from "../lib/latest-request.js";
+import { metricFrom } from "../lib/metrics.js";
+import { hideTooltip, showTooltip } from "../lib/tooltip.js";
+import { currentState, updateState } from "../lib/url-state.js";
+import { Axis, TimelineChart } from "../viewer.js";
+import { ThreadLanes } from "./thread-lanes.js";
+import { legendKeys, tooltipLines, valuesAt } from "./timeline-labels.js";
+
+/** @import { Clock, Range } from "../lib/clock.js" */
+/** @import { State } from "../lib/url-state.js" */
+/** @import { Summary } from "../openapi.js" */
+
+/** The room at the left of the plot, for the scale's labels or the threads' names. */
+const LEFT_MARGIN_PX = { plain: 62, withLanes: 150 };
+const MIN_VIEW_LENGTH = { nanoseconds: 100_000, counts: 100 };
+const ZOOM_PER_WHEEL_STEP = { pixel: 0.002, line: 0.05 };
+const MIN_STEPS = 100;
+/** styles/base.css has a colour for each band. */
+const BAND_COUNT = 6;
+const RELOAD_DELAY_MS = 100;
+const NO_SELECTION = { from: undefined, to: undefined };
+
+/**
+ * @param {Summary} summary
+ * @returns {string[]} the series that the lanes show, which are none if the trace has no lanes
+ */
+function laneSeriesOf(summary) {
+  if (summary.threads === 0) return [];
+  if (metricFrom(summary, "waits")) return ["running", "blocked"];
+  return metricFrom(summary, "cpu") ? ["running"] : [];
+}
+
+/**
+ * @param {string} text
+ * @param {() => void} onclick
+ * @returns {HTMLElement}
+ */
+function removableChip(text, onclick) {
+  return element("button", { className: "chip", onclick }, `${text} ×`);
+}
+
+export class TimelineView {
+  #box = byId("timeline-box");
+  #canvas = typedById("timeline", HTMLCanvasElement);
+  #tabs = [...byId("charts").querySelectorAll("button")];
+  #request = new LatestRequest();
+  #traceId;
+  #clock;
+  #axis;
+  #laneSeries;
+  /** @type {ThreadLanes | undefined} */
+  #lanes;
+  /** @type {TimelineChart | undefined} */
+  #chart;
+  /** @type {Range} */
+  #view;
+  /** @type {Range | undefined} */
+  #selection;
+  /** @type {{ x: number, timeNs: number } | undefined} */
+  #dragStart;
+  /** @type {number | undefined} */
+  #cursorNs;
+  #wantsRssParts = false;
+  /** The parts of the state that were last shown, as JSON. */
+  #shown = "";
+  /** The parts of the state that the data was last requested for, as JSON. */
+  #requested = "";
+  #reloadTimer = 0;
+
+  /**
+   * @param {string} traceId
+   * @param {Summary} summary
+   * @param {Clock} clock
+   */
+  constructor(traceId, summary, clock) {
+    this.#traceId = traceId;
+    this.#clock = clock;
+    this.#view = this.#wholeTrace();
+    this.#laneSeries = laneSeriesOf(summary);
+    this.#lanes = this.#laneSeries.length ? new ThreadLanes() : undefined;
+    this.#axis = new Axis(this.#lanes ? LEFT_MARGIN_PX.withLanes : LEFT_MARGIN_PX.plain, clock.isTime);
+    for (const tab of this.#tabs) tab.onclick = () => updateState({ chart: tab.dataset.chart });
+    redrawOnChange(this.#box, () => this.#draw());
+    this.#followPointer(this.#canvas);
+    if (this.#lanes) this.#followPointer(this.#lanes.canvas);
+    this.#canvas.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
+  }
+
+  /** @param {State} state */
+  show({ from, to, process, thread, chart, window = "" }) {
+    const shown = JSON.stringify([from, to, process, thread, chart, window]);
+    // A drag that came to nothing leaves the state as it was, but its selection must still go.
+    if (shown === this.#shown && Boolean(this.#selection) === Boolean(from || to)) return;
+    this.#shown = shown;
+    this.#selection = this.#clock.selectedRange({ from, to });
+    const wanted = JSON.stringify([process, thread, window]);
+    if (wanted !== this.#requested) {
+      this.#requested = wanted;
+      const [start = 0, end = 0] = window.split("-").map(Number);
+      this.#view = start >= 0 && start < end && end <= this.#clock.length ? { start, end } : this.#wholeTrace();
+      this.#load({ process, thread });
+    }
+    this.#wantsRssParts = chart === "rss";
+    this.#render();
+  }
+
+  /** @returns {Range} */
+  #wholeTrace() {
+    return { start: 0, end: this.#clock.length };
+  }
+
+  /** @returns {number} */
+  #viewLength() {
+    return this.#view.end - this.#view.start;
+  }
+
+  /** @param {{ process?: string, thread?: string }} filters */
+  #load(filters) {
+    const parameters = {
+      id: this.#traceId,
+      ...filters,
+      from: `${Math.round(this.#view.start)}${this.#clock.suffix}`,
+      to: `${Math.round(this.#view.end)}${this.#clock.suffix}`,
+      steps: String(Math.max(MIN_STEPS, Math.floor(this.#box.clientWidth / 2))),
+    };
+    this.#lanes?.load(parameters, () => this.#draw());
+    void this.#request.run(
+      (options) => fetchText("GET traces/{id}/timeline", { ...parameters, bands: String(BAND_COUNT) }, options),
+      (json) => this.#setChart(new TimelineChart(json)),
+      (error) => {
+        this.#setChart(undefined);
+        byId("legend").textContent = messageOf(error);
+      },
+    );
+  }
+
+  /** @param {TimelineChart | undefined} chart */
+  #setChart(chart) {
+    this.#chart?.free();
+    this.#chart = chart;
+    this.#canvas.hidden = !chart;
+    this.#render();
+  }
+
+  /** Shows the chart with its tabs and its legend. */
+  #render() {
+    const chart = this.#chart;
+    this.#showRangeChips();
+    if (!chart) return;
+    const series = chart.seriesNames();
+    const hasHeap = series.includes("heap");
+    const hasRssParts = hasHeap && series.includes("rss");
+    byId("charts").hidden = !hasRssParts;
+    chart.showsRssParts = this.#wantsRssParts && hasRssParts;
+    for (const tab of this.#tabs) tab.ariaSelected = String(Boolean(tab.dataset.chart) === chart.showsRssParts);
+    // Without memory to show, the lanes or the calls are what matters, and they get the room.
+    this.#box.classList.toggle("short", !hasHeap && (Boolean(this.#lanes) || series.includes("calls")));
+    this.#box.classList.toggle("bare", Boolean(this.#lanes) && series.length === 0);
+    byId("legend").replaceChildren(...legendKeys(chart, [...series, ...this.#laneSeries]));
+    this.#draw();
+  }
+
+  #draw() {
+    this.#axis.setView(this.#box.clientWidth, this.#view.start, this.#view.end);
+    this.#axis.setMarks(this.#cursorNs, this.#selection?.start, this.#selection?.end);
+    this.#chart?.draw(painterFor(this.#canvas, this.#box), this.#axis);
+    this.#lanes?.draw(this.#axis);
+  }
+
+  /**
+   * @param {number} timeNs
+   * @param {number} spanNs decides how many digits the text needs
+   * @returns {string} as the user reads it and the API takes it
+   */
+  #timeText(timeNs, spanNs = this.#viewLength()) {
+    return this.#clock.isTime ? formatSeconds(timeNs, spanNs) : `${Math.round(timeNs)}${this.#clock.suffix}`;
+  }
+
+  /**
+   * @param {Range} range
+   * @returns {string} how the heap changed in it, as far as the chart's steps tell
+   */
+  #heapChangeText({ start, end }) {
+    if (!this.#chart || start < this.#view.start || end > this.#view.end) return "";
+    const before = valuesAt(this.#chart, start).heapBefore;
+    const after = valuesAt(this.#chart, end).heapBefore;
+    if (before === null || after === null) return "";
+    const change = formatChange("bytes", after - before);
+    return `Heap ≈ ${formatRounded("bytes", before)} → ${formatRounded("bytes", after)} (${change})`;
+  }
+
+  /** Shows the zoom and the selection as chips that remove them, or else how to make them. */
+  #showRangeChips() {
+    const parts = [];
+    if (this.#viewLength() < this.#clock.length) {
+      parts.push(removableChip("Zoomed", () => this.#setView(this.#wholeTrace())));
+    }
+    if (this.#selection) {
+      const { start, end } = this.#selection;
+      const length = end - start;
+      const lengthText = this.#clock.name ?? formatRounded("nanoseconds", length);
+      const text = `${this.#timeText(start, length)} to ${this.#timeText(end, length)} (${lengthText})`;
+      const chip = removableChip(text, () => updateState(NO_SELECTION));
+      parts.push(this.#heapChangeText(this.#selection), chip);
+    }
+    if (parts.length === 0) {
+      const axisNote = this.#clock.isTime ? "" : `The axis counts ${this.#clock.name}. `;
+      parts.push(`${axisNote}Drag to select a range, scroll to zoom`);
+    }
+    byId("range").replaceChildren(...parts);
+  }
+
+  /** @param {HTMLCanvasElement} canvas */
+  #followPointer(canvas) {
+    canvas.onpointerdown = (event) => {
+      if (event.button !== 0) return;
+      canvas.setPointerCapture(event.pointerId);
+      this.#dragStart = { x: event.offsetX, timeNs: this.#axis.timeAt(event.offsetX) };
+    };
+    canvas.onpointermove = (event) => this.#onPointerMove(event);
+    canvas.onpointerup = (event) => this.#onPointerUp(event);
+    canvas.onpointerleave = () => {
+      this.#cursorNs = undefined;
+      hideTooltip();
+      this.#draw();
+    };
+  }
+
+  /** @param {PointerEvent} event */
+  #onPointerMove(event) {
+    if (!this.#chart) return;
+    const timeNs = this.#axis.timeAt(event.offsetX);
+    const drag = this.#dragStart;
+    this.#cursorNs = timeNs;
+    if (drag && Math.abs(event.offsetX - drag.x) >= MIN_DRAG_PX) {
+      this.#selection = { start: Math.min(drag.timeNs, timeNs), end: Math.max(drag.timeNs, timeNs) };
+      this.#showRangeChips();
+    }
+    this.#draw();
+    if (event.target === this.#canvas) {
+      showTooltip(event, this.#timeText(timeNs), "", tooltipLines(this.#chart, timeNs, this.#clock.isTime));
+    } else {
+      this.#lanes?.showTooltip(event, timeNs, this.#timeText(timeNs));
+    }
+  }
+
+  /** @param {PointerEvent} event */
+  #onPointerUp(event) {
+    if (!this.#dragStart) return;
+    const isDrag = Math.abs(event.offsetX - this.#dragStart.x) >= MIN_DRAG_PX;
+    this.#dragStart = undefined;
+    if (!isDrag && event.target !== this.#canvas) {
+      this.#lanes?.toggleThread(event);
+    } else if (isDrag && this.#selection && this.#selection.start < this.#selection.end) {
+      const { start, end } = this.#selection;
+      // Rounding the very end of the trace could cut off its last events, so that end is left open.
+      updateState({ from: this.#timeText(start), to: end < this.#clock.length ? this.#timeText(end) : undefined });
+    } else {
+      updateState(NO_SELECTION);
+    }
+  }
+
+  /** @param {WheelEvent} event */
+  #onWheel(event) {
+    if (!this.#chart) return;
+    event.preventDefault();
+    const { pixel, line } = ZOOM_PER_WHEEL_STEP;
+    const zoom = Math.exp(event.deltaY * (event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? pixel : line));
+    const minLength = this.#clock.isTime ? MIN_VIEW_LENGTH.nanoseconds : MIN_VIEW_LENGTH.counts;
+    const length = Math.min(this.#clock.length, Math.max(minLength, this.#viewLength() * zoom));
+    // The time under the pointer stays in place.
+    const anchor = this.#axis.timeAt(event.offsetX);
+    const zoomedStart = anchor - (length * (anchor - this.#view.start)) / this.#viewLength();
+    const pan = (event.deltaX * length) / this.#box.clientWidth;
+    const start = Math.max(0, Math.min(zoomedStart + pan, this.#clock.length - length));
+    this.#setView({ start, end: start + length });
+  }
+
+  /**
+   * Stretches the data at hand at once. The URL follows after a pause, and that requests finer data.
+   * @param {Range} view
+   */
+  #setView(view) {
+    this.#view = view;
+    this.#showRangeChips();
+    this.#draw();
+    const isZoomed = this.#viewLength() < this.#clock.length;
+    const window = isZoomed ? `${Math.round(view.start)}-${Math.round(view.end)}` : undefined;
+    clearTimeout(this.#reloadTimer);
+    this.#reloadTimer = setTimeout(() => {
+      updateState({ window }, { replacesHistory: isZoomed && Boolean(currentState().window) });
+    }, RELOAD_DELAY_MS);
+  }
+}
