@@ -12,20 +12,17 @@ import { serve } from "./support/server.js";
 const parameter = (page, name) => new URL(page.url()).searchParams.get(name);
 
 /** What the page shows: its text and its charts. */
-const picture = (page) =>
+const appearanceOf = (page) =>
   page.evaluate(() => {
-    const canvases = [...globalThis.document.querySelectorAll("canvas")].filter((canvas) => canvas.offsetWidth);
-    return [
-      globalThis.document.querySelector("main").innerText,
-      ...canvases.map((canvas) => canvas.toDataURL()),
-    ].join();
+    const canvases = [...document.querySelectorAll("canvas")].filter((canvas) => canvas.offsetWidth);
+    return [document.querySelector("main").innerText, ...canvases.map((canvas) => canvas.toDataURL())].join();
   });
 
 async function assertLinkReproduces(context, page) {
   await page.mouse.move(0, 0);
   const fresh = await openPage(context, page.url());
-  await until("the same view", async () => (await picture(fresh)) === (await picture(page)), 15);
-  await fresh.context().browser().close();
+  await until("the same view", async () => (await appearanceOf(fresh)) === (await appearanceOf(page)), 15);
+  await fresh.close();
 }
 
 test("a finding leads to its evidence, and a copied URL reproduces each view", async (context) => {
@@ -65,7 +62,9 @@ test("a finding leads to its evidence, and a copied URL reproduces each view", a
 
   await page.keyboard.press("4");
   await page.locator("#callees button", { hasText: "make_blob" }).click();
-  await until("four callers", async () => (await page.locator("#callers li").count()) === 4);
+  await shows(page.locator("#callers"), "rebuild_index");
+  const callers = ["Catalog::load", "rebuild_index", "Sessions::touch", "Audit::remember"];
+  assert.deepEqual(await page.locator("#callers .name").allTextContents(), callers);
   await page.keyboard.press("h");
   await shows(page.locator("#function-cost"), /Total 62\.\d MB.*Self 62\.\d MB/);
   await page.keyboard.press("f");

@@ -1,3 +1,5 @@
+// Control flow, recorded by stepping, and checked against libipt and perf.
+
 import assert from "node:assert/strict";
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { test } from "node:test";
@@ -22,13 +24,14 @@ const options = needsAbility("stepping");
 const [calls, flow] = [build("workloads/calls.cpp", "-foptimize-sibling-calls"), build("flow.c")];
 const inWork = ["--flow-function", "work"];
 const words = (text) => text.split(/\s+/).filter(Boolean);
-const ending = (trace, ...names) =>
+const callsEndingIn = (trace, ...names) =>
   trace
     .folded("calls")
     .rows.reduce(
       (sum, { frames, value }) => sum + (frames.slice(-names.length).join() === names.join() ? value : 0),
       0,
     );
+/** The addresses that perf decodes from a perf.data file. */
 const byPerf = (data) => words(output(["perf", "script", "-i", data, "--itrace=i1i", "-F", "ip"]));
 
 let planted;
@@ -56,12 +59,12 @@ test("our decoder, libipt and perf give back the stepped addresses of a real pro
 test("tail calls, longjmp, exceptions and lazy binding leave the stack right", options, () => {
   const trace = plantedTrace();
   assert.deepEqual(
-    [["fib"], ["work", "tail_callee"], ["jump_outer", "jump_inner"]].map((it) => ending(trace, ...it)),
+    [["fib"], ["work", "tail_callee"], ["jump_outer", "jump_inner"]].map((names) => callsEndingIn(trace, ...names)),
     [465, 10, 10],
   );
   const lines = trace.folded("calls").rows.map(({ frames, value }) => `${frames} ${value}`);
   for (const line of ["work 1", "work,after_jump 10", "work,after_throw 10"]) assert.ok(lines.includes(line), line);
-  assert.equal(ending(trace, "throw_inner", "__cxa_throw"), 10);
+  assert.equal(callsEndingIn(trace, "throw_inner", "__cxa_throw"), 10);
 });
 
 test("ranges add up, and the Chrome export has every call", options, () => {
@@ -98,7 +101,7 @@ test("signal handlers run where they interrupt, and the program gets its signals
       ["handler", "leaf"],
       ["work", "handler"],
       ["wake", "write"],
-    ].map((it) => ending(trace, ...it)),
+    ].map((names) => callsEndingIn(trace, ...names)),
     [5, 1, 1],
   );
   assert.deepEqual(trace.folded("calls").through("after"), [{ frames: ["work", "after"], value: 1 }]);
@@ -107,7 +110,7 @@ test("signal handlers run where they interrupt, and the program gets its signals
 
 test("coroutines do not pile up, and a wrapper script is followed through its exec", options, () => {
   const trace = step(["sh", "-c", `exec ${flow} coroutines`], inWork);
-  assert.equal(ending(trace, "coroutine", "leaf"), 20);
+  assert.equal(callsEndingIn(trace, "coroutine", "leaf"), 20);
   assert.ok(
     trace
       .folded("calls")
@@ -127,7 +130,10 @@ test("a function of a library that is loaded later is found", options, () => {
 
 test("a crash, the limit and a wrong name each say what happened", options, () => {
   const crashed = step([flow, "crash"], inWork, { status: null });
-  assert.deepEqual([crashed.signal, crashed.report().exit, ending(crashed, "work")], ["SIGSEGV", { signal: 11 }, 1]);
+  assert.deepEqual(
+    [crashed.signal, crashed.report().exit, callsEndingIn(crashed, "work")],
+    ["SIGSEGV", { signal: 11 }, 1],
+  );
 
   const limited = step([flow, "endless"], [...inWork, "--flow-limit", 5000]);
   assert.deepEqual(
@@ -164,7 +170,7 @@ test(
       });
       running.child.kill("SIGINT");
       assert.equal(await running.ended, 0);
-      assert.ok(ending(trace, "work", "leaf") >= 100);
+      assert.ok(callsEndingIn(trace, "work", "leaf") >= 100);
     }
     target.child.stdin.end();
     assert.equal(await target.ended, 0);
@@ -190,7 +196,7 @@ test(
     // The stepper's TSC counts instructions, so at 1 GHz each takes a nanosecond.
     const { format, flow: totals } = whole.report();
     assert.deepEqual(
-      [format, totals.instructions, totals.time_ns, ending(whole, "fib")],
+      [format, totals.instructions, totals.time_ns, callsEndingIn(whole, "fib")],
       ["ptdump", trace.steps.length, trace.steps.length, 465],
     );
 
@@ -203,10 +209,12 @@ test(
       stacks.length === 1 && stacks[0].frames.join() === "[truncated],work,after_throw" && stacks[0].value < 10,
     );
     assert.ok(wrapped.report().complete && wrapped.diagnostic("wrapped"));
-    assert.ok(trace.addresses.join().includes(byPerf(exportPackets(wrapped).data).join()));
+    const survivors = byPerf(exportPackets(wrapped).data);
+    assert.ok(survivors.length > trace.addresses.length / 4, `perf found only ${survivors.length} instructions`);
+    assert.ok(trace.addresses.join().includes(survivors.join()));
 
     const link = output([memtrace, "upload", whole.path, "--server", (await serve(context)).url]).trim();
-    assert.equal(ending(new Trace(link), "fib"), 465);
+    assert.equal(callsEndingIn(new Trace(link), "fib"), 465);
     rmSync(whole.path.replace("ptdump", "ptmap"));
     assert.match(run([memtrace, "report", whole.path]).stderr, /dump\.ptmap: .*beside it/);
   },
@@ -222,5 +230,5 @@ test("without Intel PT, the alternatives are named before the program starts", {
 test("Intel PT takes its snapshot after the call", { skip: !hasPt && "needs Intel PT" }, () => {
   const trace = new Trace(scratch("run.mtrace"));
   output([recorder, "-o", trace.path, "--flow", "pt", ...inWork, "--", calls]);
-  assert.equal(ending(trace, "fib"), 465);
+  assert.equal(callsEndingIn(trace, "fib"), 465);
 });

@@ -4,8 +4,8 @@ import assert from "node:assert/strict";
 import { readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { colorCount, openPage } from "./support/browser.js";
-import { Trace, build, memtrace, needs, output, scratch, start, until } from "./support/programs.js";
+import { assertPeakIsMarked, openPage, shows } from "./support/browser.js";
+import { Trace, build, memtrace, needs, output, scratch, start } from "./support/programs.js";
 import { serve } from "./support/server.js";
 
 // perf leaves the user's build-id cache alone, and does not spend a second on listing BPF programs.
@@ -63,6 +63,7 @@ test("stack copies are unwound through fork and exec, here and on the server", n
   const stacks = trace.folded("cpu_ns");
   // perf itself gives up on some processes, so it is only a lower bound.
   const inKept = byPerf.filter((sample) => sample.includes(" site_kept\n"));
+  assert.ok(stacks.under("site_kept") > 0);
   assert.ok(stacks.under("site_kept") >= inKept.reduce((sum, sample) => sum + parseInt(sample), 0));
   assert.ok(stacks.under("work") > 0.8 * trace.report().events[0].period);
   assert.ok(stacks.through("trunk").every(({ frames }) => frames.includes("work") && frames[0] !== "[truncated]"));
@@ -88,7 +89,7 @@ test("generated code is named from perf-PID.map, also on the server", needsPerf,
     "function hotLoop(n){let s=0;for(let i=0;i<n;i++)s+=Math.sqrt(i);return s};for(let j=0;j<99;j++)hotLoop(1e6)";
   const trace = perfRecord("-e cpu-clock:u -g", ["node", "--perf-basic-prof", "--no-turbo-inlining", "-e", code]);
   const server = await serve(context);
-  const hot = (it) => it.folded("cpu_ns").rows.filter(({ frames }) => frames.at(-1).includes("hotLoop"));
+  const hot = (source) => source.folded("cpu_ns").rows.filter(({ frames }) => frames.at(-1).includes("hotLoop"));
   const [local, remote] = [hot(trace), upload(server, trace.path)];
   rmSync(trace.report().modules.find(({ path }) => path.endsWith(".map")).path);
   assert.ok(local.length > 0);
@@ -165,6 +166,8 @@ test("a massif file that is dropped on the page gets a timeline on its own clock
   );
   await page.dispatchEvent("body", "drop", { dataTransfer });
   await page.locator("#top li", { hasText: "site_kept" }).waitFor();
-  await page.locator("#range", { hasText: "The axis counts instructions" }).waitFor();
-  await until("the timeline", async () => (await colorCount(page, "#timeline")) > 10);
+  await shows(page.locator("#range"), "The axis counts instructions");
+  const times = [...readFileSync(file, "utf8").matchAll(/^time=(\d+)/gm)].map(([, time]) => Number(time));
+  const widthShare = times[sizes.indexOf(heap.peak_bytes)] / times.at(-1);
+  await assertPeakIsMarked(page.locator("#timeline"), { widthShare, heightShare: 1, hasRatePlot: false });
 });

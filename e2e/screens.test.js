@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { dirname } from "node:path";
 import { test } from "node:test";
 
-import { colorCount, openPage, shows } from "./support/browser.js";
+import { assertPixelsNear, drawnSpans, openPage, shows } from "./support/browser.js";
 import { build, memtrace, output, scratch, until } from "./support/programs.js";
 import { bearer, serve } from "./support/server.js";
 
@@ -24,20 +24,41 @@ test("the list searches, draws a trend, and leads to notes and deletion", async 
   await page.locator("#no-match").waitFor();
   await page.goto(`${server.url}/?function=site_kept&metric=allocations`);
   await hasRows(page, 2);
-  await until("the trend", async () => (await colorCount(page, "#trend-chart")) > 5);
-  const position = { x: (await page.locator("#trend-chart").boundingBox()).width * 0.8, y: 40 };
-  await page.locator("#trend-chart").hover({ position });
-  await shows(page.locator("#tooltip"), /c5000.*2,500/);
-  await page.locator("#trend-chart").click({ position });
+  assert.deepEqual((await page.locator("#metric option").allTextContents()).slice(0, 3), [
+    "Peak heap",
+    "Not freed",
+    "Allocations",
+  ]);
 
-  await page.locator("#keeping-button").click();
+  // Each commit has half of the plot, whose scale runs from 0 to 3,000.
+  const trend = page.locator("#trend-chart");
+  await shows(page.locator("#trend-note"), "2 different commands");
+  const { width, height } = await trend.boundingBox();
+  const plot = { left: 64, top: 10, bottom: height - 22 };
+  const pointAt = (share, value) => ({
+    x: plot.left + share * (width - plot.left),
+    y: plot.bottom - (value / 3000) * (plot.bottom - plot.top),
+  });
+  const points = [
+    { position: pointAt(0.25, 500), tooltip: /^c1000.*run500$/ },
+    { position: pointAt(0.75, 2500), tooltip: /^c5000.*run2,500$/ },
+  ];
+  for (const { position, tooltip } of points) {
+    const [dot] = await drawnSpans(trend, "heap", { x: position.x });
+    assertPixelsNear(dot.start + dot.length / 2, position.y, "the height of a commit's dot");
+    await trend.hover({ position });
+    await shows(page.locator("#tooltip"), tooltip);
+  }
+  await trend.click({ position: points[1].position });
+
+  await page.locator("#notes-button").click();
   await page.locator("#note").fill("<b>worse</b>");
   await page.locator("#pin").check();
-  await page.locator("#keeping-save").click();
+  await page.locator("#notes-save").click();
   await shows(page.locator("#note-line"), "<b>worse</b>");
   assert.equal((await server.json(`traces/${ids[1]}`)).pinned, true);
   page.on("dialog", (dialog) => dialog.accept());
-  await page.locator("#keeping-button").click();
+  await page.locator("#notes-button").click();
   await page.locator("#delete").click();
   await hasRows(page, 2);
   await server.json(`traces/${ids[1]}`, {}, 404);

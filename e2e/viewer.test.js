@@ -1,9 +1,30 @@
+// The page of one trace: what its charts draw where, and what the pointer finds there.
+
 import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
-import { colorCount, openPage, shows } from "./support/browser.js";
-import { build, memtrace, needsAbility, output, record, scratch, start, until } from "./support/programs.js";
+import {
+  ROW_HEIGHT,
+  assertPeakIsMarked,
+  assertPixelsNear,
+  drawnFrames,
+  drawnSpans,
+  openPage,
+  shows,
+  spansOfColor,
+} from "./support/browser.js";
+import {
+  assertNear,
+  build,
+  memtrace,
+  needsAbility,
+  output,
+  record,
+  scratch,
+  start,
+  until,
+} from "./support/programs.js";
 import { serve } from "./support/server.js";
 
 const planted = build("workloads/planted.cpp");
@@ -16,18 +37,24 @@ test("record, upload, open, drag a range, and see the figures change", async (co
   const page = await openPage(context, trace.link);
   await shows(topFunction(page), "make_blob");
   assert.match(await page.locator("#top li .place").first().textContent(), /^planted\.cpp:\d+$/);
-  assert.equal(await exactFigure(page, "Allocations"), trace.report().heap.allocations);
-  await until(
-    "both charts",
-    async () => (await colorCount(page, "#timeline")) > 10 && (await colorCount(page, "#flame-canvas")) > 10,
-  );
+  const whole = trace.report();
+  assert.equal(await exactFigure(page, "Allocations"), whole.heap.allocations);
+  const figures = ["Peak heap", "Not freed", "Allocations", "Bytes allocated", "Temporary", "Peak RSS"];
+  assert.deepEqual(await page.locator(".figure span").allTextContents(), figures);
 
-  const box = await page.locator("#timeline").boundingBox();
-  await page.mouse.move(box.x + box.width * 0.75, box.y + 50);
+  const peak = await assertPeakIsMarked(page.locator("#timeline"), {
+    widthShare: whole.heap.peak_ns / whole.duration_ns,
+    heightShare: whole.heap.peak_bytes / whole.peak_rss_bytes,
+  });
+  const timeline = await page.locator("#timeline").boundingBox();
+  await page.mouse.move(timeline.x + peak.x, timeline.y + peak.y);
+  await shows(page.locator("#tooltip"), `Heap${(whole.heap.peak_bytes / 1e6).toFixed(1)} MB`);
+
+  await page.mouse.move(timeline.x + timeline.width * 0.75, timeline.y + 50);
   await page.mouse.down();
-  await page.mouse.move(box.x + box.width * 0.9, box.y + 50, { steps: 4 });
+  await page.mouse.move(timeline.x + timeline.width * 0.9, timeline.y + 50, { steps: 4 });
   await page.mouse.up();
-  await until("new figures", async () => (await exactFigure(page, "Allocations")) < trace.report().heap.allocations);
+  await until("new figures", async () => (await exactFigure(page, "Allocations")) < whole.heap.allocations);
   const range = new URL(page.url()).searchParams;
   const { heap } = trace.report("--from", range.get("from"), "--to", range.get("to"));
   assert.deepEqual(
@@ -38,21 +65,45 @@ test("record, upload, open, drag a range, and see the figures change", async (co
   assert.equal(JSON.parse(output([memtrace, "report", page.url(), "--json"])).heap.allocations, heap.allocations);
 
   await page.goBack();
-  await until(
-    "the old figures",
-    async () => (await exactFigure(page, "Allocations")) === trace.report().heap.allocations,
-  );
+  await until("the old figures", async () => (await exactFigure(page, "Allocations")) === whole.heap.allocations);
 
-  await context.test("the flame graph names frames and zooms", async () => {
-    const tooltip = page.locator("#tooltip");
-    await page.locator("#flame-canvas").hover({ position: { x: 20, y: 50 } });
-    await shows(tooltip, /Catalog::load\(\).*planted\.cpp/);
-    await page.locator("#flame-canvas").click({ position: { x: 20, y: 50 } });
-    await page.locator("#flame-canvas").hover({ position: { x: 860, y: 50 } });
-    await shows(tooltip, /Catalog::load/);
+  await context.test("the flame graph draws frames in proportion, names them and zooms", async () => {
+    const flame = page.locator("#flame-canvas");
+    const { width } = await flame.boundingBox();
+    const frames = await drawnFrames(flame, "own", 2);
+    const names = ["load", "rebuild_index", "touch", "remember"];
+    assert.equal(frames.length, names.length);
+    const centreOf = ({ start, length }) => ({ position: { x: start + length / 2, y: 2.5 * ROW_HEIGHT } });
+    for (const [index, name] of names.entries()) {
+      const bytes = trace.folded("peak_bytes").under(name);
+      assertPixelsNear(frames[index].length + 1, (width * bytes) / whole.heap.peak_bytes, `the width of ${name}`);
+      await flame.hover(centreOf(frames[index]));
+      await shows(
+        page.locator("#tooltip"),
+        RegExp(`${name}\\(.*planted\\.cpp.*Total${bytes.toLocaleString("en")} bytes`),
+      );
+    }
+
+    await flame.click(centreOf(frames[1]));
+    await shows(page.locator("#function-name"), "rebuild_index");
+    const [zoomed, ...others] = await drawnFrames(flame, "own", 2);
+    assert.deepEqual(others, []);
+    // Its outline covers both ends.
+    assertPixelsNear(zoomed.length + 4, width, "the zoomed frame's width");
     await page.keyboard.press("Escape");
-    await page.locator("#flame-canvas").hover({ position: { x: 861, y: 50 } });
-    await tooltip.filter({ hasText: /Catalog::load/ }).waitFor({ state: "hidden" });
+    await page.mouse.move(0, 0);
+    assert.deepEqual(await drawnFrames(flame, "own", 2), frames);
+  });
+
+  await context.test("the export menu offers the formats that fit, for the selection", async () => {
+    await page.locator("#metric").selectOption("temporary");
+    const links = await page.locator("#exports a").evaluateAll((all) => all.map(({ href }) => href));
+    const formats = links.map((link) => new URL(link).searchParams.get("format"));
+    assert.deepEqual(formats, ["folded", "pprof", "speedscope", "chrome", "heaptrack", "sqlite", null]);
+    const folded = output([memtrace, "export", trace.link, "--format=folded", "--metric=temporary", "--fold"]);
+    assert.equal(await (await fetch(links[0])).text(), folded);
+    await page.goBack();
+    await shows(page.locator("#total"), `${(whole.heap.peak_bytes / 1e6).toFixed(1)} MB`);
   });
 
   await context.test("trees open in both directions", async () => {
@@ -128,13 +179,21 @@ test("lanes show each thread, and select ranges and threads", needsAbility("wait
   await shows(page.locator(".figure", { hasText: "Peak heap" }), "≈");
   await page.locator(".figure", { hasText: "CPU time" }).click();
   await shows(topFunction(page), "spin");
-  await until("the lanes", async () => (await colorCount(page, "#lanes")) > 10);
+  assert.equal(await page.locator("#exports a", { hasText: "heaptrack" }).count(), 0);
 
-  const box = await page.locator("#lanes").boundingBox();
-  await page.mouse.move(box.x + box.width - 40, box.y + 8);
+  // The first lane is the main thread's. Near its top, the one long stretch of blocked time is the wait for the lock.
+  const lanes = page.locator("#lanes");
+  const wait = (await drawnSpans(lanes, "blocked", { y: 3 })).toSorted((a, b) => b.length - a.length)[0];
+  const box = await lanes.boundingBox();
+  const waitShare = trace.folded("wait_ns").under("wait_for_lock") / trace.report().duration_ns;
+  assertNear(wait.length, waitShare * (box.width - 150 - 12), 0.1, "the width of the wait");
+  assert.deepEqual(await spansOfColor(lanes, "running", { x: wait.start + wait.length / 2 }), []);
+  assert.ok((await spansOfColor(lanes, "running", { y: 14 })).some(({ start }) => start < wait.start));
+
+  await page.mouse.move(box.x + wait.start + wait.length * 0.75, box.y + 8);
   await shows(page.locator("#tooltip"), /Running0%Blocked100%/);
   await page.mouse.down();
-  await page.mouse.move(box.x + box.width - 80, box.y + 8, { steps: 4 });
+  await page.mouse.move(box.x + wait.start + wait.length * 0.25, box.y + 8, { steps: 4 });
   await page.mouse.up();
   await page.locator(".figure", { hasText: "Time blocked" }).click();
   await shows(page.locator("#top"), "hold_lock");
@@ -151,12 +210,17 @@ test(
     const flags = ["--flow", "step", "--flow-function", "fib"];
     const page = await openPage(context, (await serve(context)).record([build("workloads/calls.cpp")], flags).link);
     await shows(page.locator(".figure", { hasText: "Calls" }), "465");
-    await until("the chart", async () => (await colorCount(page, "#calls-canvas")) > 10);
-    const box = await page.locator("#calls-canvas").boundingBox();
-    // Under the thread's name come fib(12), and then fib(11) at the left.
-    await page.mouse.move(box.x + 200, box.y + 48);
+    assert.doesNotMatch(await page.locator("#exports a", { hasText: "perf.data" }).getAttribute("href"), /metric/);
+
+    // Under the thread's name comes fib(12), and under that fib(11) and fib(10), which take 287 and 177 calls.
+    const chart = page.locator("#calls-canvas");
+    const [fib11, fib10, ...others] = await drawnFrames(chart, "own", 2);
+    assert.deepEqual(others, []);
+    assertNear(fib11.length / fib10.length, 287 / 177, 0.02, "the ratio of their widths");
+    const position = { x: fib11.start + fib11.length / 2, y: 2.5 * ROW_HEIGHT };
+    await chart.hover({ position });
     await shows(page.locator("#tooltip"), /^fibcallsInstructions[\d,]+$/);
-    await page.mouse.click(box.x + 200, box.y + 48);
+    await chart.click({ position });
     await shows(page.locator(".figure", { hasText: "Calls" }), "287");
     await page.mouse.wheel(0, -5000);
     await until("a few instructions", async () => (await exactFigure(page, "Instructions")) < 10);
