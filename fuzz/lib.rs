@@ -3,7 +3,7 @@
 use std::io::{Cursor, sink};
 
 use memtrace_analysis::export::EXPORTERS;
-use memtrace_analysis::{Input, Keep, NoFiles, Trace, recognise};
+use memtrace_analysis::{Input, ReadMode, NoFiles, Trace, recognise};
 use memtrace_model::api::Query;
 
 /// Reads `bytes` if they are in `format`, and asks questions of the result. Errors are fine; panics are not.
@@ -13,16 +13,16 @@ pub fn exercise(format: &str, bytes: &[u8]) {
         return;
     }
     // A history costs many times the parsing, so only some inputs get one.
-    let keep = if bytes.len().is_multiple_of(8) { Keep::History } else { Keep::Totals };
-    let Ok(trace) = Trace::read(input(), keep, &mut NoFiles) else { return };
+    let mode = if bytes.len().is_multiple_of(8) { ReadMode::History } else { ReadMode::Totals };
+    let Ok(trace) = Trace::read(input(), mode, &mut NoFiles) else { return };
     let _ = (trace.stacks_for_viewer(&Query { fold: Some(true), ..Query::default() }), trace.processes());
-    if matches!(keep, Keep::History) {
+    if matches!(mode, ReadMode::History) {
         let suffix = trace.summary().clock.as_ref().map_or("ns", |clock| &clock.suffix);
         let query = Query { from: Some(format!("{}{suffix}", trace.summary().length() / 2)), ..Query::default() };
         let _ = (trace.summary_of(&query), trace.timeline_with_bands(&query, 10, 3), trace.blocks(&query));
         let _ = (trace.lanes(&query, 10, 10), trace.call_chart(&query, 10));
         for exporter in EXPORTERS.iter().filter(|exporter| exporter.name != "sqlite") {
-            let _ = exporter.write(&trace, &Query::default(), &mut sink());
+            let _ = trace.export(exporter, &Query::default(), &mut sink());
         }
     }
 }

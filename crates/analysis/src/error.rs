@@ -1,3 +1,5 @@
+//! What can go wrong in reading or querying a trace.
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Each message names the cause and, where there is one, the remedy.

@@ -1,29 +1,40 @@
 //! From a trace file of any supported format to answers. No HTTP and no async.
 //!
-//! An importer feeds the builder, which keeps totals per site and, when asked, a history for time ranges. Symbols
-//! are looked up afterwards. Queries and exports see only the resulting [`Trace`], never the source format.
+//! Imports run one way. In this list, a module uses only those above it:
+//!
+//! - `profile` is the one model that every format is read into.
+//! - `store` keeps a profile and its history in a SQLite index.
+//! - `symbolize` names a profile's addresses, and `findings` judges the named profile.
+//! - `build` turns events into a profile, in memory that follows live blocks and distinct stacks.
+//! - `flow` decodes Intel PT into such events, and `import` reads each file format.
+//! - `query` answers questions, and [`export`] writes other tools' formats. Neither knows the source format.
+//! - `pipeline` runs the stages in order, and [`Trace`] is what callers hold.
 
-mod builder;
+// The two exceptions are the prefetch instruction and the mapping of an input file.
+#![deny(unsafe_code)]
+
+mod arch;
+mod build;
 mod error;
 pub mod export;
 mod findings;
 mod flow;
-mod history;
 mod import;
-mod index;
-mod ledger;
+mod pipeline;
 mod pprof_messages;
 mod profile;
 mod query;
-mod symbols;
+mod store;
+mod symbolize;
 mod trace;
 
 pub use error::{Error, Result};
 pub use import::{Input, bundle_ptdump, recognise};
-pub use index::INDEX_VERSION;
+pub use pipeline::ReadMode;
 pub use profile::Module;
-pub use symbols::{LocalFiles, NoFiles, SymbolSource};
-pub use trace::{ReadMode, ReadMode as Keep, Trace};
+pub use store::INDEX_VERSION;
+pub use symbolize::{LocalFiles, NoFiles, SymbolSource};
+pub use trace::Trace;
 
 #[cfg(test)]
 mod tests;

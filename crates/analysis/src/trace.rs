@@ -1,127 +1,122 @@
+//! The crate's public face. Each method hands over to the pipeline, a query or an exporter.
+
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
-use memtrace_model::api::{Query, given};
-use memtrace_model::stacks::Origin;
-use memtrace_model::summary::Summary;
+use memtrace_model::api::{Functions, Query, Tree};
+use memtrace_model::call_chart::CallChart;
+use memtrace_model::function::{BlockCounts, FunctionDetail};
+use memtrace_model::stacks::{Stacks, ViewerStacks};
+use memtrace_model::summary::{MetricInfo, ProcessInfo, Summary};
+use memtrace_model::timeline::{Lanes, Timeline};
 
-use crate::builder::Builder;
+use crate::error::Result;
 use crate::export::Exporter;
-use crate::history::{History, HistoryWriter};
-use crate::profile::{Module, Profile};
-use crate::{Error, Input, Result, SymbolSource, findings, import, index, symbols};
-
-/// How much of a trace to keep while reading it.
-#[derive(Clone, Copy)]
-pub enum ReadMode<'a> {
-    /// Enough for questions about the whole trace.
-    Totals,
-    /// Also the history, in a temporary file.
-    History,
-    /// Everything, as an index in this new or empty file.
-    Index(&'a Path),
-}
-
-impl ReadMode<'_> {
-    /// The least that can answer `query`.
-    pub fn for_query(query: &Query) -> Self {
-        let is_partial =
-            [&query.from, &query.to, &query.process, &query.thread].into_iter().any(|it| given(it).is_some());
-        if is_partial { Self::History } else { Self::Totals }
-    }
-
-    /// The least from which `exporter` can write what `query` selects.
-    pub fn for_export(exporter: &Exporter, query: &Query) -> Self {
-        if exporter.needs_history { Self::History } else { Self::for_query(query) }
-    }
-}
+use crate::import::Input;
+use crate::pipeline::{self, ReadMode};
+use crate::profile::Module;
+use crate::query;
+use crate::store::TraceData;
+use crate::symbolize::SymbolSource;
 
 /// A trace that is ready for questions.
-pub struct Trace {
-    pub(crate) profile: Profile,
-    history: Option<History>,
-}
+pub struct Trace(pub(crate) TraceData);
 
 impl Trace {
+    /// Reads a file of any supported format, with names from `files`.
     pub fn read(input: Input, mode: ReadMode, files: &mut dyn SymbolSource) -> Result<Self> {
-        Self::build(mode, files, |builder, files| import::read(input, builder, files))
+        pipeline::read(input, mode, files).map(Self)
     }
 
-    pub(crate) fn build(
-        mode: ReadMode,
-        files: &mut dyn SymbolSource,
-        feed: impl FnOnce(&mut Builder, &mut dyn SymbolSource) -> Result<()>,
-    ) -> Result<Self> {
-        let index = match mode {
-            ReadMode::Totals => None,
-            ReadMode::History => Some(index::create(Path::new(""))?),
-            ReadMode::Index(path) => Some(index::create(path)?),
-        };
-        let mut builder = Builder::new(index.map(HistoryWriter::new));
-        feed(&mut builder, files)?;
-        let (mut profile, mut tables, clues, history) = builder.finish()?;
-        symbols::name_locations(&mut tables, files, &mut profile.summary);
-        tables.move_into(&mut profile);
-        findings::conclude(&mut profile, &clues);
-
-        let index = history.map(HistoryWriter::finish).transpose()?;
-        if let (Some(index), ReadMode::Index(_)) = (&index, mode) {
-            index::write(index, &profile)?;
-        }
-        Ok(Self { profile, history: index.map(History::open).transpose()? })
-    }
-
+    /// Opens what [`ReadMode::Index`] wrote.
     pub fn open_index(path: &Path) -> Result<Self> {
-        let (index, profile) = index::open(path)?;
-        Ok(Self { profile, history: Some(History::open(index)?) })
-    }
-
-    pub fn summary(&self) -> &Summary {
-        &self.profile.summary
-    }
-
-    pub(crate) fn title(&self) -> String {
-        let summary = self.summary();
-        let name = summary.command.clone().unwrap_or_else(|| format!("{} file", summary.format));
-        if summary.estimated { format!("{name} (heap figures are estimates)") } else { name }
+        TraceData::open(path).map(Self)
     }
 
     /// The modules whose files would give names to the input's stacks.
     pub fn modules_of(input: Input, files: &mut dyn SymbolSource) -> Result<Vec<Module>> {
-        let mut builder = Builder::new(None);
-        import::read(input, &mut builder, files)?;
-        let unnamed = builder.tables.locations.iter().filter(|location| location.frames.is_empty());
-        let ids: BTreeSet<_> = unnamed.map(|location| location.module.0 as usize).filter(|&id| id != 0).collect();
-        Ok(ids
-            .into_iter()
-            .map(|id| builder.tables.modules[id].clone())
-            .filter(|module| !module.is_symbolized)
-            .collect())
-    }
-
-    /// The files that the user's own functions come from.
-    pub fn source_files(&self) -> BTreeSet<&str> {
-        let frames = self.profile.locations.iter().flat_map(|location| &location.frames);
-        let own = frames.filter(|frame| frame.file != 0 && self.profile.function_of(frame).origin == Origin::Own);
-        own.map(|frame| self.profile.files[frame.file as usize].as_str()).collect()
-    }
-
-    pub fn export(&self, exporter: &Exporter, query: &Query, out: &mut dyn Write) -> Result<()> {
-        exporter.write(self, query, out)
-    }
-
-    /// The same as [`Self::memory_bytes`].
-    pub fn weight(&self) -> usize {
-        self.memory_bytes()
+        pipeline::modules_to_symbolize(input, files)
     }
 
     /// Roughly the bytes that it holds in memory.
     pub fn memory_bytes(&self) -> usize {
-        self.profile.stacks.len() * 8 + self.profile.sites.len() * 88 + self.profile.locations.len() * 300
+        self.0.profile.memory_bytes()
     }
 
-    pub(crate) fn history(&self) -> Result<&History> {
-        self.history.as_ref().ok_or_else(|| Error::Query("this trace was read without its history".into()))
+    /// The files that the user's own functions come from.
+    pub fn source_files(&self) -> BTreeSet<&str> {
+        self.0.profile.code.own_source_files()
+    }
+
+    /// The summary of the whole trace.
+    pub fn summary(&self) -> &Summary {
+        &self.0.profile.summary
+    }
+
+    /// The summary with its figures narrowed to the query's range and filters.
+    pub fn summary_of(&self, query: &Query) -> Result<Summary> {
+        query::summary(&self.0, query)
+    }
+
+    /// Empty for formats that do not tell threads apart.
+    pub fn processes(&self) -> Vec<ProcessInfo> {
+        query::processes(&self.0.profile)
+    }
+
+    /// The stacks of the query's metric, without those whose value is 0.
+    pub fn stacks(&self, query: &Query) -> Result<(MetricInfo, Stacks)> {
+        query::stacks(&self.0, query)
+    }
+
+    /// The same stacks, as the API returns them.
+    pub fn tree(&self, query: &Query) -> Result<Tree> {
+        self.stacks(query).map(|(metric, stacks)| Tree { metric, stacks })
+    }
+
+    /// One function's lines, callers and callees.
+    pub fn function(&self, query: &Query, name: &str) -> Result<FunctionDetail> {
+        self.stacks(query).map(|(metric, stacks)| FunctionDetail::of(metric, &stacks, name))
+    }
+
+    /// At most `limit` functions, those with the largest own cost first.
+    pub fn functions(&self, query: &Query, limit: usize) -> Result<Functions> {
+        query::functions(&self.0, query, limit)
+    }
+
+    /// The stacks and functions, cut down to what a browser can take in.
+    pub fn stacks_for_viewer(&self, query: &Query) -> Result<ViewerStacks> {
+        query::viewer_stacks(&self.0, query)
+    }
+
+    /// This trace's stacks laid over the baseline's. The query names the metric.
+    pub fn overlay_for_viewer(&self, baseline: &Self, query: &Query) -> Result<ViewerStacks> {
+        query::viewer_overlay(&baseline.0, &self.0, query)
+    }
+
+    /// At most `steps` equal steps over the selected range, with the heap split by at most `bands` functions.
+    pub fn timeline_with_bands(&self, query: &Query, steps: usize, bands: usize) -> Result<Timeline> {
+        query::timeline(&self.0, query, steps, bands)
+    }
+
+    /// When at most `limit` threads ran and were blocked, in at most `steps` equal steps.
+    pub fn lanes(&self, query: &Query, steps: usize, limit: usize) -> Result<Lanes> {
+        query::thread_lanes(&self.0, query, steps, limit)
+    }
+
+    /// The calls of the selection, for a chart that is `steps` wide.
+    pub fn call_chart(&self, query: &Query, steps: usize) -> Result<CallChart> {
+        query::call_chart(&self.0, query, steps)
+    }
+
+    /// The sizes and lifetimes of the selected heap blocks.
+    pub fn blocks(&self, query: &Query) -> Result<BlockCounts> {
+        query::block_histograms(&self.0, query)
+    }
+
+    /// Writes the selection in another tool's format. A bad query fails before anything is written.
+    pub fn export(&self, exporter: &Exporter, query: &Query, out: &mut dyn Write) -> Result<()> {
+        (exporter.write)(&self.0, query, out)?;
+        Ok(out.flush()?)
     }
 }

@@ -50,6 +50,16 @@ impl Summary {
         self.clock.as_ref().map_or(self.duration_ns, |clock| clock.length)
     }
 
+    /// Whether events have times in nanoseconds, as opposed to no times or a count of something else.
+    pub fn has_real_times(&self) -> bool {
+        self.timed && self.clock.is_none()
+    }
+
+    /// Whether it has control flow that lies on its timeline, and so has a call chart and can be cut to a range.
+    pub fn has_timed_flow(&self) -> bool {
+        self.flow.as_ref().is_some_and(|flow| flow.span.is_some())
+    }
+
     /// Why its figures cannot be held against another run's.
     pub fn flaw(&self, allows_failure: bool) -> Option<String> {
         match self.exit {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use clap::Args;
-use memtrace_analysis::Keep;
+use memtrace_analysis::ReadMode;
 use memtrace_client::{DEFAULT_SERVER, Server};
 use memtrace_model::api::{self, Query, TracePage, Tree, given};
 use memtrace_model::diff::Diff;
@@ -111,7 +111,7 @@ fn open_baseline(argument: &Path, candidate: &Side, query: &Query, options: &Che
         None if as_link(argument).is_none() && argument != Path::new("-") && !argument.exists() => {
             bail!("there is no file {0}; for a branch's latest trace, write --baseline branch:{0}", argument.display())
         }
-        None => Source::open(argument, Keep::for_query(query))?,
+        None => Source::open(argument, ReadMode::for_query(query))?,
     };
     Side::new(source, argument, "the baseline", query, options)
 }
@@ -180,7 +180,7 @@ fn judge(
 
 fn judge_all(options: &CheckOptions, lines: &mut Vec<String>) -> Result<bool> {
     let query = options.narrowing.query(&options.trace)?;
-    let source = Source::open(&options.trace, Keep::for_query(&query))?;
+    let source = Source::open(&options.trace, ReadMode::for_query(&query))?;
     let candidate = Side::new(source, &options.trace, "the trace", &query, options)?;
     let open = |argument: &PathBuf| open_baseline(argument, &candidate, &query, options);
     let baseline = options.baseline.as_ref().map(open).transpose()?;

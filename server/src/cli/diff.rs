@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result};
 use clap::Args;
-use memtrace_analysis::Keep;
+use memtrace_analysis::ReadMode;
 use memtrace_model::api::{Query, given};
 use memtrace_model::diff::{Change, Diff};
 use memtrace_model::names::{place, shorten};
@@ -59,7 +59,7 @@ pub fn heading(title: &str) -> String {
 
 pub fn run(options: &DiffOptions) -> Result<()> {
     let mut query = options.view.query(&options.after)?;
-    let keep = Keep::for_query(&query);
+    let keep = ReadMode::for_query(&query);
     let (before, after) = (Source::open(&options.before, keep)?, Source::open(&options.after, keep)?);
     let summaries = [&before.summary(&Query::default())?, &after.summary(&Query::default())?];
     check_focus(&[(&before, summaries[0]), (&after, summaries[1])], &query)?;

@@ -12,7 +12,7 @@ use super::source::Source;
 
 pub fn run(question: &Question, exporter: &Exporter, output: Option<PathBuf>) -> Result<()> {
     let query = question.query()?;
-    let source = Source::open(&question.trace, exporter.keep(&query))?;
+    let source = Source::open(&question.trace, memtrace_analysis::ReadMode::for_export(exporter, &query))?;
     let summary = source.summary(&query)?;
     let incomplete = (!summary.complete).then_some("the trace is incomplete; `memtrace report` says what is missing");
     incomplete

@@ -19,8 +19,8 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, CommandFactory, Parser};
-use memtrace_analysis::Keep;
-use memtrace_analysis::export::{EXPORTERS, Exporter};
+use memtrace_analysis::ReadMode;
+use memtrace_analysis::export::EXPORTERS;
 use memtrace_client::Destination;
 use memtrace_model::api::Query;
 
@@ -177,17 +177,19 @@ impl Command {
             Self::Openapi => print_json(&crate::http::openapi_document()),
             Self::Report { question, json } => {
                 let query = question.query()?;
-                let source = Source::open(&question.trace, Keep::for_query(&query))?;
+                let source = Source::open(&question.trace, ReadMode::for_query(&query))?;
                 let summary = source.summary(&query)?;
                 source::check_focus(&[(&source, &summary)], &query)?;
                 if json { print_json(&summary) } else { report::print_summary(&source, summary, query) }
             }
             Self::Processes { trace, json } => {
-                let source = Source::open(&trace, Keep::Totals)?;
+                let source = Source::open(&trace, ReadMode::Totals)?;
                 let (processes, is_estimated) = (source.processes()?, source.summary(&Query::default())?.estimated);
                 if json { print_json(&processes) } else { report::print_processes(&processes, is_estimated) }
             }
-            Self::Export { question, format, output } => export::run(&question, Exporter::named(&format)?, output),
+            Self::Export { question, format, output } => {
+                export::run(&question, memtrace_analysis::export::named(&format)?, output)
+            }
             Self::Upload { files, destination } => upload::upload(&files, &destination),
             Self::IndexJob { trace, index } => crate::service::run_index_job(&trace, &index),
         };

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use memtrace_analysis::export::Exporter;
-use memtrace_analysis::{Input, Keep, LocalFiles, Trace, bundle_ptdump};
+use memtrace_analysis::{Input, LocalFiles, ReadMode, Trace, bundle_ptdump};
 use memtrace_client::{Server, with_progress};
 use memtrace_model::api::{Functions, Query, Tree, given};
 use memtrace_model::names::printable;
@@ -63,7 +63,7 @@ pub fn check_focus(traces: &[(&Source, &Summary)], query: &Query) -> Result<()> 
 }
 
 impl Source {
-    pub fn open(argument: &Path, keep: Keep) -> Result<Self> {
+    pub fn open(argument: &Path, keep: ReadMode) -> Result<Self> {
         let Some(link) = as_link(argument) else {
             let (trace, _) = read_file(argument, |input, files| Trace::read(input, keep, files))?;
             return Ok(Self::Local(Box::new(trace)));
@@ -114,7 +114,7 @@ impl Source {
 
     pub fn export(&self, exporter: &Exporter, query: &Query, out: &mut dyn Write) -> Result<()> {
         match self {
-            Self::Local(trace) => exporter.write(trace, query, out)?,
+            Self::Local(trace) => trace.export(exporter, query, out)?,
             Self::Remote { server, id } => {
                 let parameters = [query.parameters(), vec![("format", exporter.name.into())]].concat();
                 std::io::copy(&mut server.download(&format!("traces/{id}/export"), &parameters)?, out)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use memtrace_analysis::{Keep, Trace};
+use memtrace_analysis::{ReadMode, Trace};
 use memtrace_client::{parse_folder, read_sources};
 use tempfile::NamedTempFile;
 
@@ -79,7 +79,7 @@ async fn take_in(
     let file = copy.as_ref().map_or(path, |copy| copy.path());
     // Indexed here instead of as a job, since only this command may use the binaries on this machine.
     let index = service.store.draft()?;
-    let (trace, _) = read_file(file, |input, files| Trace::read(input, Keep::Index(index.path()), files))?;
+    let (trace, _) = read_file(file, |input, files| Trace::read(input, ReadMode::Index(index.path()), files))?;
     let id = service.adopt(file, index, trace.summary().clone()).await?;
     for source in sources.map(|root| read_sources(root, trace.source_files(), trace.summary())).unwrap_or_default() {
         service.catalogue.add_source(id.clone(), source).await?;

@@ -7,7 +7,6 @@ use axum::body::Body;
 use axum::extract::Query;
 use axum::response::IntoResponse;
 use memtrace_analysis::Trace;
-use memtrace_analysis::export::Exporter;
 use memtrace_model::api::{self, Functions, Tree};
 use memtrace_model::call_chart::CallChart;
 use memtrace_model::function::{BlockCounts, FunctionDetail};
@@ -138,9 +137,10 @@ pub async fn export(
     shape: Query<Shape>,
 ) -> Result<impl IntoResponse> {
     // Through a file, so that a failure is an error status and never a cut download.
-    let (exporter, draft) = (Exporter::named(shape.format.as_deref().unwrap_or_default())?, service.store.draft()?);
+    let (exporter, draft) =
+        (memtrace_analysis::export::named(shape.format.as_deref().unwrap_or_default())?, service.store.draft()?);
     let file = ask(&service, &id, move |trace| {
-        exporter.write(trace, &query, &mut BufWriter::new(draft.as_file()))?;
+        trace.export(exporter, &query, &mut BufWriter::new(draft.as_file()))?;
         Ok(draft.reopen()?)
     })
     .await?;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use memtrace_analysis::{Error, Input, Keep, Module, SymbolSource, Trace};
+use memtrace_analysis::{Error, Input, Module, ReadMode, SymbolSource, Trace};
 use memtrace_binaries::{ElfFile, Found, ModuleFiles};
 use serde::{Deserialize, Serialize};
 
@@ -71,7 +71,7 @@ pub fn run(trace: &Path, index: &Path) -> Result<()> {
             std::thread::sleep(Duration::from_millis(250));
         }
     });
-    match Trace::read(input, Keep::Index(index), &mut ServerFiles) {
+    match Trace::read(input, ReadMode::Index(index), &mut ServerFiles) {
         Ok(trace) => send(&Message::Done(Box::new(Indexed {
             summary: trace.summary().clone(),
             functions: FunctionTotals::of(&trace)?,

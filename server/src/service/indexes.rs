@@ -19,7 +19,7 @@ impl Service {
             blocking(move || Ok(Arc::new(Trace::open_index(&path)?))).await
         };
         let trace = self.indexes.slot_for(blob).get_or_try_init(load).await.cloned();
-        self.indexes.trim(MAX_BYTES, 1, |trace| MIN_WEIGHT.max(trace.weight() as u64));
+        self.indexes.trim(MAX_BYTES, 1, |trace| MIN_WEIGHT.max(trace.memory_bytes() as u64));
         trace
     }
 

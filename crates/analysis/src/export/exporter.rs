@@ -5,10 +5,11 @@ use std::io::Write;
 use memtrace_model::api::Query;
 use memtrace_model::summary::Summary;
 
-use crate::{ReadMode, Result, Trace};
+use crate::error::Result;
+use crate::store::TraceData;
 
 /// Writes the export. It fails on a bad query before it writes anything.
-type WriteExport = fn(&Trace, &Query, &mut dyn Write) -> Result<()>;
+type WriteExport = fn(&TraceData, &Query, &mut dyn Write) -> Result<()>;
 
 /// All that the command line, the server and the page know of a format.
 pub struct Exporter {
@@ -47,17 +48,10 @@ impl Exporter {
             write,
         }
     }
+}
 
-    pub fn named(name: &str) -> Result<&'static Self> {
-        super::named(name)
-    }
-
-    pub fn keep(&self, query: &Query) -> ReadMode<'static> {
-        ReadMode::for_export(self, query)
-    }
-
-    pub fn write(&self, trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-        (self.write)(trace, query, out)?;
-        Ok(out.flush()?)
-    }
+/// What other tools are to call the trace. Few of them have another place to say that its figures are estimates.
+pub fn title(summary: &Summary) -> String {
+    let name = summary.command.clone().unwrap_or_else(|| format!("{} file", summary.format));
+    if summary.estimated { format!("{name} (heap figures are estimates)") } else { name }
 }

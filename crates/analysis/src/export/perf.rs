@@ -6,10 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use memtrace_model::api::Query;
 
 use super::exporter::Exporter;
-use crate::flow::capture::{Capture, interpolate};
+use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::query::Selection;
-use crate::{Error, Result, Trace};
+use crate::store::TraceData;
+use crate::store::capture::{Capture, interpolate};
 
 pub const EXPORTER: Exporter = Exporter {
     label: "perf.data, whole",
@@ -100,7 +101,7 @@ impl Writer<'_> {
             let pid = if profile.contents.has_threads { info.pid } else { 1 };
             let ids = pair(pid, pid);
             for mapping in mappings {
-                let module = &profile.modules[mapping.module as usize];
+                let module = &profile.code.modules[mapping.module as usize];
                 let id =
                     module.id.as_ref().and_then(|id| hex::decode(id).ok()).filter(|id| (1..=20).contains(&id.len()));
                 let mut identity = id.as_ref().map_or(Vec::new(), |id| [&[id.len() as u8, 0, 0, 0], &id[..]].concat());
@@ -123,7 +124,7 @@ impl Writer<'_> {
         }
         for (&number, stream) in &capture.streams {
             let (cpu, mut running) = (if capture.is_per_cpu { number } else { 0 }, None);
-            for &(time, thread) in &stream.contexts {
+            for &(time, thread) in &stream.switches {
                 match (thread.map(|thread| self.ids(thread)), running) {
                     (Some(ids), None) => self.add(Some(time), (ids, cpu), (12, 0), &[&words(&[ids])]),
                     (Some(ids), _) => self.add(Some(time), (ids, cpu), (14, 0), &[]),
@@ -169,19 +170,19 @@ impl Writer<'_> {
     }
 }
 
-fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-    let (selection, stored) = (Selection::focused(trace, query)?, trace.history()?.packets()?);
-    if stored.is_empty() {
+fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
+    let selection = Selection::focused(trace, query)?;
+    let Some(capture) = trace.history()?.capture()? else {
         return Err(Error::Query("this format holds control flow, and the trace has none; record with --flow".into()));
-    } else if !selection.is_everything() {
+    };
+    if !selection.is_everything() {
         return Err(Error::Query("packets cannot be cut to a selection; use perf script's --time and --tid".into()));
     }
-    let capture: Capture = bincode::deserialize(&stored).map_err(|_| Error::StaleIndex)?;
     let slope = |(&(tsc, time), &(later_tsc, later_time)): (&(u64, u64), &(u64, u64))| {
         (u128::from(later_time.checked_sub(time)?) << TIME_SHIFT).checked_div((later_tsc - tsc).into())
     };
-    let factor = capture.anchors.first().zip(capture.anchors.last()).and_then(slope).unwrap_or(0) as u64;
-    let tsc_by_time = capture.anchors.iter().map(|&(tsc, time)| (time, tsc)).collect();
+    let factor = capture.tsc_times.first().zip(capture.tsc_times.last()).and_then(slope).unwrap_or(0) as u64;
+    let tsc_by_time = capture.tsc_times.iter().map(|&(tsc, time)| (time, tsc)).collect();
     let mut writer = Writer { profile: &trace.profile, capture: &capture, factor, tsc_by_time, records: Vec::new() };
     writer.add_sideband();
 
@@ -190,9 +191,9 @@ fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
         let tid = stream.thread_at(0).map_or(NONE, |thread| (writer.ids(thread) >> 32) as u32);
         let (tid, cpu) = if capture.is_per_cpu { (NONE, number) } else { (tid, NONE) };
         let mut offset = 0;
-        for piece in stream.pieces.iter().filter(|piece| !piece.bytes.is_empty()) {
+        for piece in stream.runs.iter().filter(|piece| !piece.bytes.is_empty()) {
             let (size, reference) =
-                (piece.bytes.len().next_multiple_of(8), capture.anchors.last().map_or(1, |it| it.0));
+                (piece.bytes.len().next_multiple_of(8), capture.tsc_times.last().map_or(1, |it| it.0));
             let mut part = record(71, 0, &words(&[size as u64, offset, reference, pair(index, tid), cpu.into()]));
             part.extend(piece.bytes.iter().chain(&[0; 8]).take(size));
             parts.push(part);

@@ -3,89 +3,128 @@
 use std::io::Write;
 
 use flate2::write::GzEncoder;
+use indexmap::IndexSet;
 use memtrace_model::api::Query;
+use memtrace_model::stacks::Stacks;
 use memtrace_model::units::Unit;
 use prost::Message;
 use prost::encoding::{bytes, message, uint64};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 use super::exporter::Exporter;
+use crate::error::Result;
 use crate::pprof_messages::{Function, Line, Location, Mapping, Sample, ValueType, field};
-use crate::{Result, Trace};
+use crate::query;
+use crate::store::TraceData;
 
 pub const EXPORTER: Exporter = Exporter {
-    label: "pprof",
     opens_in: "go tool pprof",
     extension: "pb.gz",
     media_type: "application/gzip",
     ..Exporter::new("pprof", write)
 };
 
-struct Profile<'a> {
+const MAX_BUFFERED_BYTES: usize = 1 << 16;
+
+/// Writes the fields of a `Profile` message one by one. Their order is free, so each comes when it is first needed.
+struct FieldWriter<'a> {
     out: GzEncoder<&'a mut dyn Write>,
-    /// Fields that are not written yet.
     buffer: Vec<u8>,
-    strings: FxHashMap<String, u64>,
+    strings: IndexSet<&'a str, FxBuildHasher>,
 }
 
-impl Profile<'_> {
-    fn string(&mut self, text: &str) -> u64 {
-        let next = self.strings.len() as u64;
-        *self.strings.entry(text.into()).or_insert_with(|| {
-            bytes::encode(field::STRING, &text.as_bytes().to_vec(), &mut self.buffer);
-            next
-        })
+impl<'a> FieldWriter<'a> {
+    fn new(out: &'a mut dyn Write) -> Self {
+        let mut writer =
+            Self { out: GzEncoder::new(out, Default::default()), buffer: Vec::new(), strings: IndexSet::default() };
+        // The format demands that string 0 is empty.
+        writer.intern("");
+        writer
     }
 
-    fn put(&mut self, number: u32, content: &impl Message) -> Result<()> {
-        message::encode(number, content, &mut self.buffer);
-        if self.buffer.len() > 1 << 16 {
+    /// Returns the text's index in the string table.
+    fn intern(&mut self, text: &'a str) -> u64 {
+        let (index, is_new) = self.strings.insert_full(text);
+        if is_new {
+            bytes::encode(field::STRING, &text.as_bytes().to_vec(), &mut self.buffer);
+        }
+        index as u64
+    }
+
+    fn put_number(&mut self, field: u32, number: u64) {
+        uint64::encode(field, &number, &mut self.buffer);
+    }
+
+    fn put_message(&mut self, field: u32, content: &impl Message) -> Result<()> {
+        message::encode(field, content, &mut self.buffer);
+        if self.buffer.len() > MAX_BUFFERED_BYTES {
             self.out.write_all(&std::mem::take(&mut self.buffer))?;
         }
         Ok(())
     }
+
+    fn finish(mut self) -> Result<()> {
+        self.out.write_all(&self.buffer)?;
+        Ok(self.out.try_finish()?)
+    }
 }
 
-fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-    let (metric, stacks) = trace.stacks(query)?;
-    let mut profile =
-        Profile { out: GzEncoder::new(out, Default::default()), buffer: Vec::new(), strings: FxHashMap::default() };
-    profile.string("");
+/// pprof's ids start at 1.
+fn id_at(index: usize) -> u64 {
+    index as u64 + 1
+}
+
+fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
+    let summary = &trace.profile.summary;
+    let (metric, stacks) = query::stacks(trace, query)?;
+    let mut writer = FieldWriter::new(out);
     let unit = match metric.unit {
         Unit::Bytes => "bytes",
         Unit::Count => "count",
         Unit::Nanoseconds => "nanoseconds",
     };
-    let sample_type = ValueType { name: profile.string(&metric.name), unit: profile.string(unit) };
-    profile.put(field::SAMPLE_TYPE, &sample_type)?;
-    uint64::encode(field::DURATION_NANOS, &trace.summary().duration_ns, &mut profile.buffer);
-    for diagnostic in &trace.summary().diagnostics {
-        uint64::encode(field::COMMENT, &profile.string(&diagnostic.message), &mut profile.buffer);
+    let sample_type = ValueType { name: writer.intern(&metric.name), unit: writer.intern(unit) };
+    writer.put_message(field::SAMPLE_TYPE, &sample_type)?;
+    writer.put_number(field::DURATION_NANOS, summary.duration_ns);
+    for diagnostic in &summary.diagnostics {
+        let comment = writer.intern(&diagnostic.message);
+        writer.put_number(field::COMMENT, comment);
     }
-
-    let (mut mappings, mut functions) = (FxHashMap::default(), FxHashMap::default());
-    for (id, frame) in (1..).zip(&stacks.frames) {
-        let (function, next_mapping, next_function) =
-            (&stacks.functions[frame.function as usize], mappings.len() as u64 + 1, functions.len() as u64 + 1);
-        let mapping = *mappings.entry(&function.module).or_insert(next_mapping);
-        if mapping == next_mapping {
-            let path = profile.string(&function.module);
-            profile.put(field::MAPPING, &Mapping { id: mapping, path, has_functions: true, ..Mapping::default() })?;
-        }
-        let function_id = *functions.entry((frame.function, frame.file)).or_insert(next_function);
-        if function_id == next_function {
-            let (name, file) = (profile.string(&function.name), profile.string(stacks.file_of(*frame).unwrap_or("")));
-            profile.put(field::FUNCTION, &Function { id: function_id, name, system_name: 0, file })?;
-        }
-        profile.put(
-            field::LOCATION,
-            &Location { id, mapping, address: 0, lines: vec![Line { function: function_id, line: frame.line.into() }] },
-        )?;
-    }
+    write_locations(&mut writer, &stacks)?;
     for (index, node) in stacks.nodes.iter().enumerate().filter(|(_, node)| node.value != 0) {
-        let locations = stacks.ancestry(index).map(|node| u64::from(stacks.nodes[node].frame) + 1).collect();
-        profile.put(field::SAMPLE, &Sample { locations, values: vec![node.value] })?;
+        let locations = stacks.ancestry(index).map(|node| id_at(stacks.nodes[node].frame as usize)).collect();
+        writer.put_message(field::SAMPLE, &Sample { locations, values: vec![node.value] })?;
     }
-    profile.out.write_all(&profile.buffer)?;
-    Ok(profile.out.try_finish()?)
+    writer.finish()
+}
+
+/// Writes a location for each frame, with the mappings and functions that they name.
+fn write_locations<'a>(writer: &mut FieldWriter<'a>, stacks: &'a Stacks) -> Result<()> {
+    let mut mappings = IndexSet::<_, FxBuildHasher>::default();
+    // In pprof the file belongs to the function, so one with lines in several files becomes several.
+    let mut functions = IndexSet::<_, FxBuildHasher>::default();
+    for (index, frame) in stacks.frames.iter().enumerate() {
+        let function = &stacks.functions[frame.function as usize];
+
+        let (mapping_index, is_new) = mappings.insert_full(&function.module);
+        let mapping = id_at(mapping_index);
+        if is_new {
+            let path = writer.intern(&function.module);
+            writer.put_message(
+                field::MAPPING,
+                &Mapping { id: mapping, path, has_functions: true, ..Mapping::default() },
+            )?;
+        }
+
+        let (function_index, is_new) = functions.insert_full((frame.function, frame.file));
+        if is_new {
+            let name = writer.intern(&function.name);
+            let file = writer.intern(stacks.file_of(*frame).unwrap_or(""));
+            writer.put_message(field::FUNCTION, &Function { id: id_at(function_index), name, system_name: 0, file })?;
+        }
+
+        let lines = vec![Line { function: id_at(function_index), line: frame.line.into() }];
+        writer.put_message(field::LOCATION, &Location { id: id_at(index), mapping, address: 0, lines })?;
+    }
+    Ok(())
 }

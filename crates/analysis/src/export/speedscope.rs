@@ -1,59 +1,66 @@
 //! speedscope's JSON. It has no negative weights, so what shrank is a second profile.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use memtrace_model::api::Query;
+use memtrace_model::stacks::Stacks;
 use memtrace_model::units::Unit;
 use serde_json::json;
 
-use super::exporter::Exporter;
-use crate::{Result, Trace};
+use super::exporter::{Exporter, title};
+use crate::error::Result;
+use crate::query;
+use crate::store::TraceData;
 
 pub const EXPORTER: Exporter = Exporter {
-    label: "speedscope",
     opens_in: "speedscope.app",
     extension: "speedscope.json",
     media_type: "application/json",
     ..Exporter::new("speedscope", write)
 };
 
-fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-    let (metric, stacks) = trace.stacks(query)?;
-    let unit = match metric.unit {
+const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
+
+/// The samples are written one by one, since together they are far larger than the tree.
+fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
+    let (metric, stacks) = query::stacks(trace, query)?;
+    let mut frames: Vec<_> = stacks.functions.iter().map(|function| json!({ "name": function.name })).collect();
+    for frame in &stacks.frames {
+        if let Some(file) = stacks.file_of(*frame) {
+            frames[frame.function as usize]["file"] = file.into();
+        }
+    }
+    let name = json!(title(&trace.profile.summary));
+    write!(out, r#"{{"$schema":"{SCHEMA}","exporter":"memtrace","name":{name},"#)?;
+    write!(out, r#""shared":{{"frames":{}}},"profiles":["#, json!(frames))?;
+
+    let nodes_with_sign = |sign: i64| -> Vec<usize> {
+        (0..stacks.nodes.len()).filter(|&node| stacks.nodes[node].value.signum() == sign).collect()
+    };
+    write_profile(out, &metric.name, metric.unit, &stacks, &nodes_with_sign(1))?;
+    let shrunk = nodes_with_sign(-1);
+    if !shrunk.is_empty() {
+        write!(out, ",")?;
+        write_profile(out, &format!("{} (decrease)", metric.name), metric.unit, &stacks, &shrunk)?;
+    }
+    Ok(writeln!(out, "]}}")?)
+}
+
+/// Writes a profile with one sample for each of `nodes`.
+fn write_profile(out: &mut dyn Write, name: &str, unit: Unit, stacks: &Stacks, nodes: &[usize]) -> io::Result<()> {
+    let unit = match unit {
         Unit::Bytes => "bytes",
         Unit::Count => "none",
         Unit::Nanoseconds => "nanoseconds",
     };
-    let mut frames: Vec<_> = stacks.functions.iter().map(|function| json!({ "name": function.name })).collect();
-    for frame in &stacks.frames {
-        stacks.file_of(*frame).into_iter().for_each(|file| frames[frame.function as usize]["file"] = file.into());
+    let weights: Vec<_> = nodes.iter().map(|&node| stacks.nodes[node].value.unsigned_abs()).collect();
+    let total = weights.iter().copied().fold(0, u64::saturating_add);
+    write!(out, r#"{{"type":"sampled","name":{},"unit":"{unit}","startValue":0,"endValue":{total},"#, json!(name))?;
+    write!(out, r#""weights":{},"samples":["#, json!(weights))?;
+    for (index, &node) in nodes.iter().enumerate() {
+        let mut path: Vec<_> = stacks.ancestry(node).map(|node| stacks.frame_of(node).function).collect();
+        path.reverse();
+        write!(out, "{}{}", if index == 0 { "" } else { "," }, json!(path))?;
     }
-    let (schema, name) = (json!("https://www.speedscope.app/file-format-schema.json"), json!(trace.title()));
-    write!(
-        out,
-        r#"{{"$schema":{schema},"exporter":"memtrace","name":{name},"shared":{{"frames":{}}},"profiles":["#,
-        json!(frames)
-    )?;
-
-    for (sign, separator, suffix) in [(1, "", ""), (-1, ",", " (decrease)")] {
-        let nodes = || stacks.nodes.iter().enumerate().filter(|(_, node)| node.value.signum() == sign);
-        let weights: Vec<u64> = nodes().map(|(_, node)| node.value.unsigned_abs()).collect();
-        if sign < 0 && weights.is_empty() {
-            break;
-        }
-        let (name, total) =
-            (json!(format!("{}{suffix}", metric.name)), weights.iter().fold(0, |sum: u64, it| sum.saturating_add(*it)));
-        write!(
-            out,
-            r#"{separator}{{"type":"sampled","name":{name},"unit":"{unit}","startValue":0,"endValue":{total},"#
-        )?;
-        write!(out, r#""weights":{},"samples":["#, json!(weights))?;
-        for (position, (index, _)) in nodes().enumerate() {
-            let mut path: Vec<_> = stacks.ancestry(index).map(|node| stacks.frame_of(node).function).collect();
-            path.reverse();
-            write!(out, "{}{}", if position == 0 { "" } else { "," }, json!(path))?;
-        }
-        write!(out, "]}}")?;
-    }
-    Ok(writeln!(out, "]}}")?)
+    write!(out, "]}}")
 }

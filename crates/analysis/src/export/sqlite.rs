@@ -5,21 +5,23 @@ use std::io::Write;
 use memtrace_model::api::Query;
 
 use super::exporter::Exporter;
-use crate::{Result, Trace, index};
+use crate::error::Result;
+use crate::query;
+use crate::store::{TraceData, index};
 
 pub const EXPORTER: Exporter = Exporter {
     label: "SQLite",
     opens_in: "sqlite3",
-    extension: "sqlite",
     media_type: "application/vnd.sqlite3",
     ..Exporter::new("sqlite", write)
 };
 
-fn write(trace: &Trace, query: &Query, out: &mut dyn Write) -> Result<()> {
-    let (metric, values) = trace.values_by_site(query)?;
+fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
+    let (metric, values) = query::values_for_query(trace, query)?;
     let mut file = tempfile::NamedTempFile::new()?;
     let database = index::create(file.path())?;
     index::write_selection(&database, &Query { metric: Some(metric.name), ..query.clone() }, &values)?;
     index::write(&database, &trace.profile)?;
-    Ok(std::io::copy(&mut file, out).map(drop)?)
+    std::io::copy(&mut file, out)?;
+    Ok(())
 }

@@ -5,11 +5,10 @@ use memtrace_pt::{BlockCache, CodeReader, CodeRole, FunctionTag};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::capture::{Capture, Mapping};
-use crate::SymbolSource;
-use crate::builder::Tables;
-use crate::profile::{LocationId, Module, ModuleId};
-use crate::symbols::functions::{Stretch, name_at, stretches};
+use crate::profile::{CodeTables, LocationId, Module, ModuleId};
+use crate::store::capture::{Capture, Mapping};
+use crate::symbolize::SymbolSource;
+use crate::symbolize::functions::{Stretch, name_at, stretches};
 
 struct Binary {
     /// `None` if the capture holds the content.
@@ -37,7 +36,7 @@ impl<'a> Library<'a> {
     }
 
     fn binary(&mut self, module: u32) -> Option<(&Binary, &[u8])> {
-        let content = self.capture.contents.get(&module);
+        let content = self.capture.embedded_files.get(&module);
         let load = || {
             let files = if content.is_none() {
                 self.files.find(&self.modules[module as usize]).files
@@ -69,12 +68,12 @@ impl<'a> Library<'a> {
         Some(FunctionTag { function, module, role, is_named: stretch.is_named })
     }
 
-    pub fn location(&mut self, function: u32, tables: &mut Tables) -> LocationId {
+    pub fn location(&mut self, function: u32, tables: &mut CodeTables) -> LocationId {
         if let Some(&location) = self.locations.get(&function) {
             return location;
         }
         let ((module, address), capture) = (self.functions[function as usize], self.capture);
-        let name = capture.contents.get(&module).map(|content| {
+        let name = capture.embedded_files.get(&module).map(|content| {
             let elf = object::File::parse(&**content).ok();
             elf.and_then(|elf| name_at(&elf, address))
                 .unwrap_or_else(|| format!("{}+{address:#x}", self.modules[module as usize].name()))
@@ -82,7 +81,11 @@ impl<'a> Library<'a> {
         let uses_offsets = self.modules[module as usize].uses_file_offsets;
         let offset = self.binary(module).and_then(|(binary, _)| binary.layout.as_ref()?.file_offset_of(address));
         let place = offset.filter(|_| uses_offsets).unwrap_or(address);
-        *self.locations.entry(function).or_insert(tables.function_location(ModuleId(module), place, name.as_deref()))
+        *self.locations.entry(function).or_insert(tables.push_function_location(
+            ModuleId(module),
+            place,
+            name.as_deref(),
+        ))
     }
 }
 

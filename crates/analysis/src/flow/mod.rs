@@ -1,32 +1,32 @@
 //! From Intel PT packets to calls, instructions and time on sites.
 
-pub mod capture;
 mod code;
 mod pass;
 mod slicer;
 
 use memtrace_model::diagnostic;
-use memtrace_model::summary::{Clock, Flow};
+use memtrace_model::summary::Flow;
 use memtrace_model::units::counted;
 
-use crate::builder::Builder;
+use crate::build::Builder;
+use crate::error::Result;
 use crate::profile::ModuleId;
-use crate::{Result, SymbolSource};
-use capture::Capture;
+use crate::store::capture::Capture;
+use crate::symbolize::SymbolSource;
 use code::Library;
 use pass::{Cause, Findings, Goal, Pass};
 
 /// Comes after all other events.
-pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
-    capture.anchors.sort_unstable();
-    capture.streams.values_mut().for_each(|stream| stream.contexts.sort_by_key(|(time, _)| *time));
-    capture.mappings.values_mut().for_each(|mappings| mappings.sort_by_key(|mapping| mapping.time));
-    let mut library = Library::new(&capture, builder.tables.modules.clone(), files);
+pub fn decode(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
+    capture.sort();
+    let mut library = Library::new(&capture, builder.tables.modules().cloned().collect(), files);
     let (stacks, findings) = Pass::run(&capture, &mut library, builder, Goal::Survey, Vec::new())?;
     diagnose(&findings, builder);
-    builder.keep_packets(|| bincode::serialize(&capture).unwrap_or_default());
+    builder.costs.store_capture(&capture);
     if findings.instructions == 0 {
-        builder.diagnose(diagnostic::NO_FLOW, "the trace's control flow holds no instruction that could be followed");
+        builder
+            .metadata
+            .diagnose(diagnostic::NO_FLOW, "the trace's control flow holds no instruction that could be followed");
         return Ok(());
     }
 
@@ -35,10 +35,10 @@ pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolS
         let share = 100 * u128::from(findings.undated) / u128::from(findings.instructions);
         let message =
             format!("timing packets are so rare that {share}% of instructions take no time; record with mtc or cyc");
-        builder.diagnose(diagnostic::COARSE_TIMES, message);
+        builder.metadata.diagnose(diagnostic::COARSE_TIMES, message);
     }
     // Counts of instructions have no place on a timeline that other events have in time.
-    let has_place = is_in_time || !builder.has_times();
+    let has_place = is_in_time || builder.costs.time_ns() == 0;
     let gaps = findings.gaps.values().sum();
     let span = has_place.then_some((u64::MAX, 0));
     builder.begin_flow(Flow { instructions: 0, calls: 0, time_ns: is_in_time.then_some(0), gaps, span });
@@ -46,19 +46,19 @@ pub fn book(mut capture: Capture, builder: &mut Builder, files: &mut dyn SymbolS
     Pass::run(&capture, &mut library, builder, goal, stacks)?;
     builder.end_flow();
     if !has_place {
-        builder.diagnose(
+        builder.metadata.diagnose(
             diagnostic::UNTIMED_FLOW,
             "control flow has no times, so it has no call chart and no ranges; record it with tsc",
         );
     } else if !is_in_time {
-        builder.set_clock(Clock { name: "instructions".into(), suffix: "i".into(), length: 0 });
+        builder.metadata.set_clock("instructions", "i");
     }
     Ok(())
 }
 
 fn diagnose(findings: &Findings, builder: &mut Builder) {
     if findings.has_kernel {
-        builder.diagnose(
+        builder.metadata.diagnose(
             diagnostic::KERNEL_FLOW,
             "the kernel's code is not decoded; its time counts for the function that entered it",
         );
@@ -67,10 +67,10 @@ fn diagnose(findings: &Findings, builder: &mut Builder) {
         let reason = match *cause {
             Cause::NoCode(Some(module)) => {
                 // A location makes the module one that the trace asks for.
-                builder.tables.location(ModuleId(module), 0);
+                builder.tables.intern_address(ModuleId(module), 0);
                 format!(
                     "the code of {} is not at hand; supply that file",
-                    builder.tables.modules[module as usize].name()
+                    builder.tables.module(ModuleId(module)).name()
                 )
             }
             Cause::NoCode(None) => "it ran code that is in no file, as from a JIT compiler".into(),
@@ -81,6 +81,6 @@ fn diagnose(findings: &Findings, builder: &mut Builder) {
             Cause::NoThread => "nothing says which thread a CPU ran; record with context switches".into(),
         };
         let gaps = if count == 0 { "gaps".into() } else { counted(count, "gap") };
-        builder.diagnose(diagnostic::FLOW_GAP, format!("control flow has {gaps} where {reason}"));
+        builder.metadata.diagnose(diagnostic::FLOW_GAP, format!("control flow has {gaps} where {reason}"));
     }
 }

@@ -7,12 +7,12 @@ use memtrace_pt::{Block, CallStack, Decoder, Event, FlowSink, Gap, StopReason};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::capture::{Capture, Piece, Stream};
 use super::code::{Library, Placement, Space, View};
 use super::slicer::Slicer;
-use crate::Result;
-use crate::builder::Builder;
+use crate::build::Builder;
+use crate::error::Result;
 use crate::profile::ThreadId;
+use crate::store::capture::{Capture, PacketRun, Stream};
 
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
 /// Changes that may wait for the next timing packet.
@@ -49,7 +49,7 @@ pub struct Findings {
 
 struct Cursor<'a> {
     stream: &'a Stream,
-    pieces: std::slice::Iter<'a, Piece>,
+    pieces: std::slice::Iter<'a, PacketRun>,
     decoder: Decoder<'a>,
     thread: Option<u32>,
     /// CR3 when known code last ran.
@@ -125,7 +125,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         };
         let start = |stream: &'a Stream| {
             let decoder = Decoder::new(&[], &capture.config);
-            Cursor { stream, pieces: stream.pieces.iter(), decoder, thread: None, own_page_table: None }
+            Cursor { stream, pieces: stream.runs.iter(), decoder, thread: None, own_page_table: None }
         };
         let mut cursors: Vec<_> = capture.streams.values().map(start).collect();
         let mut waiting: BinaryHeap<_> = (0..cursors.len()).map(|index| Reverse((0, index))).collect();
@@ -218,14 +218,15 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     fn follow(&mut self, thread: u32, since: Option<u64>, cursor: &mut Cursor) -> StopReason {
-        let process = self.builder.thread_info(ThreadId(thread)).map_or(0, |it| it.process.0);
+        let process = self.builder.processes.thread_mut(ThreadId(thread)).map_or(0, |it| it.process.0);
         let mappings = self.capture.mappings.get(&process).map_or(&[][..], Vec::as_slice);
         let space = self.spaces.entry(process).or_insert_with(|| Space::new(mappings));
         space.advance_to(since.unwrap_or(u64::MAX));
         let (calls, placements) = (&mut self.slicers.entry(thread).or_default().calls, &space.placements);
         let (before, page_table) = (calls.instructions, cursor.decoder.page_table);
-        let is_stranger =
-            self.capture.has_strangers && cursor.own_page_table.is_none_or(|own| own != page_table) && page_table != 0;
+        let is_stranger = self.capture.has_other_processes
+            && cursor.own_page_table.is_none_or(|own| own != page_table)
+            && page_table != 0;
         let mut listener = Listener { calls, placements, findings: &mut self.findings, is_stranger };
         let pause =
             cursor.decoder.run(&mut space.blocks, &mut View { placements, library: self.library }, &mut listener);

@@ -3,9 +3,8 @@
 use memtrace_pt::{CallStack, StackChange};
 
 use super::code::Library;
-use crate::builder::{Builder, TRUNCATED};
-use crate::history::{Lane, Slice};
-use crate::profile::{StackId, ThreadId};
+use crate::build::Builder;
+use crate::profile::{Slice, StackId, TRUNCATED, ThreadId, Track};
 
 /// The trace's clock, and how many of the thread's instructions had run by then.
 #[derive(Clone, Copy, Default)]
@@ -49,11 +48,14 @@ impl Slicer {
             self.end_step(Mark { time, instructions }, thread, builder);
             match change {
                 StackChange::Restart { has_root: true } => self.root = StackId(0),
-                StackChange::Restart { has_root: false } => self.root = builder.tables.stack(StackId(0), TRUNCATED),
+                StackChange::Restart { has_root: false } => {
+                    self.root = builder.tables.intern_stack(StackId(0), TRUNCATED)
+                }
                 StackChange::Enter { function, is_call } => {
                     let location = library.location(function, &mut builder.tables);
-                    let stack =
-                        builder.tables.stack(self.frames.last().map_or(self.root, |(stack, _)| *stack), location);
+                    let stack = builder
+                        .tables
+                        .intern_stack(self.frames.last().map_or(self.root, |(stack, _)| *stack), location);
                     let slice =
                         Slice { start_ns: time, site: builder.site(thread, stack), is_call, ..Slice::default() };
                     self.frames.push((stack, slice));
@@ -61,7 +63,11 @@ impl Slicer {
                 }
                 StackChange::Leave => {
                     if let Some((_, slice)) = self.frames.pop() {
-                        builder.add_flow(thread, Lane::of_calls_at(self.frames.len()), Slice { end_ns: time, ..slice });
+                        builder.add_flow_slice(
+                            thread,
+                            Track::of_calls_at(self.frames.len()),
+                            Slice { end_ns: time, ..slice },
+                        );
                     }
                 }
             }
@@ -77,7 +83,11 @@ impl Slicer {
             // Before the first function there may be a PLT stub, which has no frame to count for.
             let site = self.frames.last().map_or_else(|| builder.site(thread, StackId(0)), |(_, slice)| slice.site);
             let start_ns = if self.frames.is_empty() { now.time } else { since.time };
-            builder.add_flow(thread, Lane::STEPS, Slice { start_ns, end_ns: now.time, site, instructions, is_call });
+            builder.add_flow_slice(
+                thread,
+                Track::SELF_TIME,
+                Slice { start_ns, end_ns: now.time, site, instructions, is_call },
+            );
         }
     }
 }

@@ -4,7 +4,7 @@
 use memtrace_model::timeline::Rss;
 use memtrace_model::units;
 
-use crate::builder::Builder;
+use crate::build::Builder;
 use crate::profile::ProcessId;
 
 #[derive(Default)]
@@ -29,10 +29,14 @@ impl ExitFigures {
     }
 
     pub fn finish(mut self, builder: &mut Builder) {
-        self.rss_bytes.into_iter().for_each(|bytes| builder.add_fact("RSS at exit", units::bytes(bytes)));
-        self.time_ns.into_iter().for_each(|time| builder.set_duration(time));
+        self.rss_bytes.into_iter().for_each(|bytes| builder.metadata.add_fact("RSS at exit", units::bytes(bytes)));
+        self.time_ns.into_iter().for_each(|time| builder.metadata.set_duration(time));
         if self.are_samples {
             self.before_event(builder);
         }
     }
+}
+
+pub fn nanoseconds_of(milliseconds: u128) -> u64 {
+    milliseconds.saturating_mul(1_000_000).try_into().unwrap_or(u64::MAX)
 }

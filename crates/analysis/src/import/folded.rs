@@ -1,15 +1,18 @@
 //! Folded stacks: `main;parse;read 42`.
 
 use memtrace_model::diagnostic;
+use memtrace_model::metric::Metric;
 use memtrace_model::stacks;
 use memtrace_model::units::Unit;
 use rustc_hash::FxHashMap;
 
+use super::importer::Importer;
+use super::input::{HEAD_BYTES, Source};
 use super::lines::{self, Skipped};
-use super::{HEAD_BYTES, Importer, Source};
-use crate::builder::{Builder, NamedFrame, TRUNCATED};
-use crate::profile::{ModuleId, StackId};
-use crate::{Result, SymbolSource};
+use crate::build::Builder;
+use crate::error::Result;
+use crate::profile::{StackId, TRUNCATED};
+use crate::symbolize::SymbolSource;
 
 pub const IMPORTER: Importer = Importer { name: "folded", recognises, read };
 
@@ -37,7 +40,8 @@ fn recognises(head: &[u8]) -> bool {
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
-    let (thread, event) = (builder.only_thread(), builder.event("samples", "samples", Unit::Count));
+    let (thread, event) =
+        (builder.add_sole_thread(), builder.declare_event(Metric::Samples.name(), Metric::Samples.name(), Unit::Count));
     let mut locations = FxHashMap::from_iter([(stacks::TRUNCATED.as_bytes().to_vec(), TRUNCATED)]);
     let mut skipped = Skipped::default();
     lines::for_each(source, |line| {
@@ -45,29 +49,31 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
             if !is_comment(line.text) && line.is_whole {
                 skipped.add(line);
             } else if !is_comment(line.text) {
-                builder.diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", line.number));
+                builder
+                    .metadata
+                    .diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", line.number));
             }
             return Ok(false);
         };
         if is_rounded {
-            builder.diagnose(diagnostic::ROUNDED, "values with a fraction are rounded to whole numbers");
+            builder.metadata.diagnose(diagnostic::ROUNDED, "values with a fraction are rounded to whole numbers");
         }
         let mut stack = StackId(0);
         for name in frames.split(|&byte| byte == b';').filter(|name| !name.is_empty()) {
             let location = locations.get(name).copied().unwrap_or_else(|| {
                 let text = String::from_utf8_lossy(name);
-                let location = builder.tables.named_location(ModuleId(0), 0, [NamedFrame::bare(&text)]);
+                let location = builder.tables.intern_label(&text);
                 *locations.entry(name.into()).or_insert(location)
             });
-            stack = builder.tables.stack(stack, location);
+            stack = builder.tables.intern_stack(stack, location);
         }
         let site = builder.site(thread, stack);
-        builder.sample(event, site, value);
+        builder.add_sample(event, site, value);
         builder.check_limits().map(|()| true)
     })?;
     skipped
         .message("without a stack and a number")
         .into_iter()
-        .for_each(|it| builder.diagnose(diagnostic::SKIPPED_LINES, it));
+        .for_each(|it| builder.metadata.diagnose(diagnostic::SKIPPED_LINES, it));
     Ok(())
 }

@@ -8,8 +8,8 @@ use std::sync::{Arc, OnceLock};
 use memtrace_model::diagnostic;
 use memtrace_model::units;
 
-use crate::builder::Builder;
-use crate::{Error, Result};
+use crate::build::Builder;
+use crate::error::{Error, Result};
 
 pub const HEAD_BYTES: usize = 64 << 10;
 /// A compressed file may expand beyond this size only up to [`MAX_EXPANSION`] times.
@@ -127,6 +127,7 @@ impl Source {
     }
 
     /// All bytes at once, for formats that cannot be read in order. A stream goes through a temporary file.
+    #[allow(unsafe_code)]
     pub fn map(&mut self) -> Result<memmap2::Mmap> {
         let file = match self.file.take() {
             Some(file) => file,
@@ -166,7 +167,7 @@ impl Source {
         let Some(stop) = self.stop.get() else { return result };
         match (stop, result) {
             (Stop::Cut, Ok(())) => {
-                builder.diagnose(diagnostic::TRUNCATED, self.describe(stop));
+                builder.metadata.diagnose(diagnostic::TRUNCATED, self.describe(stop));
                 Ok(())
             }
             // Damage may have changed bytes long before it was noticed.

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io::{BufRead, Read};
 
-use super::Source;
-use crate::{Error, Result};
+use super::input::Source;
+use crate::error::{Error, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A folded stack of 100,000 long names fits.

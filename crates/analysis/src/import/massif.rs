@@ -6,11 +6,13 @@ use memtrace_model::diagnostic;
 use memtrace_model::summary::Clock;
 use memtrace_model::units;
 
+use super::importer::Importer;
+use super::input::Source;
 use super::lines::{self, Line, Skipped};
-use super::{Importer, Source};
-use crate::builder::{Builder, NamedFrame};
-use crate::profile::{HeapDetail, LocationId, Module, ModuleId, SiteId, StackId, ThreadId};
-use crate::{Error, Result, SymbolSource};
+use crate::build::Builder;
+use crate::error::{Error, Result};
+use crate::profile::{HeapDetail, LocationId, Module, NamedFrame, SiteId, StackId, ThreadId};
+use crate::symbolize::SymbolSource;
 
 pub const IMPORTER: Importer = Importer { name: "massif", recognises, read };
 
@@ -53,7 +55,7 @@ struct Reader<'a> {
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
-    let thread = builder.only_thread();
+    let thread = builder.add_sole_thread();
     let (live, largest, skipped) = Default::default();
     let mut reader = Reader { builder, thread, clock: None, current: None, live, largest, skipped };
     let mut is_cut = false;
@@ -85,8 +87,8 @@ impl Reader<'_> {
         }
         let (key, value) = text.split_once([':', '=']).map_or((text, ""), |(key, value)| (key, value.trim()));
         match (key, &mut self.current) {
-            ("desc", _) => self.builder.add_fact("options", if value == "(none)" { "" } else { value }),
-            ("cmd", _) => self.builder.set_command(value.into()),
+            ("desc", _) => self.builder.metadata.add_fact("options", if value == "(none)" { "" } else { value }),
+            ("cmd", _) => self.builder.metadata.set_command(value.into()),
             ("time_unit", _) => {
                 let clock = |name: &str| Some(Clock { name: name.into(), suffix: value.into(), length: 0 });
                 self.clock = match value {
@@ -135,7 +137,8 @@ impl Reader<'_> {
         while let Some(done) = snapshot.open.last().filter(|node| node.children_left == 0) {
             if done.own_bytes > 0 {
                 let path = snapshot.open.iter().rev().filter_map(|node| node.location);
-                let stack = path.fold(StackId(0), |parent, location| self.builder.tables.stack(parent, location));
+                let stack =
+                    path.fold(StackId(0), |parent, location| self.builder.tables.intern_stack(parent, location));
                 *snapshot.by_site.entry(self.builder.site(self.thread, stack).0).or_default() += done.own_bytes;
             }
             snapshot.open.pop();
@@ -154,25 +157,24 @@ impl Reader<'_> {
         let Some((Ok(address), rest)) = code.map(|(address, rest)| (u64::from_str_radix(address, 16), rest.trim()))
         else {
             let name = if label.contains("below massif's threshold") { "[below massif's threshold]" } else { label };
-            return tables.named_location(ModuleId(0), 0, [NamedFrame::bare(name)]);
+            return tables.intern_label(name);
         };
         let (function, place) = rest.strip_suffix(')').and_then(|rest| rest.rsplit_once(" (")).unwrap_or((rest, ""));
         let source = place.rsplit_once(':').and_then(|(file, line)| Some((file, line.parse().ok()?)));
         let path = place.strip_prefix("in ").or(place.strip_prefix("within "));
-        let module =
-            path.map(|path| tables.module(Module { path: path.into(), is_symbolized: true, ..Module::default() }));
+        let module = path
+            .map(|path| tables.intern_module(Module { path: path.into(), is_symbolized: true, ..Module::default() }));
         let function = if source.is_some() || path.is_some() { function } else { rest };
         let frame = NamedFrame { function, file: source.map(|it| it.0), line: source.map_or(0, |it| it.1) };
-        tables.named_location(module.unwrap_or_default(), address, (function != "???").then_some(frame))
+        tables.intern_location(module.unwrap_or_default(), address, (function != "???").then_some(frame))
     }
 
     fn commit(&mut self, has_tree: bool) {
         let Some(Snapshot { time, bytes, mut by_site, .. }) = self.current.take() else { return };
-        self.builder.contents().heap = HeapDetail::Snapshots;
+        self.builder.metadata.contents.heap = HeapDetail::Snapshots;
         if !has_tree {
-            let marker =
-                self.builder.tables.named_location(ModuleId(0), 0, [NamedFrame::bare("[snapshot without stacks]")]);
-            let stack = self.builder.tables.stack(StackId(0), marker);
+            let marker = self.builder.tables.intern_label("[snapshot without stacks]");
+            let stack = self.builder.tables.intern_stack(StackId(0), marker);
             by_site.insert(self.builder.site(self.thread, stack).0, bytes);
         }
         let time = if self.clock.is_some() { time } else { time.saturating_mul(1_000_000) };
@@ -186,12 +188,12 @@ impl Reader<'_> {
             .for_each(|(site, before)| *changes.entry(site).or_default() -= before);
         let mut changes: Vec<_> = changes.into_iter().filter(|(_, change)| *change != 0).collect();
         changes.sort_by_key(|(_, change)| *change);
-        changes.into_iter().for_each(|(site, change)| self.builder.adjust(SiteId(site), change));
+        changes.into_iter().for_each(|(site, change)| self.builder.costs.record_live_change(SiteId(site), change));
     }
 
     fn finish(self, is_cut: bool) {
         if is_cut || self.current.is_some() || self.largest[0].is_none() {
-            self.builder.diagnose(diagnostic::TRUNCATED, "the file ends before its last snapshot does");
+            self.builder.metadata.diagnose(diagnostic::TRUNCATED, "the file ends before its last snapshot does");
         }
         if let [Some((most, _)), Some((bytes, time))] = self.largest
             && bytes < most
@@ -203,13 +205,15 @@ impl Reader<'_> {
             let size = units::bytes(bytes as u64);
             let message =
                 format!("the largest snapshot has no stacks; for one of {size} that has, see live_bytes up to {at}");
-            self.builder.diagnose(diagnostic::PEAK_WITHOUT_STACKS, message);
+            self.builder.metadata.diagnose(diagnostic::PEAK_WITHOUT_STACKS, message);
         }
-        self.builder.diagnose(diagnostic::SNAPSHOTS, "massif keeps only snapshots, so the true peak may be higher");
+        self.builder
+            .metadata
+            .diagnose(diagnostic::SNAPSHOTS, "massif keeps only snapshots, so the true peak may be higher");
         self.skipped
             .message("of an unknown kind")
             .into_iter()
-            .for_each(|it| self.builder.diagnose(diagnostic::SKIPPED_LINES, it));
-        self.clock.into_iter().for_each(|clock| self.builder.set_clock(clock));
+            .for_each(|it| self.builder.metadata.diagnose(diagnostic::SKIPPED_LINES, it));
+        self.clock.into_iter().for_each(|clock| self.builder.metadata.set_clock(&clock.name, &clock.suffix));
     }
 }

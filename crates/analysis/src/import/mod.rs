@@ -3,6 +3,7 @@
 mod exit_figures;
 mod folded;
 mod heaptrack;
+mod importer;
 mod input;
 mod lines;
 mod massif;
@@ -12,19 +13,14 @@ mod pprof;
 mod ptdump;
 mod record_stream;
 
-use crate::builder::Builder;
-use crate::{Error, Result, SymbolSource};
+use crate::build::Builder;
+use crate::error::{Error, Result};
+use crate::symbolize::SymbolSource;
 
+use importer::Importer;
 pub use input::Input;
-use input::{HEAD_BYTES, Source};
+use input::Source;
 pub use ptdump::bundle_ptdump;
-
-struct Importer {
-    name: &'static str,
-    /// Sees the first [`HEAD_BYTES`], or all of a shorter file.
-    recognises: fn(&[u8]) -> bool,
-    read: fn(&mut Source, &mut Builder, &mut dyn SymbolSource) -> Result<()>,
-}
 
 /// Those with a magic number come first.
 const IMPORTERS: &[Importer] = &[
@@ -37,10 +33,6 @@ const IMPORTERS: &[Importer] = &[
     pprof::IMPORTER,
     folded::IMPORTER,
 ];
-
-fn nanoseconds_of(milliseconds: u128) -> u64 {
-    milliseconds.saturating_mul(1_000_000).try_into().unwrap_or(u64::MAX)
-}
 
 fn importer_for(head: &[u8]) -> Result<&'static Importer> {
     if head.is_empty() {
@@ -64,7 +56,7 @@ pub fn recognise(input: Input) -> Result<&'static str> {
 pub(crate) fn read(input: Input, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
     let mut source = Source::open(input)?;
     let importer = importer_for(source.head())?;
-    builder.set_format(importer.name);
+    builder.metadata.set_format(importer.name);
     let result = (importer.read)(&mut source, builder, files);
     source.conclude(result, builder)
 }

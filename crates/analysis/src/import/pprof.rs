@@ -4,17 +4,20 @@ use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 use memtrace_model::diagnostic;
+use memtrace_model::metric::Metric;
 use memtrace_model::stacks;
 use memtrace_model::units::{Unit, counted};
 use prost::Message;
 use prost::encoding::decode_varint;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Importer, Source};
-use crate::builder::{Builder, EventId, NamedFrame, TRUNCATED};
+use super::importer::Importer;
+use super::input::Source;
+use crate::build::{Builder, EventId};
+use crate::error::{Error, Result};
 use crate::pprof_messages::{Function, Location, Mapping, Sample, ValueType, field};
-use crate::profile::{LocationId, Module, StackId};
-use crate::{Error, Result, SymbolSource};
+use crate::profile::{LocationId, Module, NamedFrame, StackId, TRUNCATED};
+use crate::symbolize::SymbolSource;
 use memtrace_binaries::demangle::demangle;
 
 pub const IMPORTER: Importer = Importer { name: "pprof", recognises, read };
@@ -115,7 +118,7 @@ impl<'a> Tables<'a> {
                     return Err(Error::Input(format!("byte {offset} starts no field of a profile")));
                 }
                 Err(Fault::Cut) => {
-                    builder.diagnose(
+                    builder.metadata.diagnose(
                         diagnostic::TRUNCATED,
                         format!("the profile ends in the middle of a field, at byte {}", all.len()),
                     );
@@ -129,10 +132,10 @@ impl<'a> Tables<'a> {
                 field::FUNCTION => _ = field.decode().map(|it: Function| tables.functions.insert(it.id, it))?,
                 field::LOCATION => _ = field.decode().map(|it: Location| tables.locations.insert(it.id, it))?,
                 field::DEFAULT_SAMPLE_TYPE => tables.default_type = field.value,
-                field::DURATION_NANOS => builder.set_duration((field.value as i64).max(0) as u64),
+                field::DURATION_NANOS => builder.metadata.set_duration((field.value as i64).max(0) as u64),
                 field::TIME_NANOS if field.value as i64 > 0 => {
                     let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(field.value);
-                    builder.add_fact("started", humantime::format_rfc3339_seconds(started).to_string());
+                    builder.metadata.add_fact("started", humantime::format_rfc3339_seconds(started).to_string());
                 }
                 _ => {}
             }
@@ -156,16 +159,20 @@ impl<'a> Tables<'a> {
         let types = std::mem::take(&mut self.sample_types);
         // pprof's default is the last.
         let preferred = types.iter().position(|it| it.name == self.default_type && it.name != 0);
-        builder.contents().preferred_event = preferred.or(types.len().checked_sub(1));
+        builder.metadata.contents.preferred_event = preferred.or(types.len().checked_sub(1));
         let mut declare = |sample_type: &ValueType| {
             let name = Some(self.string(sample_type.name)).filter(|name| !name.is_empty()).unwrap_or("unnamed".into());
             let unit = self.string(sample_type.unit);
             match &*unit {
-                "nanoseconds" => builder.event(&name, if name == "cpu" { "cpu_ns" } else { &name }, Unit::Nanoseconds),
-                "bytes" => builder.event(&name, &name, Unit::Bytes),
+                "nanoseconds" => builder.declare_event(
+                    &name,
+                    if name == "cpu" { Metric::CpuTime.name() } else { &name },
+                    Unit::Nanoseconds,
+                ),
+                "bytes" => builder.declare_event(&name, &name, Unit::Bytes),
                 other => {
-                    builder.add_fact(&format!("unit of {name}"), if other == "count" { "" } else { other });
-                    builder.event(&name, &name, Unit::Count)
+                    builder.metadata.add_fact(&format!("unit of {name}"), if other == "count" { "" } else { other });
+                    builder.declare_event(&name, &name, Unit::Count)
                 }
             }
         };
@@ -201,16 +208,16 @@ impl<'a> Tables<'a> {
         let id = Some(self.string(id).to_lowercase()).filter(|id| memtrace_binaries::is_valid_id(id));
         let module = Module { id, is_symbolized, uses_file_offsets: true, ..Module::at(self.string(path).as_bytes()) };
         let module =
-            if module.path.as_os_str().is_empty() { Default::default() } else { builder.tables.module(module) };
+            if module.path.as_os_str().is_empty() { Default::default() } else { builder.tables.intern_module(module) };
         let frames = frames.iter().map(|(function, file, line)| NamedFrame { function, file: Some(file), line: *line });
-        builder.tables.named_location(module, address, frames)
+        builder.tables.intern_location(module, address, frames)
     }
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
     let all = source.map()?;
     let mut tables = Tables::read(&all, builder)?;
-    let (thread, events) = (builder.only_thread(), tables.declare_events(builder));
+    let (thread, events) = (builder.add_sole_thread(), tables.declare_events(builder));
     let mut locations = FxHashMap::default();
     for field in fields(&all).flatten().filter(|field| field.number == field::SAMPLE) {
         let sample: Sample = field.decode()?;
@@ -221,15 +228,15 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         }
         let stack = sample.locations.iter().rev().fold(StackId(0), |parent, &id| {
             let location = *locations.entry(id).or_insert_with(|| tables.location(id, builder));
-            builder.tables.stack(parent, location)
+            builder.tables.intern_stack(parent, location)
         });
         let site = builder.site(thread, stack);
-        events.iter().zip(sample.values).for_each(|(&event, value)| builder.sample(event, site, value.into()));
+        events.iter().zip(sample.values).for_each(|(&event, value)| builder.add_sample(event, site, value.into()));
         builder.check_limits()?;
     }
     if !tables.undefined.is_empty() {
         let count = counted(tables.undefined.len() as u64, "name");
-        builder.diagnose(
+        builder.metadata.diagnose(
             diagnostic::UNDEFINED_NAMES,
             format!("the profile lacks {count} or locations that it uses; it may be cut"),
         );

@@ -8,11 +8,14 @@ use memtrace_model::diagnostic;
 use memtrace_pt::packet::{self, Packet};
 use memtrace_pt::{Config, Errata};
 
-use super::{Importer, Source};
-use crate::builder::Builder;
-use crate::flow::capture::{Capture, Mapping, Stream};
+use super::importer::Importer;
+use super::input::Source;
+use crate::build::Builder;
+use crate::error::{Error, Result};
+use crate::flow;
 use crate::profile::{Module, ProcessId};
-use crate::{Error, Result, SymbolSource, flow};
+use crate::store::capture::{Capture, Mapping, Stream};
+use crate::symbolize::SymbolSource;
 
 const MAGIC: &[u8] = b"\x89ptdump\n";
 const EXTENSIONS: [&str; 4] = ["ptdump", "ptinfo", "ptsettings", "ptmap"];
@@ -47,10 +50,10 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
     };
     let [info, settings] = [info, settings].map(String::from_utf8_lossy);
     let config = configuration(&info, &settings)?;
-    builder.add_fact("settings", settings.trim());
+    builder.metadata.add_fact("settings", settings.trim());
 
-    let thread = builder.only_thread();
-    let process = builder.thread_info(thread).map_or(ProcessId(0), |it| it.process);
+    let thread = builder.add_sole_thread();
+    let process = builder.processes.thread_mut(thread).map_or(ProcessId(0), |it| it.process);
     let mappings: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(|line| mapping(line, builder)).collect();
     if mappings.is_empty() {
         return Err(Error::Input("its .ptmap names no file with code; it should be a copy of /proc/PID/maps".into()));
@@ -58,19 +61,19 @@ fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource
     let (bytes, first_tsc) = in_order(dump, builder)?;
     // The file has the CPU's highest frequency, which may be above that of the TSC.
     let hertz = u64::from(config.nominal_ratio) * 100_000_000;
-    let anchors =
+    let tsc_times =
         first_tsc.filter(|_| hertz > 0).map_or(Vec::new(), |tsc| vec![(tsc, 0), (tsc + hertz, 1_000_000_000)]);
-    if !anchors.is_empty() {
-        builder.diagnose(
+    if !tsc_times.is_empty() {
+        builder.metadata.diagnose(
             diagnostic::UNCERTAIN_TIMES,
             "times may be too short: set nom_freq in the .ptinfo to the base MHz / 100",
         );
     }
-    let mut stream = Stream { contexts: vec![(0, Some(thread.0))], ..Stream::default() };
+    let mut stream = Stream { switches: vec![(0, Some(thread.0))], ..Stream::default() };
     stream.append(&bytes, false);
     let (streams, mappings) = ([(0, stream)].into(), [(process.0, mappings)].into());
-    flow::book(
-        Capture { config, anchors, has_strangers: true, streams, mappings, ..Capture::default() },
+    flow::decode(
+        Capture { config, tsc_times, has_other_processes: true, streams, mappings, ..Capture::default() },
         builder,
         files,
     )
@@ -106,7 +109,12 @@ fn mapping(line: &[u8], builder: &mut Builder) -> Option<Mapping> {
     let ((start, end), rights, offset) = (next()?.split_once('-')?, next()?, next()?);
     let path = fields.nth(2).map(<[u8]>::trim_ascii).filter(|path| path.starts_with(b"/") && rights.contains('x'))?;
     let [start, end, offset] = [start, end, offset].map(|digits| u64::from_str_radix(digits, 16).ok());
-    Some(Mapping { time: 0, range: start?..end?, offset: offset?, module: builder.tables.module(Module::at(path)).0 })
+    Some(Mapping {
+        time: 0,
+        range: start?..end?,
+        offset: offset?,
+        module: builder.tables.intern_module(Module::at(path)).0,
+    })
 }
 
 fn tsc_in_header(mut bytes: &[u8]) -> Option<u64> {
@@ -132,7 +140,7 @@ fn in_order(dump: &[u8], builder: &mut Builder) -> Result<(Vec<u8>, Option<u64>)
     }
     // The packets after the newest header run into old ones at an unknown byte, so they cannot be trusted.
     let seam = starts.windows(2).find(|pair| time(pair[0]).zip(time(pair[1])).is_some_and(|(a, b)| b < a));
-    builder.diagnose(
+    builder.metadata.diagnose(
         diagnostic::WRAPPED,
         "the buffer wrapped, so the oldest packets are gone, and those after the last PSB are left out",
     );

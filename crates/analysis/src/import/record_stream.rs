@@ -7,11 +7,13 @@ use serde::Deserialize;
 
 use memtrace_model::diagnostic;
 
-use super::exit_figures::ExitFigures;
-use super::{Importer, Source};
-use crate::builder::{Builder, Reuse};
+use super::exit_figures::{ExitFigures, nanoseconds_of};
+use super::importer::Importer;
+use super::input::Source;
+use crate::build::{AddressReuse, Builder};
+use crate::error::{Error, Result};
 use crate::profile::{HeapDetail, Module, ModuleId, StackId, ThreadId};
-use crate::{Error, Result, SymbolSource};
+use crate::symbolize::SymbolSource;
 
 pub const IMPORTER: Importer =
     Importer { name: "memtrace-stream", recognises: |head| head.starts_with(&[6, 0, 0, 0, 0, 0]), read };
@@ -45,8 +47,8 @@ struct Interpreter<'a> {
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
-    builder.contents().heap = HeapDetail::Blocks;
-    let thread = builder.only_thread();
+    builder.metadata.contents.heap = HeapDetail::Blocks;
+    let thread = builder.add_sole_thread();
     let mut interpreter =
         Interpreter { builder, thread, program: Vec::new(), images: BTreeMap::new(), figures: ExitFigures::default() };
     let (mut offset, mut unknown, mut bytes) = (0u64, 0, Vec::new());
@@ -77,15 +79,16 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     let Interpreter { builder, figures, .. } = interpreter;
     if is_cut {
         builder
+            .metadata
             .diagnose(diagnostic::TRUNCATED, format!("the stream ends in the middle of the record at byte {offset}"));
     } else if figures.time_ns.is_none() {
-        builder.diagnose(
+        builder.metadata.diagnose(
             diagnostic::TRUNCATED,
             "the stream has no closing record: it is cut, or the program did not exit normally",
         );
     }
     if unknown > 0 {
-        builder.diagnose(
+        builder.metadata.diagnose(
             diagnostic::SKIPPED_RECORDS,
             format!("skipped {} of an unknown kind", memtrace_model::units::counted(unknown, "record")),
         );
@@ -102,17 +105,18 @@ impl Interpreter<'_> {
 
     fn take(&mut self, record: Record) -> Option<()> {
         match record {
-            Record::Version(version) => self.builder.add_fact("stream version", version.to_string()),
+            Record::Version(version) => self.builder.metadata.add_fact("stream version", version.to_string()),
             Record::Exec(path) => {
-                self.builder.set_command(String::from_utf8_lossy(path).into_owned());
+                self.builder.metadata.set_command(String::from_utf8_lossy(path).into_owned());
                 self.program = path.into();
             }
             Record::Image { name, bias, size } => {
-                let module = self.builder.tables.module(Module::at(if name.is_empty() { &self.program } else { name }));
+                let module =
+                    self.builder.tables.intern_module(Module::at(if name.is_empty() { &self.program } else { name }));
                 self.images.insert(bias, (bias.saturating_add(size).saturating_add(IMAGE_SLACK), module));
             }
             Record::PageInfo { size, pages } => {
-                self.builder.add_fact("host memory", memtrace_model::units::bytes(size.saturating_mul(pages)))
+                self.builder.metadata.add_fact("host memory", memtrace_model::units::bytes(size.saturating_mul(pages)))
             }
             Record::Trace { address, parent } => {
                 // The stream has return addresses, which may be on the line after the call.
@@ -120,19 +124,19 @@ impl Interpreter<'_> {
                 let image = self.images.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
                 let (module, offset) =
                     image.map_or((ModuleId(0), address), |(bias, (_, module))| (*module, address - bias));
-                let (parent, location) = (self.stack(parent)?, self.builder.tables.location(module, offset));
-                self.builder.tables.new_stack(parent, location);
+                let (parent, location) = (self.stack(parent)?, self.builder.tables.intern_address(module, offset));
+                self.builder.tables.push_stack(parent, location);
             }
-            Record::Alloc { address: 0, .. } => self.builder.other_heap_call(self.thread),
+            Record::Alloc { address: 0, .. } => self.builder.failed_alloc(self.thread),
             Record::Alloc { address, size, trace } => {
                 self.figures.before_event(self.builder);
-                self.builder.alloc(self.thread, self.stack(trace)?, address, size, Reuse::Leaks);
+                self.builder.alloc(self.thread, self.stack(trace)?, address, size, AddressReuse::LeaksOldBlock);
             }
             Record::Free { address } => {
                 self.figures.before_event(self.builder);
                 self.builder.free(self.thread, address);
             }
-            Record::Duration { milliseconds } => self.figures.time_ns = Some(super::nanoseconds_of(milliseconds)),
+            Record::Duration { milliseconds } => self.figures.time_ns = Some(nanoseconds_of(milliseconds)),
             Record::Rss { bytes } => self.figures.rss_bytes = Some(bytes),
         }
         Some(())

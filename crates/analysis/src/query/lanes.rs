@@ -1,4 +1,4 @@
-//! Questions that slices answer: what each thread did when, and the waits within a range.
+//! When each thread ran and was blocked, as one lane of a chart for each.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,95 +6,84 @@ use std::collections::BTreeMap;
 use memtrace_model::api::Query;
 use memtrace_model::timeline::{Lanes, ThreadLane};
 
-use super::Selection;
-use crate::history::{Chunk, Lane};
-use crate::ledger::{Sum, add};
-use crate::{Result, Trace};
+use super::selection::Selection;
+use super::steps::Steps;
+use crate::error::Result;
+use crate::profile::Track;
+use crate::store::TraceData;
+use crate::store::history::{History, SliceChunk};
 
 const MAX_LANES: usize = 1000;
 
-/// A thread keeps its lane through an exec.
+/// The slices of one pair of a process id and a thread id, so that a thread keeps its lane through an exec.
 #[derive(Default)]
-struct Member<'a> {
+struct LaneChunks<'a> {
+    /// In the whole trace, so that the order of the lanes does not change with the range.
     running_ns: u64,
-    chunks: Vec<&'a Chunk>,
+    in_range: Vec<&'a SliceChunk>,
 }
 
-impl Trace {
-    /// At most `steps` equal steps over the selected range, for at most `limit` threads.
-    pub fn lanes(&self, query: &Query, steps: usize, limit: usize) -> Result<Lanes> {
-        let selection = Selection::new(self, query)?;
-        let mut members = BTreeMap::<(u32, u32), Member>::new();
-        let is_selected = |chunk: &&Chunk| {
-            [Lane::RUNNING, Lane::BLOCKED].contains(&chunk.lane) && selection.has_thread(chunk.thread.0 as usize)
-        };
-        for chunk in self.history()?.chunks_in(0..u64::MAX).filter(is_selected) {
-            let thread = &self.profile.threads[chunk.thread.0 as usize];
-            let member =
-                members.entry((self.profile.processes[thread.process.0 as usize].pid, thread.tid)).or_default();
-            member.running_ns += if chunk.lane == Lane::RUNNING { chunk.covered_ns } else { 0 };
-            if chunk.start_ns <= selection.to_ns && selection.from_ns <= chunk.end_ns {
-                member.chunks.push(chunk);
+/// At most `steps` equal steps over the selected range, for the `limit` threads that ran most.
+pub fn thread_lanes(trace: &TraceData, query: &Query, steps: usize, limit: usize) -> Result<Lanes> {
+    let profile = &trace.profile;
+    let selection = Selection::new(trace, query)?;
+    let history = trace.history()?;
+
+    let mut by_ids = BTreeMap::<(u32, u32), LaneChunks>::new();
+    for chunk in history.chunks_in(0..u64::MAX) {
+        if !matches!(chunk.track, Track::RUNNING | Track::BLOCKED) || !selection.has_thread(chunk.thread) {
+            continue;
+        }
+        let thread = &profile.threads[chunk.thread.0 as usize];
+        let lane = by_ids.entry((profile.process_of(thread).pid, thread.tid)).or_default();
+        if chunk.track == Track::RUNNING {
+            lane.running_ns += chunk.covered_ns;
+        }
+        if selection.touches(chunk.start_ns, chunk.end_ns) {
+            lane.in_range.push(chunk);
+        }
+    }
+    let mut lanes: Vec<_> = by_ids.into_iter().filter(|(_, lane)| !lane.in_range.is_empty()).collect();
+    lanes.sort_by_key(|(_, lane)| Reverse(lane.running_ns));
+    let shown = lanes.len().min(limit).min(MAX_LANES);
+
+    let steps = selection.steps(steps);
+    let mut threads = Vec::new();
+    for &((pid, tid), ref lane) in &lanes[..shown] {
+        let latest_thread = lane.in_range.iter().map(|chunk| chunk.thread.0).max().unwrap_or(0);
+        let shares_of = |track| covered_shares(history, &lane.in_range, track, steps);
+        threads.push(ThreadLane {
+            pid,
+            tid,
+            name: profile.threads[latest_thread as usize].name.clone(),
+            running: shares_of(Track::RUNNING)?,
+            blocked: profile.contents.waits.map(|_| shares_of(Track::BLOCKED)).transpose()?,
+        });
+    }
+    Ok(Lanes { start_ns: selection.from_ns, step_ns: steps.step_ns, threads, omitted: (lanes.len() - shown) as u64 })
+}
+
+/// The percentage of each step that a track's slices cover, and at least 1 where there is any.
+fn covered_shares(history: &History, chunks: &[&SliceChunk], track: Track, steps: Steps) -> Result<Vec<u8>> {
+    let mut covered_ns = vec![0; steps.count];
+    for chunk in chunks.iter().filter(|chunk| chunk.track == track) {
+        let first_step = steps.index_of(chunk.start_ns);
+        let bounds = steps.bounds_of(first_step);
+        if bounds.start <= chunk.start_ns && chunk.end_ns <= bounds.end {
+            covered_ns[first_step] += chunk.covered_ns;
+            continue;
+        }
+        history.for_each_slice(chunk, |slice| {
+            let touched = steps.index_of(slice.start_ns)..=steps.index_of(slice.end_ns);
+            for step in touched {
+                covered_ns[step] += slice.overlap_ns(&steps.bounds_of(step));
             }
-        }
-        let mut members: Vec<_> = members.into_iter().filter(|(_, member)| !member.chunks.is_empty()).collect();
-        members.sort_by_key(|(_, member)| Reverse(member.running_ns));
-        let omitted = members.drain(members.len().min(limit).min(MAX_LANES)..).count() as u64;
-
-        let (step_ns, count) = selection.steps(steps);
-        let lane = |((pid, tid), member): ((u32, u32), Member<'_>)| {
-            let latest = member.chunks.iter().map(|chunk| chunk.thread.0).max().unwrap_or(0);
-            let name = self.profile.threads[latest as usize].name.clone();
-            let shares = |lane| self.shares(&member.chunks, lane, &selection, step_ns, count);
-            let blocked = self.profile.contents.waits.map(|_| shares(Lane::BLOCKED)).transpose()?;
-            Ok(ThreadLane { pid, tid, name, running: shares(Lane::RUNNING)?, blocked })
-        };
-        let threads = members.into_iter().map(lane).collect::<Result<_>>()?;
-        Ok(Lanes { start_ns: selection.from_ns, step_ns, threads, omitted })
+        })?;
     }
-
-    fn shares(
-        &self,
-        chunks: &[&Chunk],
-        lane: Lane,
-        selection: &Selection,
-        step_ns: u64,
-        count: usize,
-    ) -> Result<Vec<u8>> {
-        let (from_ns, to_ns) = (selection.from_ns, selection.to_ns);
-        let step_of = |time_ns: u64| ((time_ns.saturating_sub(from_ns) / step_ns) as usize).min(count - 1);
-        let bounds = |step: usize| from_ns + step as u64 * step_ns..(from_ns + (step as u64 + 1) * step_ns).min(to_ns);
-        let mut covered = vec![0; count];
-        for chunk in chunks.iter().filter(|chunk| chunk.lane == lane) {
-            let first = step_of(chunk.start_ns);
-            if bounds(first).start <= chunk.start_ns && chunk.end_ns <= bounds(first).end {
-                covered[first] += chunk.covered_ns;
-                continue;
-            }
-            self.history()?.slices(chunk, |slice| {
-                let steps = step_of(slice.start_ns)..=step_of(slice.end_ns);
-                steps.for_each(|step| covered[step] += slice.overlap(&bounds(step)));
-            })?;
-        }
-        let percent = |(step, covered_ns): (usize, u64)| {
-            let share = 100.0 * covered_ns as f64 / (bounds(step).end - bounds(step).start).max(1) as f64;
-            (share.round() as u8).clamp(u8::from(covered_ns > 0), 100)
-        };
-        Ok(covered.into_iter().enumerate().map(percent).collect())
-    }
-
-    /// By site: the part of its waits that lies within the range, and how many those are.
-    pub(super) fn waits_in(&self, selection: &Selection) -> Result<Vec<Sum>> {
-        let (history, range) = (self.history()?, selection.from_ns..selection.to_ns);
-        let mut sums = vec![Sum::default(); self.profile.sites.len()];
-        let is_meant = |chunk: &&Chunk| chunk.lane == Lane::BLOCKED && selection.has_thread(chunk.thread.0 as usize);
-        for chunk in history.chunks_in(range.clone()).filter(is_meant) {
-            history.slices(chunk, |slice| {
-                let (sum, overlap) = (&mut sums[slice.site.0 as usize], slice.overlap(&range));
-                add(&mut sum.amount, overlap as i64);
-                sum.entries += i64::from(overlap > 0);
-            })?;
-        }
-        Ok(sums)
-    }
+    let percent = |(step, covered_ns): (usize, u64)| {
+        let bounds = steps.bounds_of(step);
+        let share = 100.0 * covered_ns as f64 / (bounds.end - bounds.start).max(1) as f64;
+        (share.round() as u8).clamp(u8::from(covered_ns > 0), 100)
+    };
+    Ok(covered_ns.into_iter().enumerate().map(percent).collect())
 }

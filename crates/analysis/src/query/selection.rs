@@ -1,65 +1,69 @@
+//! A query's range and filters, resolved against one trace.
+
+use std::ops::Range;
+
 use memtrace_model::api::{Query, given};
-use memtrace_model::names::answers_to;
+use memtrace_model::names::matches_name;
+use memtrace_model::summary::Summary;
+use memtrace_model::suppressions::Suppressions;
 use memtrace_model::units::duration;
 
-use crate::history::Moment;
-use crate::profile::Profile;
-use crate::{Error, Result, Trace};
+use super::steps::Steps;
+use crate::error::{Error, Result};
+use crate::profile::{Entry, Profile, Thread, ThreadId};
+use crate::store::TraceData;
+use crate::store::history::Cursor;
 
-const MAX_STEPS: usize = 4096;
-
-/// A query's range and filters, resolved against one trace. Both ends of the range are inclusive.
+/// Both ends of the range are inclusive.
 pub struct Selection {
     pub from_ns: u64,
     pub to_ns: u64,
-    pub start: Moment,
-    /// The position after the last selected entry, unless that is the end of the trace.
+    /// The cursor before the first entry in the range.
+    pub start: Cursor,
+    /// The position after the last entry in the range, or `None` if the range goes to the end of the trace.
     pub end: Option<u64>,
-    /// By thread, and by site; `None` selects all.
+    /// By thread: whether it is selected. `None` selects all.
     threads: Option<Vec<bool>>,
-    pub sites: Option<Vec<bool>>,
-    /// RSS belongs to whole processes.
+    /// The same by site.
+    sites: Option<Vec<bool>>,
+    /// Whether it may take only a part of a process. RSS belongs to whole processes, and is then unknown.
     pub splits_processes: bool,
 }
 
 impl Selection {
-    pub fn new(trace: &Trace, query: &Query) -> Result<Self> {
-        let (profile, length) = (&trace.profile, trace.profile.summary.length());
-        let (from, to) = query.range(profile.summary.clock.as_ref()).map_err(Error::Query)?;
-        if (from.is_some() || to.is_some()) && !profile.summary.timed {
-            return Err(Error::Query("the events of this trace have no times; leave out `from` and `to`".into()));
-        }
-        if from > Some(length) {
-            let length =
-                profile.summary.clock.as_ref().map_or_else(|| duration(length), |it| format!("{length}{}", it.suffix));
-            return Err(Error::Query(format!("`from` is past the end: the trace lasts {length}")));
-        }
-        let (from, to) = (from.filter(|&from| from > 0), to.filter(|&to| to < length));
+    /// The query's range, process and thread.
+    pub fn new(trace: &TraceData, query: &Query) -> Result<Self> {
+        let profile = &trace.profile;
+        let (from, to) = narrowing_bounds(&profile.summary, query)?;
         let threads = select_threads(profile, query)?;
+        let sites_of = |threads: &Vec<bool>| profile.sites.iter().map(|site| threads[site.thread.0 as usize]).collect();
+        let seek = |time_ns: u64| trace.history()?.seek(time_ns);
         Ok(Self {
             from_ns: from.unwrap_or(0),
-            to_ns: to.unwrap_or(length),
-            start: from.map(|from| trace.history()?.moment_at(from)).transpose()?.unwrap_or_default(),
-            end: to.map(|to| trace.history()?.moment_at(to + 1)).transpose()?.map(|moment| moment.position),
-            sites: threads
-                .as_ref()
-                .map(|threads| profile.sites.iter().map(|site| threads[site.thread.0 as usize]).collect()),
+            to_ns: to.unwrap_or(profile.summary.length()),
+            start: from.map(seek).transpose()?.unwrap_or_default(),
+            end: to.map(|to| seek(to + 1)).transpose()?.map(|cursor| cursor.position),
+            sites: threads.as_ref().map(sites_of),
             threads,
             splits_processes: given(&query.thread).is_some(),
         })
     }
 
     /// Also narrowed to the stacks through the query's `focus`.
-    pub fn focused(trace: &Trace, query: &Query) -> Result<Self> {
+    pub fn focused(trace: &TraceData, query: &Query) -> Result<Self> {
         let mut selection = Self::new(trace, query)?;
         if let Some(mut sites) = sites_in_focus(&trace.profile, query) {
-            sites.iter_mut().enumerate().for_each(|(site, is_in)| *is_in &= selection.has_site(site));
-            (selection.sites, selection.splits_processes) = (Some(sites), true);
+            for (site, is_selected) in sites.iter_mut().enumerate() {
+                *is_selected &= selection.has_site(site);
+            }
+            selection.sites = Some(sites);
+            selection.splits_processes = true;
         }
         Ok(selection)
     }
 
-    pub fn has_start(&self) -> bool {
+    /// Whether any entry precedes the range.
+    pub fn skips_entries(&self) -> bool {
         self.start.position > 0
     }
 
@@ -67,23 +71,44 @@ impl Selection {
         self.from_ns > 0 || self.end.is_some()
     }
 
+    pub fn filters_sites(&self) -> bool {
+        self.sites.is_some()
+    }
+
     pub fn is_everything(&self) -> bool {
-        !self.has_range() && self.sites.is_none()
+        !self.has_range() && !self.filters_sites()
     }
 
-    /// The length and number of at most `wanted` equal steps that cover the range.
-    pub fn steps(&self, wanted: usize) -> (u64, usize) {
-        let length = (self.to_ns - self.from_ns).max(1);
-        let step_ns = length.div_ceil(wanted.clamp(1, MAX_STEPS) as u64);
-        (step_ns, length.div_ceil(step_ns) as usize)
+    pub fn times(&self) -> Range<u64> {
+        self.from_ns..self.to_ns
     }
 
-    pub fn positions(&self) -> std::ops::Range<u64> {
+    pub fn has_time(&self, time_ns: u64) -> bool {
+        self.touches(time_ns, time_ns)
+    }
+
+    /// Whether the range shares at least a moment with another.
+    pub fn touches(&self, start_ns: u64, end_ns: u64) -> bool {
+        start_ns <= self.to_ns && self.from_ns <= end_ns
+    }
+
+    /// At most `wanted` equal steps that cover the range.
+    pub fn steps(&self, wanted: usize) -> Steps {
+        Steps::new(self.times(), wanted)
+    }
+
+    /// The positions of the entries in the range.
+    pub fn positions(&self) -> Range<u64> {
         self.start.position..self.end.unwrap_or(u64::MAX)
     }
 
-    pub fn has_thread(&self, thread: usize) -> bool {
-        self.threads.as_ref().is_none_or(|threads| threads[thread])
+    /// Whether the block that `entry` ends was allocated within the range. `cursor` is just before the entry.
+    pub fn has_birth_of(&self, cursor: Cursor, entry: &Entry) -> bool {
+        cursor.birth_tick_of(entry) >= self.start.tick
+    }
+
+    pub fn has_thread(&self, thread: ThreadId) -> bool {
+        self.threads.as_ref().is_none_or(|threads| threads[thread.0 as usize])
     }
 
     #[inline]
@@ -92,30 +117,53 @@ impl Selection {
     }
 }
 
-/// By site; `None` without a focus.
+/// By site: whether its stack passes through the query's `focus`. `None` without a focus.
 pub fn sites_in_focus(profile: &Profile, query: &Query) -> Option<Vec<bool>> {
     let focus = given(&query.focus)?;
-    let is_meant: Vec<_> = profile.functions.iter().map(|function| answers_to(&function.name, focus)).collect();
-    Some(profile.fold_stacks(|found, frame| found || is_meant[frame.function as usize]))
+    let is_focus: Vec<_> = profile.code.functions.iter().map(|function| matches_name(&function.name, focus)).collect();
+    Some(profile.fold_stacks(|is_found, frame| is_found || is_focus[frame.function as usize]))
 }
 
+pub fn suppressions_of(query: &Query) -> Result<Suppressions> {
+    Suppressions::parse(given(&query.suppress).unwrap_or_default()).map_err(Error::Query)
+}
+
+/// The query's `from` and `to`, each only if it leaves a part of the trace out.
+fn narrowing_bounds(summary: &Summary, query: &Query) -> Result<(Option<u64>, Option<u64>)> {
+    let length = summary.length();
+    let (from, to) = query.range(summary.clock.as_ref()).map_err(Error::Query)?;
+    if (from.is_some() || to.is_some()) && !summary.timed {
+        return Err(Error::Query("the events of this trace have no times; leave out `from` and `to`".into()));
+    }
+    if from > Some(length) {
+        let length =
+            summary.clock.as_ref().map_or_else(|| duration(length), |clock| format!("{length}{}", clock.suffix));
+        return Err(Error::Query(format!("`from` is past the end: the trace lasts {length}")));
+    }
+    Ok((from.filter(|&from| from > 0), to.filter(|&to| to < length)))
+}
+
+/// By thread: whether it fits the query's `process` and `thread`, each a name or an id. `None` without either.
 fn select_threads(profile: &Profile, query: &Query) -> Result<Option<Vec<bool>>> {
-    let (process, thread) = (given(&query.process), given(&query.thread));
-    if process.is_none() && thread.is_none() {
+    let wanted_process = given(&query.process);
+    let wanted_thread = given(&query.thread);
+    if wanted_process.is_none() && wanted_thread.is_none() {
         return Ok(None);
     }
     if !profile.contents.has_threads {
         return Err(Error::Query(format!("{} files do not tell processes and threads apart", profile.summary.format)));
     }
-    let fits = |wanted: Option<&str>, id: u32, name: &str| wanted.is_none_or(|it| it == name || it.parse() == Ok(id));
-    let is_selected = |it: &crate::profile::Thread| {
-        let owner = &profile.processes[it.process.0 as usize];
-        fits(process, owner.pid, &owner.name) && fits(thread, it.tid, &it.name)
+    let fits =
+        |wanted: Option<&str>, id: u32, name: &str| wanted.is_none_or(|text| text == name || text.parse() == Ok(id));
+    let is_selected = |thread: &Thread| {
+        let process = profile.process_of(thread);
+        fits(wanted_process, process.pid, &process.name) && fits(wanted_thread, thread.tid, &thread.name)
     };
     let selected: Vec<bool> = profile.threads.iter().map(is_selected).collect();
     if !selected[1..].contains(&true) {
-        let wanted = [process.map(|it| format!("process {it:?}")), thread.map(|it| format!("thread {it:?}"))];
-        let wanted = wanted.into_iter().flatten().collect::<Vec<_>>().join(" with ");
+        let process = wanted_process.map(|process| format!("process {process:?}"));
+        let thread = wanted_thread.map(|thread| format!("thread {thread:?}"));
+        let wanted = process.into_iter().chain(thread).collect::<Vec<_>>().join(" with ");
         return Err(Error::Query(format!("this trace has no {wanted}; `memtrace processes` lists ids and names")));
     }
     Ok(Some(selected))

@@ -1,110 +1,137 @@
-//! From values by site to stacks of named frames.
+//! From values by site to a tree of named frames.
 
 use memtrace_model::api::{Query, given};
-use memtrace_model::names::{answers_to, is_allocator};
-use memtrace_model::stacks::{Function, Origin, Stacks, StacksBuilder};
+use memtrace_model::metric::Metric;
+use memtrace_model::names::{is_allocator, matches_name};
+use memtrace_model::stacks::{Origin, Stacks, StacksBuilder};
+use memtrace_model::summary::MetricInfo;
 
-use crate::findings::leaks::Excuse;
-use crate::profile::{Profile, SourceFrame};
-use crate::symbols::origin::is_recorders;
+use super::selection::suppressions_of;
+use super::values::values_for_query;
+use crate::error::Result;
+use crate::findings::{SuppressionReason, suppression_reasons};
+use crate::profile::{Code, Profile, SourceFrame, is_recorder_frame};
+use crate::store::TraceData;
 
 const NO_STACK: &str = "[no stack]";
 const SUPPRESSED: &str = "[suppressed]";
 const KEPT_BY_RUNTIME: &str = "[kept by the runtime]";
-const UNPLACED: u32 = u32::MAX;
+const NOT_INSERTED: u32 = u32::MAX;
 
-/// Places a profile's stacks in the tree being built, each once.
-struct Placer<'a> {
-    profile: &'a Profile,
-    /// By function.
-    is_hidden: Vec<bool>,
-    /// By stack.
-    nodes: Vec<u32>,
-    /// By location: its frames in the tree's numbering.
-    frames: Vec<Option<Vec<u32>>>,
-    unplaced: Vec<usize>,
-}
-
-impl<'a> Placer<'a> {
-    fn new(profile: &'a Profile, is_hidden: Vec<bool>) -> Self {
-        let mut nodes = vec![UNPLACED; profile.stacks.len()];
-        nodes[0] = 0;
-        Self { profile, is_hidden, nodes, frames: vec![None; profile.locations.len()], unplaced: Vec::new() }
-    }
-
-    fn place(&mut self, stack: usize, tree: &mut StacksBuilder) -> u32 {
-        let profile = self.profile;
-        let ancestry = std::iter::successors(Some(stack), |&stack| Some(profile.stacks[stack].parent.0 as usize));
-        self.unplaced.extend(ancestry.take_while(|&stack| self.nodes[stack] == UNPLACED));
-        while let Some(stack) = self.unplaced.pop() {
-            let (parent, location) =
-                (profile.stacks[stack].parent.0 as usize, profile.stacks[stack].location.0 as usize);
-            let frames = self.frames[location].get_or_insert_with(|| {
-                let function = |frame: &SourceFrame| &profile.functions[frame.function as usize];
-                let file = |frame: &SourceFrame| (frame.file != 0).then(|| profile.files[frame.file as usize].as_str());
-                let shown =
-                    profile.locations[location].frames.iter().filter(|frame| !self.is_hidden[frame.function as usize]);
-                shown.map(|frame| tree.frame(function(frame), file(frame), frame.line)).collect()
-            });
-            self.nodes[stack] = frames.iter().fold(self.nodes[parent], |node, &frame| tree.child(node, frame));
-        }
-        self.nodes[stack]
-    }
-}
-
-/// By function: whether it is a program's own layer over malloc, which has such a name and several callers.
-fn allocator_layers(profile: &Profile) -> Vec<bool> {
-    let has_name: Vec<_> =
-        profile.functions.iter().map(|it| it.origin != Origin::Runtime && is_allocator(&it.name)).collect();
-    let (mut first_callers, mut layers) = (vec![None; has_name.len()], vec![false; has_name.len()]);
-    for (id, stack) in
-        profile.stacks.iter().enumerate().skip(1).take(if has_name.contains(&true) { usize::MAX } else { 0 })
-    {
-        let mut caller = profile.frames_of(stack.parent.0 as usize).last().map(|frame| frame.function as usize);
-        for function in profile.frames_of(id).iter().map(|frame| frame.function as usize) {
-            let is_shared = *first_callers[function].get_or_insert(caller) != caller;
-            layers[function] |= has_name[function] && (is_shared || caller.is_some_and(|caller| has_name[caller]));
-            caller = Some(function);
-        }
-    }
-    layers
-}
-
-/// The frames that the query folds or hides are left out, except from stacks that have no others. Excused leaks are
+/// The stacks of the query's metric, without those whose value is 0.
+///
+/// The frames that the query folds or hides are left out, except from stacks that have no others. Suppressed leaks are
 /// gathered under a marker, so that the total stays what it is.
-pub fn gather(profile: &Profile, by_site: &[i64], query: &Query, excuses: &[Excuse]) -> Stacks {
-    let (folds, hidden) = (query.fold == Some(true), given(&query.hide).unwrap_or_default());
-    let by_function = |is_hidden: &dyn Fn(&Function) -> bool| {
-        profile.functions.iter().map(|it| is_recorders(&it.name) || is_hidden(it)).collect()
-    };
-    let mut whole = Placer::new(profile, by_function(&|_| false));
-    let mut folded = (folds || !hidden.is_empty()).then(|| {
-        let is_hidden = by_function(&|it| {
-            (folds && it.origin == Origin::Runtime) || hidden.lines().any(|name| answers_to(&it.name, name))
-        });
-        let mut placer = Placer::new(profile, is_hidden);
-        if folds {
-            placer
-                .is_hidden
-                .iter_mut()
-                .zip(allocator_layers(profile))
-                .for_each(|(is_hidden, is_layer)| *is_hidden |= is_layer);
-        }
-        let survives = |frame: &SourceFrame| {
-            !placer.is_hidden[frame.function as usize] && profile.function_of(frame).origin != Origin::Marker
-        };
-        (profile.fold_stacks(|found, frame| found || survives(frame)), placer)
-    });
+pub fn stacks(trace: &TraceData, query: &Query) -> Result<(MetricInfo, Stacks)> {
+    let profile = &trace.profile;
+    let (metric, values) = values_for_query(trace, query)?;
+    let suppressions = suppressions_of(query)?;
+    let folds = query.fold == Some(true);
+    let can_suppress = metric.name == Metric::LeakedBytes.name() && (folds || !suppressions.is_empty());
+    let reasons = if can_suppress { suppression_reasons(profile, &suppressions) } else { Vec::new() };
+
+    let is_recorder = profile.code.functions.iter().map(|function| is_recorder_frame(&function.name)).collect();
+    let mut whole = StackInserter::new(&profile.code, is_recorder);
+    let mut shortened = hidden_functions(&profile.code, query)
+        .map(|is_hidden| (keeps_a_function(profile, &is_hidden), StackInserter::new(&profile.code, is_hidden)));
+
     let mut tree = StacksBuilder::default();
-    for (id, (site, &value)) in profile.sites.iter().zip(by_site).enumerate().filter(|(_, (_, value))| **value != 0) {
-        let node = match (excuses.get(id), &mut folded) {
-            (Some(Excuse::Suppressed), _) => tree.marker_under(0, SUPPRESSED),
-            (Some(Excuse::Runtime), _) if folds => tree.marker_under(0, KEPT_BY_RUNTIME),
-            (_, Some((survivors, folded))) if survivors[id] => folded.place(site.stack.0 as usize, &mut tree),
-            _ => whole.place(site.stack.0 as usize, &mut tree),
+    for (site, &value) in values.iter().enumerate().filter(|(_, value)| **value != 0) {
+        let stack = profile.sites[site].stack.0 as usize;
+        let node = match (reasons.get(site).copied().flatten(), &mut shortened) {
+            (Some(SuppressionReason::UserPattern), _) => tree.marker_under(0, SUPPRESSED),
+            (Some(SuppressionReason::KeptByRuntime), _) if folds => tree.marker_under(0, KEPT_BY_RUNTIME),
+            (_, Some((can_shorten, inserter))) if can_shorten[site] => inserter.insert(stack, &mut tree),
+            _ => whole.insert(stack, &mut tree),
         };
         let node = if node == 0 { tree.marker_under(0, NO_STACK) } else { node };
         tree.add(node, value);
     }
-    tree.finish()
+    Ok((metric, tree.finish()))
+}
+
+/// By function: whether the query leaves it out. `None` if the query neither folds nor hides.
+fn hidden_functions(code: &Code, query: &Query) -> Option<Vec<bool>> {
+    let folds = query.fold == Some(true);
+    let hidden_names = given(&query.hide).unwrap_or_default();
+    if !folds && hidden_names.is_empty() {
+        return None;
+    }
+    let mut is_hidden = if folds { allocator_layers(code) } else { vec![false; code.functions.len()] };
+    for (is_hidden, function) in is_hidden.iter_mut().zip(&code.functions) {
+        *is_hidden |= is_recorder_frame(&function.name)
+            || (folds && function.origin == Origin::Runtime)
+            || hidden_names.lines().any(|name| matches_name(&function.name, name));
+    }
+    Some(is_hidden)
+}
+
+/// By site: whether its stack has a function that is neither hidden nor a marker.
+fn keeps_a_function(profile: &Profile, is_hidden: &[bool]) -> Vec<bool> {
+    let is_kept = |frame: &SourceFrame| {
+        !is_hidden[frame.function as usize] && profile.code.function_of(frame).origin != Origin::Marker
+    };
+    profile.fold_stacks(|is_found, frame| is_found || is_kept(frame))
+}
+
+/// By function: whether it is a program's own layer over malloc. Such a layer has an allocator's name, and either
+/// several callers or one with such a name.
+fn allocator_layers(code: &Code) -> Vec<bool> {
+    let has_name: Vec<_> = code
+        .functions
+        .iter()
+        .map(|function| function.origin != Origin::Runtime && is_allocator(&function.name))
+        .collect();
+    let mut is_layer = vec![false; has_name.len()];
+    if !has_name.contains(&true) {
+        return is_layer;
+    }
+    let mut first_callers = vec![None; has_name.len()];
+    for stack in 1..code.stacks.len() {
+        let mut caller = code.frames_of(code.parent_of(stack)).last().map(|frame| frame.function as usize);
+        for function in code.frames_of(stack).iter().map(|frame| frame.function as usize) {
+            let has_several_callers = *first_callers[function].get_or_insert(caller) != caller;
+            is_layer[function] |=
+                has_name[function] && (has_several_callers || caller.is_some_and(|caller| has_name[caller]));
+            caller = Some(function);
+        }
+    }
+    is_layer
+}
+
+/// Inserts a profile's stacks into a tree, each once, without the hidden functions.
+struct StackInserter<'a> {
+    code: &'a Code,
+    /// By function.
+    is_hidden: Vec<bool>,
+    /// By stack: its node in the tree.
+    nodes: Vec<u32>,
+    /// By location: its shown frames, in the tree's numbering.
+    frames: Vec<Option<Vec<u32>>>,
+    /// The ancestors that are yet to be inserted. A list takes the place of recursion, since stacks can be very deep.
+    pending: Vec<usize>,
+}
+
+impl<'a> StackInserter<'a> {
+    fn new(code: &'a Code, is_hidden: Vec<bool>) -> Self {
+        let mut nodes = vec![NOT_INSERTED; code.stacks.len()];
+        nodes[0] = 0;
+        Self { code, is_hidden, nodes, frames: vec![None; code.locations.len()], pending: Vec::new() }
+    }
+
+    /// Returns the stack's node.
+    fn insert(&mut self, stack: usize, tree: &mut StacksBuilder) -> u32 {
+        let code = self.code;
+        let ancestry = std::iter::successors(Some(stack), |&stack| Some(code.parent_of(stack)));
+        self.pending.extend(ancestry.take_while(|&stack| self.nodes[stack] == NOT_INSERTED));
+        while let Some(stack) = self.pending.pop() {
+            let frames = self.frames[code.stacks[stack].location.0 as usize].get_or_insert_with(|| {
+                let shown = code.frames_of(stack).iter().filter(|frame| !self.is_hidden[frame.function as usize]);
+                shown.map(|frame| tree.frame(code.function_of(frame), code.file_of(frame), frame.line)).collect()
+            });
+            self.nodes[stack] =
+                frames.iter().fold(self.nodes[code.parent_of(stack)], |node, &frame| tree.child(node, frame));
+        }
+        self.nodes[stack]
+    }
 }

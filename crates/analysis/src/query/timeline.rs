@@ -1,45 +1,62 @@
+//! Memory, samples and calls over time.
+
+use memtrace_model::api::Query;
 use memtrace_model::timeline::{Level, Rss, Timeline};
 
-use super::Selection;
-use crate::history::{Gauges, Span};
-use crate::profile::HeapDetail;
-use crate::{Result, Trace};
+use super::selection::Selection;
+use super::{bands, intervals, slices};
+use crate::error::Result;
+use crate::profile::{Gauges, HeapDetail, Profile};
+use crate::store::TraceData;
+use crate::store::history::IntervalStats;
 
-pub fn build(trace: &Trace, selection: &Selection, steps: usize, bands: usize) -> Result<Timeline> {
-    let (contents, summary) = (&trace.profile.contents, &trace.profile.summary);
-    let (step_ns, count) = selection.steps(steps);
-    let spans = trace.spans_of(selection, step_ns, count)?;
+/// At most `steps` equal steps over the selected range, with the heap split by at most `max_bands` functions.
+pub fn timeline(trace: &TraceData, query: &Query, steps: usize, max_bands: usize) -> Result<Timeline> {
+    let Profile { contents, summary, .. } = &trace.profile;
+    let selection = Selection::focused(trace, query)?;
+    let steps = selection.steps(steps);
+    let intervals = intervals::by_step(trace, &selection, steps)?;
 
-    let first = trace.gauges_at_start(selection)?;
-    let per_step = |count: fn(&Gauges) -> i64| {
-        let before = std::iter::once(&first).chain(spans.iter().map(|span| &span.end));
-        before.zip(&spans).map(|(before, span)| count(&span.end).wrapping_sub(count(before)) as u64).collect()
+    let start = intervals::gauges_at_start(trace, &selection)?;
+    let increase_by_step = |counter: fn(&Gauges) -> i64| {
+        let starts = std::iter::once(&start).chain(intervals.iter().map(|step| &step.end));
+        starts.zip(&intervals).map(|(start, step)| counter(&step.end).wrapping_sub(counter(start)) as u64).collect()
     };
-    let level =
-        |span: &Span| Level { min: span.lowest_live as u64, max: span.highest_live as u64, last: span.end.live as u64 };
-    let rss = |span: &Span| {
-        let [anonymous, file, recorder, unsplit, ..] = span.highest_rss.map(|bytes| bytes as u64);
-        Some(Rss { anonymous, file, recorder, unsplit }).filter(|rss| rss.program() > 0)
+    let heap_level = |step: &IntervalStats| Level {
+        min: step.min_live as u64,
+        max: step.max_live as u64,
+        last: step.end.live as u64,
     };
-    let parts = |span: &Span| (span.end.program_rss() > 0).then(|| span.end.rss_parts());
-    let (has_heap, has_rss) =
-        (contents.heap != HeapDetail::None, summary.peak_rss_bytes.is_some() && !selection.splits_processes);
+    let rss_parts = |step: &IntervalStats| (step.end.rss.program_bytes() > 0).then(|| step.end.rss_parts());
+
+    let has_heap = contents.heap != HeapDetail::None;
+    let has_rss = has_rss(&trace.profile, &selection);
+    let mut events = summary.events.iter().enumerate();
+    let has_samples = events.any(|(index, event)| event.samples > 0 && contents.waits != Some(index));
     Ok(Timeline {
         start_ns: selection.from_ns,
-        step_ns,
-        heap: has_heap.then(|| spans.iter().map(level).collect()),
-        allocations: (contents.heap >= HeapDetail::Events).then(|| per_step(|gauges| gauges.allocations)),
-        mapped: contents.has_mappings.then(|| spans.iter().map(|span| span.highest_mapped as u64).collect()),
-        rss: has_rss.then(|| spans.iter().map(rss).collect()),
-        rss_parts: (has_rss && has_heap).then(|| spans.iter().map(parts).collect()),
-        bands: if has_heap && bands > 0 { trace.bands(selection, &spans, bands)? } else { Vec::new() },
-        samples: (summary.events.iter().enumerate().any(|(index, it)| it.samples > 0 && contents.waits != Some(index)))
-            .then(|| per_step(|gauges| gauges.samples)),
-        calls: summary
-            .flow
-            .as_ref()
-            .and_then(|flow| flow.span)
-            .map(|_| trace.calls_by_step(selection, step_ns, count))
-            .transpose()?,
+        step_ns: steps.step_ns,
+        heap: has_heap.then(|| intervals.iter().map(heap_level).collect()),
+        allocations: (contents.heap >= HeapDetail::Events).then(|| increase_by_step(|gauges| gauges.allocations)),
+        mapped: contents.has_mappings.then(|| intervals.iter().map(|step| step.max_mapped as u64).collect()),
+        rss: has_rss.then(|| intervals.iter().map(highest_rss).collect()),
+        rss_parts: (has_rss && has_heap).then(|| intervals.iter().map(rss_parts).collect()),
+        bands: if has_heap && max_bands > 0 {
+            bands::bands(trace, &selection, &intervals, max_bands)?
+        } else {
+            Vec::new()
+        },
+        samples: has_samples.then(|| increase_by_step(|gauges| gauges.samples)),
+        calls: summary.has_timed_flow().then(|| slices::calls_by_step(trace, &selection, steps)).transpose()?,
     })
+}
+
+/// Whether the trace has RSS, and the selection is one that RSS can be told for.
+pub fn has_rss(profile: &Profile, selection: &Selection) -> bool {
+    profile.summary.peak_rss_bytes.is_some() && !selection.splits_processes
+}
+
+/// `None` before the first sample.
+pub fn highest_rss(interval: &IntervalStats) -> Option<Rss> {
+    Some(interval.max_rss.sample()).filter(|rss| rss.program() > 0)
 }

@@ -89,7 +89,7 @@ fn a_thread_keeps_its_calls_from_cpu_to_cpu() {
         assert_eq!((root.len(), calls.iter().map(|run| run.3).sum::<u64>()), (1, 80));
         assert!(calls.is_sorted_by(|a, b| a.1 <= b.0) && calls.len() <= steps.max(2));
     }
-    assert_eq!(trace.timeline(&Query::default(), 7).unwrap().calls.unwrap().iter().sum::<u64>(), 120);
+    assert_eq!(trace.timeline_with_bands(&Query::default(), 7, 0).unwrap().calls.unwrap().iter().sum::<u64>(), 120);
 }
 
 #[test]

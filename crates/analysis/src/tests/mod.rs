@@ -9,16 +9,15 @@ use std::io::Cursor;
 
 use memtrace_model::api::Query;
 
-use crate::export::Exporter;
-use crate::{Input, Keep, NoFiles, Result, Trace};
+use crate::{Input, NoFiles, ReadMode, Result, Trace};
 
 fn read(bytes: &[u8]) -> Result<Trace> {
-    Trace::read(Input::from_stream(Cursor::new(bytes.to_vec())), Keep::History, &mut NoFiles)
+    Trace::read(Input::from_stream(Cursor::new(bytes.to_vec())), ReadMode::History, &mut NoFiles)
 }
 
 fn export(trace: &Trace, format: &str, metric: Option<&str>) -> Result<Vec<u8>> {
     let (mut bytes, query) = (Vec::new(), Query { metric: metric.map(String::from), ..Query::default() });
-    Exporter::named(format)?.write(trace, &query, &mut bytes).map(|()| bytes)
+    trace.export(crate::export::named(format)?, &query, &mut bytes).map(|()| bytes)
 }
 
 /// Sorted.

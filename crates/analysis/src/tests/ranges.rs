@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use memtrace_model::api::Query;
 use proptest::prelude::*;
 
-use crate::builder::{NamedFrame, Reuse};
-use crate::profile::{HeapDetail, ModuleId, StackId};
-use crate::{Keep, NoFiles, Trace};
+use crate::build::{AddressReuse, Builder};
+use crate::profile::{HeapDetail, StackId};
+use crate::{NoFiles, ReadMode, Trace, pipeline};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -39,39 +39,36 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 /// Threads 0 and 1 share a process, as do 2 and 3.
-fn build(steps: &[Step], keep: Keep) -> Trace {
-    Trace::build(keep, &mut NoFiles, |builder, _| {
-        builder.contents().heap = HeapDetail::Blocks;
-        builder.contents().has_threads = true;
-        let start = |builder: &mut crate::builder::Builder, index: u32| {
-            let process = builder.process(100 + index, String::new());
-            (process, [0, 1].map(|n| builder.thread(process, index * 2 + n + 1, String::new())))
-        };
-        let mut processes = [start(builder, 0), start(builder, 1)];
-        let mut now = 0;
-        for step in steps {
-            match *step {
-                Step::Wait(time) => {
-                    now += time;
-                    builder.advance_to(now);
-                }
-                Step::Alloc { thread, function, address, size } => {
-                    let location =
-                        builder.tables.named_location(ModuleId(0), 0, [NamedFrame::bare(&format!("f{function}"))]);
-                    let stack = builder.tables.stack(StackId(0), location);
-                    builder.alloc(processes[thread / 2].1[thread % 2], stack, address, size, Reuse::Leaks);
-                }
-                Step::Free { thread, address } => builder.free(processes[thread / 2].1[thread % 2], address),
-                Step::Exec { thread } => {
-                    builder.end_process(processes[thread / 2].0);
-                    processes[thread / 2] = start(builder, thread as u32 / 2);
-                }
+fn build(steps: &[Step], mode: ReadMode) -> Trace {
+    let mut builder = pipeline::start(mode).unwrap();
+    builder.metadata.contents.heap = HeapDetail::Blocks;
+    builder.metadata.contents.has_threads = true;
+    let start = |builder: &mut Builder, index: u32| {
+        let process = builder.add_process(100 + index, String::new());
+        (process, [0, 1].map(|n| builder.add_thread(process, index * 2 + n + 1, String::new())))
+    };
+    let mut processes = [start(&mut builder, 0), start(&mut builder, 1)];
+    let mut now = 0;
+    for step in steps {
+        match *step {
+            Step::Wait(time) => {
+                now += time;
+                builder.advance_to(now);
+            }
+            Step::Alloc { thread, function, address, size } => {
+                let location = builder.tables.intern_label(&format!("f{function}"));
+                let stack = builder.tables.intern_stack(StackId(0), location);
+                builder.alloc(processes[thread / 2].1[thread % 2], stack, address, size, AddressReuse::LeaksOldBlock);
+            }
+            Step::Free { thread, address } => builder.free(processes[thread / 2].1[thread % 2], address),
+            Step::Exec { thread } => {
+                builder.end_process(processes[thread / 2].0);
+                processes[thread / 2] = start(&mut builder, thread as u32 / 2);
             }
         }
-        builder.advance_to(now + 1);
-        Ok(())
-    })
-    .unwrap()
+    }
+    builder.advance_to(now + 1);
+    Trace(pipeline::finish(builder, mode, &mut NoFiles).unwrap())
 }
 
 /// Moments are indexes of steps.
@@ -149,7 +146,7 @@ proptest! {
         selections in prop::collection::vec((0.0..1.0, 0.0..1.0, prop::option::of(0..4usize)), 6),
     ) {
         let file = tempfile::NamedTempFile::new().unwrap();
-        build(&steps, Keep::Index(file.path()));
+        build(&steps, ReadMode::Index(file.path()));
         let trace = Trace::open_index(file.path()).unwrap();
         let (blocks, times) = model(&steps);
         let length = trace.summary().duration_ns as f64;
@@ -171,7 +168,7 @@ proptest! {
                 prop_assert_eq!(found, expected(&chosen, &metric.name, start, end), "{:?}", query);
             }
 
-            let (heap, timeline) = (trace.summary_of(&query).unwrap().heap.unwrap(), trace.timeline(&query, 7).unwrap());
+            let (heap, timeline) = (trace.summary_of(&query).unwrap().heap.unwrap(), trace.timeline_with_bands(&query, 7, 0).unwrap());
             let sum = |metric| expected(&chosen, metric, start, end).values().sum::<i64>() as u64;
             let levels = timeline.heap.unwrap();
             prop_assert_eq!(heap.peak_bytes, sum("peak_bytes"));
@@ -190,8 +187,8 @@ fn a_day_with_one_short_spike_still_shows_it() {
         Step::Free { thread: 0, address: 1 },
     ];
     let half_a_day = [Step::Wait(43_200_000_000_000)];
-    let trace = build(&[&half_a_day[..], &spike, &half_a_day].concat(), Keep::History);
-    let levels = trace.timeline(&Query::default(), 101).unwrap().heap.unwrap();
+    let trace = build(&[&half_a_day[..], &spike, &half_a_day].concat(), ReadMode::History);
+    let levels = trace.timeline_with_bands(&Query::default(), 101, 0).unwrap().heap.unwrap();
     let raised: Vec<_> =
         levels.iter().enumerate().filter(|(_, level)| level.max > 0).map(|(at, it)| (at, it.max, it.last)).collect();
     assert_eq!((levels.len(), raised), (101, vec![(50, 5000, 0)]));

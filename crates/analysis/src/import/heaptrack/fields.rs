@@ -1,6 +1,6 @@
 //! The numbers and strings on one line.
 
-use crate::Result;
+use crate::error::Result;
 use crate::import::lines::Line;
 
 #[inline]

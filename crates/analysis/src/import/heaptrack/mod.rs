@@ -7,12 +7,15 @@ use memtrace_model::timeline::Rss;
 use memtrace_model::units;
 use rangemap::RangeMap;
 
-use super::exit_figures::ExitFigures;
-use super::lines::{self, Line, Skipped};
-use super::{Importer, Source, nanoseconds_of};
-use crate::builder::{Builder, NamedFrame, Reuse};
-use crate::profile::{HeapDetail, LocationId, Module, ModuleId, ProcessId, SiteId, StackId, ThreadId};
-use crate::{Result, SymbolSource};
+use crate::build::{AddressReuse, Builder};
+use crate::error::Result;
+use crate::import::exit_figures::ExitFigures;
+use crate::import::exit_figures::nanoseconds_of;
+use crate::import::importer::Importer;
+use crate::import::input::Source;
+use crate::import::lines::{self, Line, Skipped};
+use crate::profile::{HeapDetail, LocationId, Module, ModuleId, NamedFrame, ProcessId, SiteId, StackId, ThreadId};
+use crate::symbolize::SymbolSource;
 use fields::{Fields, hexadecimal};
 
 pub const IMPORTER: Importer = Importer { name: "heaptrack", recognises, read };
@@ -67,8 +70,8 @@ struct Reader<'a> {
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
-    let thread = builder.only_thread();
-    let no_address = builder.tables.named_location(ModuleId(0), 0, [NamedFrame::bare("[unknown]")]);
+    let thread = builder.add_sole_thread();
+    let no_address = builder.tables.intern_label("[unknown]");
     let mut reader = Reader {
         builder,
         thread,
@@ -105,6 +108,7 @@ impl Reader<'_> {
             }
             _ if !line.is_whole => {
                 self.builder
+                    .metadata
                     .diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", line.number));
                 return Ok(false);
             }
@@ -124,11 +128,13 @@ impl Reader<'_> {
             }
             b's' => self.strings.push(without_rust_hashes(&String::from_utf8_lossy(fields.last_string(is_sized)?))),
             b'x' => (self.is_raw, self.program) = (true, fields.last_string(is_sized)?.into()),
-            b'X' => self.builder.set_command(String::from_utf8_lossy(rest).into_owned()),
+            b'X' => self.builder.metadata.set_command(String::from_utf8_lossy(rest).into_owned()),
             b'v' => self.take_version(fields)?,
             b'I' => {
                 self.page_size = fields.number()?;
-                self.builder.add_fact("host memory", units::bytes(self.page_size.saturating_mul(fields.number()?)));
+                self.builder
+                    .metadata
+                    .add_fact("host memory", units::bytes(self.page_size.saturating_mul(fields.number()?)));
             }
             b'c' => match (nanoseconds_of(fields.wide_number()?), &mut self.exit_figures) {
                 (time, Some(figures)) => figures.time_ns = Some(time),
@@ -141,7 +147,7 @@ impl Reader<'_> {
                         .set_rss(ProcessId(1), Rss { unsplit: pages.saturating_mul(self.page_size), ..Rss::default() });
                 }
             },
-            b'A' => self.builder.diagnose(
+            b'A' => self.builder.metadata.diagnose(
                 diagnostic::ATTACHED,
                 "the recording began while the program ran; earlier blocks are unknown",
             ),
@@ -162,7 +168,7 @@ impl Reader<'_> {
             return Err(fields.line.error(format!("only formats up to {NEWEST_FORMAT} are known; update memtrace")));
         }
         if tool < FIRST_HEAPTRACK {
-            self.builder.set_format("memtrace-text");
+            self.builder.metadata.set_format("memtrace-text");
             self.exit_figures = Some(ExitFigures::default());
         }
         Ok(())
@@ -173,7 +179,7 @@ impl Reader<'_> {
         self.exit_figures.iter_mut().for_each(|figures| figures.before_event(self.builder));
         if self.has_pointers() && is_alloc {
             let (size, stack) = (fields.number()?, self.stacks[fields.index(self.stacks.len(), "stack")?]);
-            self.builder.alloc(self.thread, stack, fields.number()?, size, Reuse::Leaks);
+            self.builder.alloc(self.thread, stack, fields.number()?, size, AddressReuse::LeaksOldBlock);
         } else if self.has_pointers() {
             self.builder.free(self.thread, fields.number()?);
         } else {
@@ -182,10 +188,10 @@ impl Reader<'_> {
                 (&mut self.infos[index], std::mem::replace(&mut self.last_allocated, is_alloc.then_some(index)));
             if is_alloc {
                 info.live += 1;
-                self.builder.alloc_unnamed(info.site, info.size);
+                self.builder.costs.record_alloc(info.site, info.size);
             } else if info.live > 0 {
                 info.live -= 1;
-                self.builder.free_unnamed(info.site, info.size, last == Some(index));
+                self.builder.costs.record_free(info.site, info.size, last == Some(index));
             } else {
                 self.unmatched.add(fields.line);
             }
@@ -198,12 +204,12 @@ impl Reader<'_> {
             // Before format 3 these are return addresses, which may be on the line after the call.
             let address = fields.number()?.saturating_sub((self.format < 3).into());
             let (module, bias) = self.segments.get(&address).copied().unwrap_or_default();
-            self.builder.tables.location(module, address.wrapping_sub(bias))
+            self.builder.tables.intern_address(module, address.wrapping_sub(bias))
         } else {
             self.locations[fields.index(self.locations.len(), "address")?]
         };
         let parent = self.stacks[fields.index(self.stacks.len(), "parent stack")?];
-        self.stacks.push(self.builder.tables.new_stack(parent, location));
+        self.stacks.push(self.builder.tables.push_stack(parent, location));
         self.builder.check_limits()
     }
 
@@ -222,7 +228,7 @@ impl Reader<'_> {
         let module = self
             .builder
             .tables
-            .module(Module { loaded_bytes, ..Module::at(if name == b"x" { &self.program } else { name }) });
+            .intern_module(Module { loaded_bytes, ..Module::at(if name == b"x" { &self.program } else { name }) });
         let ranges = segments.into_iter().map(|(start, size)| start..start.saturating_add(size));
         self.segments.extend(ranges.filter(|range| !range.is_empty()).map(|range| (range, (module, bias))));
         Ok(())
@@ -248,17 +254,17 @@ impl Reader<'_> {
             frames.extend((!function.is_empty()).then_some(NamedFrame { function, file, line }));
         }
         let tables = &mut self.builder.tables;
-        let module =
-            (!path.is_empty()).then(|| tables.module(Module { is_symbolized: true, ..Module::at(path.as_bytes()) }));
-        self.locations.push(tables.named_location(module.unwrap_or_default(), address, frames.into_iter().rev()));
+        let module = (!path.is_empty())
+            .then(|| tables.intern_module(Module { is_symbolized: true, ..Module::at(path.as_bytes()) }));
+        self.locations.push(tables.intern_location(module.unwrap_or_default(), address, frames.into_iter().rev()));
         Ok(())
     }
 
     fn finish(self) {
-        self.builder.contents().heap = if self.has_pointers() { HeapDetail::Blocks } else { HeapDetail::Events };
+        self.builder.metadata.contents.heap = if self.has_pointers() { HeapDetail::Blocks } else { HeapDetail::Events };
         // A raw file has no end mark.
         if !self.is_raw && !self.has_end_mark {
-            self.builder.diagnose(
+            self.builder.metadata.diagnose(
                 diagnostic::TRUNCATED,
                 "the closing `# ips:` line is missing, so the file was cut or is still being written",
             );
@@ -266,11 +272,11 @@ impl Reader<'_> {
         self.unknown
             .message("of an unknown kind")
             .into_iter()
-            .for_each(|it| self.builder.diagnose(diagnostic::SKIPPED_LINES, it));
+            .for_each(|it| self.builder.metadata.diagnose(diagnostic::SKIPPED_LINES, it));
         self.unmatched
             .message("with a free but no allocation")
             .into_iter()
-            .for_each(|it| self.builder.diagnose(diagnostic::UNMATCHED_FREES, it));
+            .for_each(|it| self.builder.metadata.diagnose(diagnostic::UNMATCHED_FREES, it));
         self.exit_figures.into_iter().for_each(|figures| figures.finish(self.builder));
     }
 }

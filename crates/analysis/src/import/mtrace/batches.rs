@@ -4,8 +4,8 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 
 use memtrace_format::{Chunk, Decoder, Event, Malformed, ReadError, Reader};
 
-use crate::import::Source;
-use crate::profile::StackId;
+use crate::build::UpcomingBlock;
+use crate::import::input::Source;
 
 const BATCH_EVENTS: usize = 1 << 13;
 const BATCHES_AHEAD: usize = 8;
@@ -14,15 +14,12 @@ const RUN_EVENTS: usize = 128;
 /// A block this close to the one before is likely to be in the cache.
 const NEAR_BYTES: u64 = 2048;
 
-/// The address of a block that is unlikely to be in the cache, and for an allocation its stack.
-pub type Far = (u64, Option<StackId>);
-
 #[derive(Default)]
 struct Batch {
     /// Of its chunk in the file.
     offset: u64,
     events: Vec<Event>,
-    far: Vec<Far>,
+    far: Vec<UpcomingBlock>,
     /// By run: where its part of `far` starts.
     starts: Vec<usize>,
 }
@@ -62,7 +59,7 @@ fn decode(source: &mut Source, full: &SyncSender<Batch>, used: &Receiver<Batch>)
                 }
                 let mut note = |address: u64, stack| {
                     if std::mem::replace(&mut previous, address).abs_diff(address) > NEAR_BYTES {
-                        batch.far.push((address, stack));
+                        batch.far.push(UpcomingBlock { address, stack });
                     }
                 };
                 match event {
@@ -82,7 +79,7 @@ fn decode(source: &mut Source, full: &SyncSender<Batch>, used: &Receiver<Batch>)
 /// Calls `take` with runs of events, until it says to stop. After an error, what it has been given is still good.
 pub fn for_each_run(
     source: &mut Source,
-    mut take: impl FnMut(&[Event], &[Far]) -> Result<bool, Malformed>,
+    mut take: impl FnMut(&[Event], &[UpcomingBlock]) -> Result<bool, Malformed>,
 ) -> Result<(), ReadError> {
     let ((full, batches), (recycle, used)) = (sync_channel(BATCHES_AHEAD), channel());
     std::thread::scope(|scope| {

@@ -3,7 +3,7 @@
 use memtrace_perf::{Cursor, EventAttribute, Record, SampleId};
 use rustc_hash::FxHashMap;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const MAX_EVENTS: usize = 10_000;
 /// Many events may name the same long list of ids, so the size of the file is no limit on the work.

@@ -7,7 +7,7 @@ use memtrace_perf::{Cursor, Record, RecordHeader};
 use rustc_hash::FxHashMap;
 
 use super::events::EventTable;
-use crate::builder::Builder;
+use crate::build::Builder;
 
 // The features' numbers, named as perf's `HEADER_*`.
 const BUILD_ID: u64 = 2;
@@ -44,26 +44,26 @@ impl Features {
     ) -> Option<()> {
         match feature {
             BUILD_ID => self.read_build_id_table(body)?,
-            HOSTNAME => builder.add_fact("host", body.string()?),
-            OSRELEASE => builder.add_fact("kernel", body.string()?),
-            VERSION => builder.add_fact("perf", body.string()?),
+            HOSTNAME => builder.metadata.add_fact("host", body.string()?),
+            OSRELEASE => builder.metadata.add_fact("kernel", body.string()?),
+            VERSION => builder.metadata.add_fact("perf", body.string()?),
             ARCH => {
                 let architecture = body.string()?;
-                builder.add_fact("architecture", architecture.clone());
+                builder.metadata.add_fact("architecture", architecture.clone());
                 self.architecture = Some(architecture);
             }
             NRCPUS => {
                 let available = body.u32()?;
                 let online = body.u32()?;
-                builder.add_fact("CPUs", format!("{online} online of {available}"));
+                builder.metadata.add_fact("CPUs", format!("{online} online of {available}"));
             }
-            CPUDESC => builder.add_fact("CPU", body.string()?),
+            CPUDESC => builder.metadata.add_fact("CPU", body.string()?),
             CPUID => self.cpu_id = body.string()?,
-            TOTAL_MEM => builder.add_fact("host memory", units::bytes(body.u64()?.saturating_mul(1024))),
+            TOTAL_MEM => builder.metadata.add_fact("host memory", units::bytes(body.u64()?.saturating_mul(1024))),
             CMDLINE => {
                 let count = body.u32()?;
                 let words: Vec<_> = (0..count).map(|_| Some(shell_word(&body.string()?))).collect::<Option<_>>()?;
-                builder.set_command(words.join(" "));
+                builder.metadata.set_command(words.join(" "));
             }
             EVENT_DESC => events.read_descriptions(body)?,
             _ => {}

@@ -6,7 +6,7 @@ use std::ops::Range;
 use memtrace_perf::{ByteOrder, Cursor, Record, RecordHeader, kind};
 use zstd::stream::raw::{Decoder, Operation};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Copies of an idle thread's stack compress several thousand times. Beyond this factor, the file is taken for a bomb.
 const MAX_EXPANSION: u64 = 5000;

@@ -10,8 +10,8 @@ use memtrace_perf::Cursor;
 use super::events::EventTable;
 use super::features::Features;
 use super::framing::DataSection;
-use crate::builder::Builder;
-use crate::{Error, Result};
+use crate::build::Builder;
+use crate::error::{Error, Result};
 
 const MAGIC_BYTES: u64 = 8;
 const PIPE_HEADER_BYTES: u64 = 16;
@@ -70,13 +70,13 @@ impl Header {
         let data_end = if was_killed { length } else { data_start.saturating_add(data_size) };
         if was_killed {
             let message = "perf was killed before it finished the file, so the last samples and the header are missing";
-            builder.diagnose(diagnostic::TRUNCATED, message);
+            builder.metadata.diagnose(diagnostic::TRUNCATED, message);
         } else if data_end > length {
             let message = format!("the file ends at byte {length}, but its records go on to byte {data_end}");
-            builder.diagnose(diagnostic::TRUNCATED, message);
+            builder.metadata.diagnose(diagnostic::TRUNCATED, message);
         } else if has_features && header.read_features(fields, file, data_end, builder).is_none() {
             let message = format!("the file ends at byte {length}, inside the header sections that follow the records");
-            builder.diagnose(diagnostic::TRUNCATED, message);
+            builder.metadata.diagnose(diagnostic::TRUNCATED, message);
         }
         Ok((header, DataSection { range: data_start as usize..data_end.min(length) as usize, is_pipe: false }))
     }

@@ -13,10 +13,10 @@ use super::events::EventTable;
 use super::header::Header;
 use super::machine::Machine;
 use super::modules::MappedModule;
-use crate::builder::Builder;
-use crate::flow::capture::{Capture, Mapping, Piece};
+use crate::build::Builder;
+use crate::store::capture::{Capture, Mapping, PacketRun};
 
-/// The TSC ticks between the two anchors. They are far apart, so that rounding their times does not tilt the line.
+/// The TSC ticks between the two tsc_times. They are far apart, so that rounding their times does not tilt the line.
 const ANCHOR_DISTANCE: u64 = 1 << 40;
 
 /// A stream is one AUX area's packets. Its number is that of its CPU, or else of its thread.
@@ -50,11 +50,11 @@ impl PtCollector {
         let overlap = last_range
             .filter(|last| (last.start..=last.end).contains(&copy.offset))
             .map(|last| (last.end - copy.offset) as usize);
-        match (overlap, stream.pieces.last_mut()) {
+        match (overlap, stream.runs.last_mut()) {
             (Some(overlap), Some(piece)) => piece.bytes.truncate(piece.bytes.len().saturating_sub(overlap)),
             (_, last_piece) => {
                 let follows_loss = last_piece.is_some() && !self.info.is_snapshot;
-                stream.pieces.push(Piece { follows_loss, bytes: Vec::new() });
+                stream.runs.push(PacketRun { follows_loss, bytes: Vec::new() });
             }
         }
         stream.append(copy.packets, false);
@@ -83,7 +83,7 @@ impl PtCollector {
             }
             kind::SWITCH | kind::SWITCH_CPU_WIDE if Switch::of(record) != Switch::In => {
                 if is_per_cpu {
-                    self.capture.streams.entry(cpu()?).or_default().contexts.push((time, None));
+                    self.capture.streams.entry(cpu()?).or_default().switches.push((time, None));
                 }
                 return Some(());
             }
@@ -112,14 +112,14 @@ impl PtCollector {
             let ranges = machine.address_map(thread.pid).into_iter().flat_map(|address_map| address_map.iter());
             ranges.filter_map(|(range, placement)| file_mapping(0, range, placement)).collect()
         });
-        self.capture.streams.entry(stream).or_default().contexts.push((time, Some(thread_id.0)));
+        self.capture.streams.entry(stream).or_default().switches.push((time, Some(thread_id.0)));
     }
 
     /// `start_time` is perf's time at the start of the trace.
     pub fn finish(mut self, start_time: u64, header: &Header, machine: &mut Machine, builder: &mut Builder) -> Capture {
         if !self.info.is_per_cpu {
             // A thread's own stream is about that thread, even if no record says so.
-            let unassigned = self.capture.streams.iter().filter(|(_, stream)| stream.contexts.is_empty());
+            let unassigned = self.capture.streams.iter().filter(|(_, stream)| stream.switches.is_empty());
             for tid in unassigned.map(|(&tid, _)| tid).collect::<Vec<_>>() {
                 self.switch_to(ThreadIds { pid: machine.pid_of(tid), tid }, tid, 0, machine, builder);
             }
@@ -127,9 +127,9 @@ impl PtCollector {
         let Self { info, mut capture, reference_tsc, truncated_streams, .. } = self;
         for number in truncated_streams {
             // Tracing starts again with a PSB, at which the decoder notices that flow is missing.
-            capture.streams.entry(number).or_default().pieces.push(Piece { follows_loss: true, bytes: Vec::new() });
+            capture.streams.entry(number).or_default().runs.push(PacketRun { follows_loss: true, bytes: Vec::new() });
         }
-        for (time, _) in capture.streams.values_mut().flat_map(|stream| &mut stream.contexts) {
+        for (time, _) in capture.streams.values_mut().flat_map(|stream| &mut stream.switches) {
             *time = time.saturating_sub(start_time);
         }
         for mapping in capture.mappings.values_mut().flatten() {
@@ -142,7 +142,7 @@ impl PtCollector {
         if let Some(conversion) = info.time_conversion
             && event_config & info.tsc_mask != 0
         {
-            capture.anchors = anchors(conversion, reference_tsc, start_time);
+            capture.tsc_times = tsc_times(conversion, reference_tsc, start_time);
         }
         capture
     }
@@ -171,7 +171,7 @@ fn decoder_config(info: &IntelPtInfo, event_config: u64, cpu_id: &str) -> Config
 
 /// Two TSC values with their times in the trace. Any two give the same line, but neither may lie before the trace's
 /// start, so the first is searched for in doubling steps from `reference_tsc`.
-fn anchors(conversion: TimeConversion, reference_tsc: u64, start_time: u64) -> Vec<(u64, u64)> {
+fn tsc_times(conversion: TimeConversion, reference_tsc: u64, start_time: u64) -> Vec<(u64, u64)> {
     let trace_time = |tsc| conversion.time_of(tsc).wrapping_sub(start_time);
     let mut candidates = (0..62).map(|bit| reference_tsc.wrapping_add(1 << bit));
     let first = candidates.find(|&tsc| trace_time(tsc) as i64 >= 0).unwrap_or(reference_tsc);

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::features::Features;
 use super::modules::{self, MappedModule};
-use crate::builder::Builder;
+use crate::build::Builder;
 use crate::profile::{ProcessId, ThreadId};
 
 /// The name of thread 0, which runs while a CPU is idle.
@@ -63,7 +63,7 @@ impl Machine {
     pub fn thread_id(&mut self, ThreadIds { pid, tid }: ThreadIds, builder: &mut Builder) -> ThreadId {
         let process = self.processes.entry(pid).or_default();
         let is_new = process.id.is_none();
-        let process_id = *process.id.get_or_insert_with(|| builder.process(pid, String::new()));
+        let process_id = *process.id.get_or_insert_with(|| builder.add_process(pid, String::new()));
         // The main thread names the process, so it comes first.
         if is_new {
             self.enter_thread(process_id, pid, builder);
@@ -79,7 +79,7 @@ impl Machine {
             return id;
         }
         let name = if tid == 0 && thread.name.is_empty() { IDLE_THREAD_NAME.into() } else { thread.name.clone() };
-        let id = builder.thread(process_id, tid, name);
+        let id = builder.add_thread(process_id, tid, name);
         thread.id = Some((process_id, id));
         id
     }
@@ -104,7 +104,7 @@ impl Machine {
             if let Some(id) = replaced.and_then(|process| process.id) {
                 builder.end_process(id);
             }
-        } else if let Some(info) = thread.id.and_then(|(_, id)| builder.thread_info(id)) {
+        } else if let Some(info) = thread.id.and_then(|(_, id)| builder.processes.thread_mut(id)) {
             info.name.clone_from(&thread.name);
         }
     }

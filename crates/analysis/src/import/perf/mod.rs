@@ -19,9 +19,11 @@ mod unwinder;
 
 use memtrace_perf::{ByteOrder, Cursor};
 
-use super::{Importer, Source};
-use crate::builder::Builder;
-use crate::{Result, SymbolSource};
+use crate::build::Builder;
+use crate::error::Result;
+use crate::import::importer::Importer;
+use crate::import::input::Source;
+use crate::symbolize::SymbolSource;
 use header::Header;
 use reader::Reader;
 
@@ -40,7 +42,7 @@ fn read(source: &mut Source, builder: &mut Builder, symbols: &mut dyn SymbolSour
     let order = if content.starts_with(BIG_ENDIAN_MAGIC) { ByteOrder::Big } else { ByteOrder::Little };
     let file = Cursor::new(&content, order);
     let (header, data) = Header::read(file, builder)?;
-    builder.contents().has_threads = true;
+    builder.metadata.contents.has_threads = true;
 
     let mut reader = Reader::new(header, builder, symbols);
     let end = framing::for_each_record(file, &data, |record| {

@@ -5,9 +5,9 @@ use memtrace_binaries::arch::x86_64::KERNEL_TEXT_ADDRESS;
 use memtrace_perf::sideband::{FileId, Mmap};
 
 use super::features::Features;
-use crate::builder::Builder;
+use crate::build::Builder;
 use crate::profile::{Module, ModuleId};
-use crate::symbols::stand_ins::{KERNEL, jit_map_of};
+use crate::symbolize::stand_ins::{KERNEL, jit_map_of};
 
 /// The paths of executable memory that has no file start with one of these.
 const ANONYMOUS_PREFIXES: [&[u8]; 6] = [b"//anon", b"/dev/zero", b"/memfd:", b"/anon_hugepage", b"[heap]", b"[anon"];
@@ -32,7 +32,7 @@ pub fn place(mmap: &Mmap, features: &Features, builder: &mut Builder) -> Placeme
         _ => features.build_ids.get(path).cloned(),
     };
     let is_generated = ANONYMOUS_PREFIXES.iter().any(|prefix| path.starts_with(prefix));
-    let mut add = |module| MappedModule { id: builder.tables.module(module), is_generated };
+    let mut add = |module| MappedModule { id: builder.tables.intern_module(module), is_generated };
 
     if path.starts_with(KERNEL.as_bytes()) {
         let id = build_id(KERNEL.as_bytes());

@@ -13,8 +13,10 @@ use super::machine::Machine;
 use super::reorder::{ReorderQueue, TimedRecord};
 use super::samples::SampleWeights;
 use super::stacks::StackBuilder;
-use crate::builder::Builder;
-use crate::{Result, SymbolSource, flow};
+use crate::build::Builder;
+use crate::error::Result;
+use crate::flow;
+use crate::symbolize::SymbolSource;
 
 const TOO_SHORT: &str = "it is too short for its fields";
 /// The size of the first `perf_event_attr`, which left its size field at 0.
@@ -110,7 +112,7 @@ impl<'a> Reader<'a> {
             }
             kind::THROTTLE => {
                 let message = "the kernel paused sampling at times; record at a lower rate with -F";
-                self.builder.diagnose(diagnostic::THROTTLED_IMPORT, message);
+                self.builder.metadata.diagnose(diagnostic::THROTTLED_IMPORT, message);
             }
             kind::AUXTRACE_INFO => self.intel_pt = IntelPtInfo::parse(record).map(PtCollector::new),
             kind::AUXTRACE => match &mut self.intel_pt {
@@ -119,7 +121,7 @@ impl<'a> Reader<'a> {
                 }
                 None => {
                     let message = "the file's hardware trace is not Intel PT, and is left out";
-                    self.builder.diagnose(diagnostic::HARDWARE_TRACE, message);
+                    self.builder.metadata.diagnose(diagnostic::HARDWARE_TRACE, message);
                 }
             },
             _ => {}
@@ -183,28 +185,30 @@ impl<'a> Reader<'a> {
         if let lost @ 1.. = self.losses.records.max(self.losses.samples) {
             let lost = counted(lost, "record");
             let message = format!("perf lost {lost}; record with a larger buffer (-m) or a lower rate (-F)");
-            self.builder.diagnose(diagnostic::LOST_EVENTS, message);
+            self.builder.metadata.diagnose(diagnostic::LOST_EVENTS, message);
         }
         self.weights.finish(&self.header.events, self.builder);
         self.stacks.finish(self.builder);
 
         let Some(intel_pt) = self.intel_pt else { return Ok(()) };
         let capture = intel_pt.finish(self.start_time.unwrap_or(0), &self.header, &mut self.machine, self.builder);
-        flow::book(capture, self.builder, self.symbols)
+        flow::decode(capture, self.builder, self.symbols)
     }
 
     fn diagnose_end(&mut self, end: DataEnd) {
         match end {
             DataEnd::Complete if self.header.events.all().is_empty() => {
-                self.builder.diagnose(diagnostic::TRUNCATED, "the file ends before it lists its events");
+                self.builder.metadata.diagnose(diagnostic::TRUNCATED, "the file ends before it lists its events");
             }
             DataEnd::Complete => {}
             DataEnd::Truncated(offset) => {
-                self.builder.diagnose(diagnostic::TRUNCATED, format!("the record at byte {offset} is cut off"));
+                self.builder
+                    .metadata
+                    .diagnose(diagnostic::TRUNCATED, format!("the record at byte {offset} is cut off"));
             }
             DataEnd::Text(offset) => {
                 let message = format!("perf's own messages follow the records, at byte {offset}");
-                self.builder.diagnose(diagnostic::TRAILING_TEXT, message);
+                self.builder.metadata.diagnose(diagnostic::TRAILING_TEXT, message);
             }
         }
     }

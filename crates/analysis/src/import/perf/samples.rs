@@ -7,7 +7,7 @@ use memtrace_perf::{Sample, sample_type};
 use rustc_hash::FxHashMap;
 
 use super::events::EventTable;
-use crate::builder::{Builder, EventId};
+use crate::build::{Builder, EventId};
 use crate::profile::SiteId;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -34,9 +34,9 @@ impl SampleWeights {
         for event in &events.all()[self.event_ids.len()..] {
             let name = event.name();
             let id = if event.attribute.is_clock() {
-                builder.event(&name, Metric::CpuTime.name(), Unit::Nanoseconds)
+                builder.declare_event(&name, Metric::CpuTime.name(), Unit::Nanoseconds)
             } else {
-                builder.event(&name, &name, Unit::Count)
+                builder.declare_event(&name, &name, Unit::Count)
             };
             self.event_ids.push(id);
         }
@@ -48,7 +48,7 @@ impl SampleWeights {
     /// advanced then gets a sample of its own, which weighs what it has advanced by.
     pub fn add(&mut self, sample: &Sample, index: usize, site: SiteId, events: &EventTable, builder: &mut Builder) {
         if sample.counters.is_empty() {
-            builder.sample(self.event_ids[index], site, sample.period.into());
+            builder.add_sample(self.event_ids[index], site, sample.period.into());
         }
         for counter in &sample.counters {
             let tid = if events.all()[index].attribute.inherit { sample.thread.tid } else { 0 };
@@ -61,7 +61,7 @@ impl SampleWeights {
             }
             let only_event = (self.event_ids.len() == 1).then_some(0);
             match events.index_of_id(counter.event_id).or(only_event) {
-                Some(member) => builder.sample(self.event_ids[member], site, period.into()),
+                Some(member) => builder.add_sample(self.event_ids[member], site, period.into()),
                 None => self.add_unattributed(),
             }
         }
@@ -75,12 +75,12 @@ impl SampleWeights {
     pub fn finish(self, events: &EventTable, builder: &mut Builder) {
         if self.unattributed > 0 {
             let message = format!("left out {} of no listed event", counted(self.unattributed, "sample"));
-            builder.diagnose(diagnostic::LOST_EVENTS, message);
+            builder.metadata.diagnose(diagnostic::LOST_EVENTS, message);
         }
         let caller_fields = sample_type::CALLCHAIN | sample_type::STACK_USER;
         if builder.has_samples() && !events.all().iter().any(|event| event.attribute.has(caller_fields)) {
             let message = "samples have no callers; record with -g or --call-graph dwarf";
-            builder.diagnose(diagnostic::NO_CALL_GRAPH, message);
+            builder.metadata.diagnose(diagnostic::NO_CALL_GRAPH, message);
         }
     }
 }

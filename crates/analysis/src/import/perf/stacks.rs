@@ -15,9 +15,9 @@ use super::features::Features;
 use super::machine::Machine;
 use super::modules::MappedModule;
 use super::unwinder::Unwinder;
-use crate::SymbolSource;
-use crate::builder::{Builder, TRUNCATED};
-use crate::profile::{Module, ModuleId, StackId};
+use crate::build::Builder;
+use crate::profile::{Module, ModuleId, StackId, TRUNCATED};
+use crate::symbolize::SymbolSource;
 
 /// The default of `kernel.perf_event_max_stack`. A chain of just this length was probably cut.
 const KERNEL_CHAIN_LIMIT: usize = 127;
@@ -75,7 +75,7 @@ impl StackBuilder {
             is_complete = false;
         } else if sample.user_registers.is_some() && user_frames == 0 {
             let visit = |address| self.frames.push(Frame::user(address));
-            is_complete = can_unwind && self.unwinder.unwind(sample, user_map, &builder.tables.modules, symbols, visit);
+            is_complete = can_unwind && self.unwinder.unwind(sample, user_map, &builder.tables, symbols, visit);
             self.stack_copies += 1;
             self.failed_copies += u64::from(!is_complete);
             if self.frames.is_empty() {
@@ -130,19 +130,19 @@ impl StackBuilder {
         let tables = &mut builder.tables;
         let mut stack = StackId(0);
         if !self.frames.is_empty() && (!is_complete || junk_frames > 0) {
-            stack = tables.stack(stack, TRUNCATED);
+            stack = tables.intern_stack(stack, TRUNCATED);
         }
         for frame in self.frames.iter().rev().skip(junk_frames) {
             let (module, address) = match resolve(frame) {
                 Some((module, address)) => (module.id, address),
                 None if frame.mode == CpuMode::Kernel => {
                     let unknown_kernel = Module { is_kernel: true, is_symbolized: true, ..Module::at(b"[kernel]") };
-                    (tables.module(unknown_kernel), frame.address)
+                    (tables.intern_module(unknown_kernel), frame.address)
                 }
                 None => (ModuleId(0), frame.address),
             };
-            let location = tables.location(module, address);
-            stack = tables.stack(stack, location);
+            let location = tables.intern_address(module, address);
+            stack = tables.intern_stack(stack, location);
         }
         stack
     }
@@ -156,7 +156,7 @@ impl StackBuilder {
                 count(self.failed_copies),
                 count(self.stack_copies)
             );
-            builder.diagnose(diagnostic::TRUNCATED_STACKS, message);
+            builder.metadata.diagnose(diagnostic::TRUNCATED_STACKS, message);
         }
     }
 }

@@ -9,8 +9,8 @@ use memtrace_perf::Sample;
 use rustc_hash::FxHashMap;
 
 use super::modules::MappedModule;
-use crate::SymbolSource;
-use crate::profile::{Module, ModuleId};
+use crate::profile::{CodeTables, Module, ModuleId};
+use crate::symbolize::SymbolSource;
 
 pub struct Unwinder<A: Architecture> {
     /// Tables are loaded on first use. `None` marks a module whose file was not found.
@@ -31,7 +31,7 @@ impl<A: Architecture> Unwinder<A> {
         &mut self,
         sample: &Sample,
         address_map: &AddressMap<MappedModule>,
-        modules: &[Module],
+        code: &CodeTables,
         symbols: &mut dyn SymbolSource,
         visit: impl FnMut(RuntimeAddress),
     ) -> bool {
@@ -44,7 +44,7 @@ impl<A: Architecture> Unwinder<A> {
             if module.is_generated {
                 return Some(CodeLocation::Generated);
             }
-            let load = || load_tables(&modules[module.id.0 as usize], symbols);
+            let load = || load_tables(code.module(module.id), symbols);
             Some(match self.tables.entry(module.id).or_insert_with(load) {
                 Some(tables) => CodeLocation::File(Rc::clone(tables), file_offset),
                 None => CodeLocation::Unknown,

@@ -1,0 +1,154 @@
+//! Finds the small blocks that keep an allocator from giving pages back.
+
+use memtrace_model::metric::Metric;
+use rustc_hash::FxHashMap;
+
+use super::costs::CostRecorder;
+use super::heap::HeapTracker;
+use super::live_blocks::LiveBlockTable;
+use crate::profile::{LiveBlock, Series, get_or_grow};
+
+const PAGE_BYTES: u64 = 4096;
+/// A page with no more live bytes than this is pinned.
+const MAX_PINNING_BYTES: u64 = PAGE_BYTES / 4;
+/// The allocator must hold this much beyond the live heap for a scan to be made.
+const MIN_HELD_BYTES: u64 = 4_000_000;
+/// It must have held that for this many steps, or the frees at the program's end would always make the largest gap.
+const MIN_HELD_STEPS: usize = 5;
+/// All scans together may visit this many blocks, and one more for every [`ALLOCATIONS_PER_VISIT`] in the trace.
+const INITIAL_VISIT_BUDGET: usize = 1_000_000;
+const ALLOCATIONS_PER_VISIT: usize = 8;
+
+/// Decides when to scan the live blocks. Only the result of the last scan is kept.
+#[derive(Default)]
+pub struct PinnedPageScanner {
+    scanned_at_ns: Option<u64>,
+    /// What the allocator held beyond the live heap at the last scan.
+    held_bytes: u64,
+    visited_blocks: usize,
+}
+
+impl PinnedPageScanner {
+    pub fn scanned_at_ns(&self) -> Option<u64> {
+        self.scanned_at_ns
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.held_bytes
+    }
+
+    /// A scan visits every block. So it is repeated only for a quarter more held memory or after twice the time, and
+    /// only within a share of the work so far. Sampled blocks do not tell how full a page is.
+    pub fn scan_if_due(&mut self, time_ns: u64, heap: &HeapTracker, costs: &mut CostRecorder) {
+        let recent_steps = costs.levels().gauges.iter().rev().take(MIN_HELD_STEPS);
+        let held_bytes = recent_steps.map(|gauges| gauges.rss_parts().allocator).min().unwrap_or(0);
+        let is_due = held_bytes > self.held_bytes / 4 * 5 || self.scanned_at_ns.is_some_and(|last| time_ns / 2 > last);
+        if !is_due || held_bytes < MIN_HELD_BYTES.max(costs.live_bytes() as u64 / 4) || heap.sample_bytes() > 0 {
+            return;
+        }
+        let allocations: usize = costs.totals().heap.iter().map(|counts| counts.allocations as usize).sum();
+        let visited_blocks = self.visited_blocks + heap.block_count();
+        if visited_blocks > INITIAL_VISIT_BUDGET + allocations / ALLOCATIONS_PER_VISIT {
+            return;
+        }
+        let mut by_site = Vec::new();
+        for table in heap.tables() {
+            add_pinned_bytes(table, &mut by_site);
+        }
+        costs.replace_series(Series::of_metric(Metric::PinnedBytes), by_site);
+        *self = Self { scanned_at_ns: Some(time_ns), held_bytes, visited_blocks };
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct PageUse {
+    bytes: u64,
+    blocks: u64,
+}
+
+impl PageUse {
+    fn add(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.blocks += other.blocks;
+    }
+
+    /// The blocks of a pinned page share its unused bytes equally.
+    fn pinned_bytes_per_block(self) -> u64 {
+        if self.bytes <= MAX_PINNING_BYTES { (PAGE_BYTES - self.bytes) / self.blocks } else { 0 }
+    }
+}
+
+/// Visits the first and the last page of a block, each with the block's bytes there. Those in between are full.
+#[inline(always)]
+fn for_each_end_page(address: u64, block: LiveBlock, mut visit: impl FnMut(u64, u64)) {
+    let end = address.saturating_add(block.size.max(1));
+    let first = address / PAGE_BYTES;
+    let last = (end - 1) / PAGE_BYTES;
+    visit(first, (end - address).min(PAGE_BYTES - address % PAGE_BYTES));
+    if last != first {
+        visit(last, end - last * PAGE_BYTES);
+    }
+}
+
+/// By page number. Neighbours are visited together, so a page needs a look-up only when the next one begins.
+fn page_uses(table: &LiveBlockTable) -> FxHashMap<u64, PageUse> {
+    let mut pages = FxHashMap::<u64, PageUse>::default();
+    let mut current_page = 0;
+    let mut current_use = PageUse::default();
+    table.for_each(|address, block| {
+        for_each_end_page(address, block, |page, bytes| {
+            if page != current_page {
+                pages.entry(current_page).or_default().add(std::mem::take(&mut current_use));
+                current_page = page;
+            }
+            current_use.add(PageUse { bytes, blocks: 1 });
+        });
+    });
+    pages.entry(current_page).or_default().add(current_use);
+    pages
+}
+
+/// Adds to each site the unused bytes of the pages that its small blocks pin.
+fn add_pinned_bytes(table: &LiveBlockTable, by_site: &mut Vec<i64>) {
+    let pages = page_uses(table);
+    let mut current_page = u64::MAX;
+    let mut share = 0;
+    table.for_each(|address, block| {
+        for_each_end_page(address, block, |page, _| {
+            if page != current_page {
+                current_page = page;
+                share = pages[&page].pinned_bytes_per_block();
+            }
+            if share > 0 && block.size <= MAX_PINNING_BYTES {
+                *get_or_grow(by_site, block.site.0 as usize) += share as i64;
+            }
+        });
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::SiteId;
+
+    #[test]
+    fn small_blocks_share_the_rest_of_a_nearly_empty_page() {
+        let mut table = LiveBlockTable::default();
+        let blocks = [
+            // Alone on its page.
+            (1, 0x1000, 96),
+            // Two on one page.
+            (2, 0x2000, 64),
+            (3, 0x2800, 32),
+            // Beside a block that fills half of the page.
+            (4, 0x3000, 16),
+            (5, 0x3400, 2048),
+        ];
+        for (site, address, size) in blocks {
+            table.insert(address, LiveBlock { site: SiteId(site), size, birth_tick: 0 });
+        }
+        let mut by_site = Vec::new();
+        add_pinned_bytes(&table, &mut by_site);
+        assert_eq!(by_site, [0, 4000, 2000, 2000]);
+    }
+}

@@ -1,0 +1,53 @@
+//! The function that makes the most short-lived blocks.
+
+use memtrace_model::finding::{Finding, FindingKind};
+use memtrace_model::metric::Metric;
+use memtrace_model::units::count;
+
+use super::curves::HeapCurves;
+use super::ranking::{FunctionCost, rank_functions};
+use super::wording::{Evidence, about, new_finding, short_name, through_wrapper};
+use crate::profile::Profile;
+
+const MIN_ALLOCATIONS: i64 = 100_000;
+const MIN_ALLOCATIONS_PER_SECOND: f64 = 50_000.0;
+const MAX_MEAN_LIFETIME_NS: f64 = 1_000_000.0;
+
+pub fn find(profile: &Profile, curves: &HeapCurves) -> Option<Finding> {
+    let summary = &profile.summary;
+    let all_allocations = summary.heap.as_ref()?.allocations?;
+    let seconds = summary.has_real_times().then_some(summary.duration_ns as f64 / 1e9);
+    let is_frequent = |cost: &FunctionCost| {
+        cost.value >= MIN_ALLOCATIONS.max((all_allocations / 10) as i64)
+            && seconds.is_none_or(|seconds| cost.value as f64 >= MIN_ALLOCATIONS_PER_SECOND * seconds)
+    };
+    let allocations = profile.totals.heap.iter().map(|counts| counts.allocations).enumerate();
+    let mut frequent = rank_functions(&profile.attributions, allocations).into_iter().take_while(is_frequent);
+    let FunctionCost { attribution, value } = frequent.find(|cost| is_short_lived(profile, curves, cost))?;
+
+    let message = format!(
+        "{} makes {}{} mostly short-lived blocks, {:.0}% of all allocations{}",
+        short_name(profile, attribution),
+        about(profile),
+        count(value as u64),
+        100.0 * value as f64 / all_allocations as f64,
+        through_wrapper(profile, attribution),
+    );
+    let evidence = Evidence::default().metric(Metric::Allocations.name());
+    Some(new_finding(profile, FindingKind::Churn, Some(attribution), message, evidence))
+}
+
+/// Whether most of a function's allocations are temporary, or its bytes live only briefly on average.
+fn is_short_lived(profile: &Profile, curves: &HeapCurves, allocations: &FunctionCost) -> bool {
+    let mut allocated_bytes = 0.0;
+    let mut temporary = 0;
+    for (counts, attribution) in profile.totals.heap.iter().zip(&profile.attributions) {
+        if attribution.frame.function == allocations.function() {
+            allocated_bytes += counts.allocated as f64;
+            temporary += counts.temporary;
+        }
+    }
+    // The area under its curve is the sum of each byte's lifetime.
+    let area = curves.of(allocations.function()).iter().sum::<f64>() * curves.step_ns as f64;
+    temporary > allocations.value / 2 || (curves.are_usable && area < MAX_MEAN_LIFETIME_NS * allocated_bytes)
+}

@@ -1,0 +1,49 @@
+//! The function in which the program spends most of its running time.
+
+use memtrace_model::finding::{Finding, FindingKind};
+use memtrace_model::metric::Metric;
+use memtrace_model::summary::Summary;
+use memtrace_model::units::Unit;
+
+use super::attribution::is_real_code;
+use super::ranking::{FunctionCost, rank_functions};
+use super::wording::{Evidence, new_finding, short_name};
+use crate::profile::{Attribution, Profile, Series};
+
+/// An event with a smaller total says too little.
+const MIN_EVENT_TOTAL: i128 = 50;
+const MIN_CPU_NS: i128 = 50_000_000;
+
+pub fn find(profile: &Profile, attributions: &[Attribution]) -> Option<Finding> {
+    let (series, metric) = work_metric(&profile.summary)?;
+    let values = profile.totals.series(series).iter().map(|sum| sum.amount).enumerate();
+    let total: f64 = values.clone().map(|(_, value)| value as f64).sum();
+    let ranked = rank_functions(attributions, values.filter(|&(site, _)| is_real_code(profile, attributions[site])));
+    let &FunctionCost { attribution, value } =
+        ranked.first().filter(|hottest| total > 0.0 && hottest.value as f64 >= total / 4.0)?;
+
+    let unit = profile.summary.metrics.iter().find(|info| info.name == metric)?.unit;
+    let message = format!(
+        "{} takes {:.0}% of the {} ({}), with the libraries that it calls",
+        short_name(profile, attribution),
+        100.0 * value as f64 / total,
+        if unit == Unit::Nanoseconds { "time" } else { metric },
+        unit.format(value),
+    );
+    let evidence = Evidence::default().metric(metric).with("view", "flame");
+    Some(new_finding(profile, FindingKind::Hot, Some(attribution), message, evidence))
+}
+
+/// The series that says best where the program ran, and its metric's name. `None` for a program that was mostly idle.
+fn work_metric(summary: &Summary) -> Option<(Series, &str)> {
+    let cpu_time = Metric::CpuTime.name();
+    let is_work = |name: &str| name == cpu_time || name == Metric::Samples.name() || name.contains("cycles");
+    let events = summary.events.iter().enumerate();
+    let candidates = events.filter(|(_, event)| is_work(&event.metric) && event.period >= MIN_EVENT_TOTAL);
+    if let Some((index, event)) = candidates.min_by_key(|(_, event)| event.metric != cpu_time) {
+        let is_idle = event.metric == cpu_time && event.period < MIN_CPU_NS.max((summary.duration_ns / 4).into());
+        return (!is_idle).then_some((Series::of_event(index), event.metric.as_str()));
+    }
+    let metric = if summary.flow.as_ref()?.time_ns.is_some() { Metric::FlowTime } else { Metric::Instructions };
+    Some((Series::of_metric(metric), metric.name()))
+}

@@ -1,0 +1,20 @@
+//! What findings need to know besides the profile. The builder gathers it while reading, so they need no history.
+
+use super::levels::LevelSteps;
+
+pub struct FindingInputs {
+    pub levels: LevelSteps,
+    /// What the allocator held beyond the live heap when pinned pages were last counted.
+    pub held_when_pinned: u64,
+    /// By site.
+    pub longest_waits: Vec<Wait>,
+    /// The mean distance between heap samples, or 0 if every block was recorded.
+    pub sample_bytes: u64,
+}
+
+/// One time that a thread was blocked. Waits are ordered by their length.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wait {
+    pub length_ns: u64,
+    pub start_ns: u64,
+}

@@ -1,0 +1,38 @@
+//! What a trace can answer. Importers declare it, so that no query or finding needs to know the source format.
+
+use memtrace_model::summary::MetricInfo;
+use serde::{Deserialize, Serialize};
+
+/// How much a format knows about the heap, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub enum HeapDetail {
+    #[default]
+    None,
+    /// Live bytes at some moments.
+    Snapshots,
+    /// Every allocation and free, but not which block a free ends.
+    Events,
+    /// Every allocation and free, with the block's address.
+    Blocks,
+}
+
+/// The facts about a trace that its summary does not hold. They are stored in the index.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Contents {
+    pub heap: HeapDetail,
+    /// Whether frees name their blocks, and the clock ticks often enough to tell how long a block lived.
+    pub has_block_lifetimes: bool,
+    pub has_mappings: bool,
+    /// Whether processes and threads are told apart.
+    pub has_threads: bool,
+    /// Whether the format says how the program ended. If it does, a trace without an exit is of a running program.
+    pub records_exit: bool,
+    /// One for each of the summary's events.
+    pub event_metrics: Vec<MetricInfo>,
+    /// The index of the event that the file names as its default.
+    pub preferred_event: Option<usize>,
+    /// The index of the event that stands for blocked time. The history has it as slices instead of entries.
+    pub waits: Option<usize>,
+    /// When pinned pages were counted.
+    pub pinned_ns: Option<u64>,
+}

@@ -1,0 +1,60 @@
+//! The unit of cost. Totals, checkpoints and range queries all come from applying entries in order.
+
+use super::metrics::Series;
+use super::site::SiteId;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EntryKind {
+    Alloc,
+    Free,
+    /// A free with no other heap call by its thread since the allocation.
+    FreeTemporary,
+    /// The block's process ended. It is no longer live, and stays leaked.
+    Release,
+    /// The block's address was allocated again without a free. It stays live and leaked for good.
+    Abandon,
+    /// Live bytes change by a signed amount, for formats without single blocks.
+    Adjust,
+    /// The further allocations that a sampled one stands for.
+    UnsampledAllocations,
+    /// A signed amount for a series other than the heap.
+    Add(Series),
+}
+
+/// One change to one site's totals.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry {
+    pub kind: EntryKind,
+    pub site: SiteId,
+    /// Bytes, a number of allocations, or a sample's weight.
+    pub amount: i64,
+    /// For an entry that ends a block: how many ticks ago it was allocated. A tick is one distinct time of the trace.
+    pub age: u64,
+}
+
+impl Entry {
+    /// An entry without an age.
+    #[inline(always)]
+    pub fn new(kind: EntryKind, site: SiteId, amount: i64) -> Self {
+        Self { kind, site, amount, age: 0 }
+    }
+
+    /// What it adds to the live heap bytes.
+    #[inline(always)]
+    pub fn live_change(&self) -> i64 {
+        match self.kind {
+            EntryKind::Alloc | EntryKind::Adjust => self.amount,
+            EntryKind::Free | EntryKind::FreeTemporary | EntryKind::Release => self.amount.wrapping_neg(),
+            EntryKind::Abandon | EntryKind::UnsampledAllocations | EntryKind::Add(_) => 0,
+        }
+    }
+}
+
+/// A heap block that has been allocated and not yet freed.
+#[derive(Clone, Copy, Debug)]
+pub struct LiveBlock {
+    pub site: SiteId,
+    pub size: u64,
+    /// The tick of its allocation.
+    pub birth_tick: u64,
+}

@@ -1,0 +1,117 @@
+//! Calls in the order of time, in as much detail as a chart of some width can show.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+use memtrace_model::api::Query;
+use memtrace_model::call_chart::{CallChart, Run, ThreadCalls};
+use rustc_hash::FxBuildHasher;
+
+use super::selection::Selection;
+use super::slices::flow_chunks;
+use crate::error::Result;
+use crate::store::TraceData;
+use crate::store::history::SliceChunk;
+
+const MAX_ROWS: usize = 200;
+const MAX_THREADS: usize = 32;
+/// A chunk that is narrower than this many steps is drawn as one run, without being decoded.
+const MIN_CHUNK_STEPS: u64 = 4;
+/// Neighbouring calls that are narrower than this many steps are merged.
+const MIN_CALL_STEPS: u64 = 2;
+
+/// A chunk of whole calls, with their depth in the stack.
+type ChunkAtDepth<'a> = (usize, &'a SliceChunk);
+
+/// The calls of the selection, for a chart that is `steps` wide. The threads with the most calls are shown.
+pub fn call_chart(trace: &TraceData, query: &Query, steps: usize) -> Result<CallChart> {
+    let profile = &trace.profile;
+    let selection = Selection::new(trace, query)?;
+    let mut chart = CallChart::default();
+
+    let mut by_thread = BTreeMap::<u32, Vec<ChunkAtDepth>>::new();
+    for chunk in flow_chunks(trace, &selection)? {
+        let Some(depth) = chunk.track.call_depth() else { continue };
+        let chunks = by_thread.entry(chunk.thread.0).or_default();
+        if depth < MAX_ROWS {
+            chunks.push((depth, chunk));
+        } else {
+            chart.is_cut = true;
+        }
+    }
+    let mut threads: Vec<_> = by_thread.into_iter().collect();
+    threads.sort_by_key(|(_, chunks)| Reverse(chunks.iter().map(|(_, chunk)| chunk.calls).sum::<u64>()));
+    chart.omitted_threads = threads.len().saturating_sub(MAX_THREADS) as u64;
+    threads.truncate(MAX_THREADS);
+    threads.sort_by_key(|(thread, _)| *thread);
+
+    // The step is rounded down, since at the closest zoom a tick of the clock is many steps wide.
+    let steps = selection.steps(steps);
+    let step_ns = if steps.step_ns > 1 { (selection.to_ns - selection.from_ns) / steps.count as u64 } else { 0 };
+
+    // The chart lists only the functions that it shows, so they get new numbers.
+    let mut shown_functions = IndexSet::<u32, FxBuildHasher>::default();
+    for (thread, chunks) in threads {
+        let mut rows = rows_of(trace, &selection, &chunks, step_ns)?;
+        for Run(_, _, function, _) in rows.iter_mut().flatten() {
+            *function = function.map(|id| shown_functions.insert_full(id).0 as u32);
+        }
+        if !rows.is_empty() {
+            let thread = &profile.threads[thread as usize];
+            let pid = profile.process_of(thread).pid;
+            chart.threads.push(ThreadCalls { pid, tid: thread.tid, name: thread.name.clone(), rows });
+        }
+    }
+    chart.functions = shown_functions.into_iter().map(|id| profile.code.functions[id as usize].clone()).collect();
+    Ok(chart)
+}
+
+/// One thread's rows, with the profile's ids of functions.
+fn rows_of(trace: &TraceData, selection: &Selection, chunks: &[ChunkAtDepth], step_ns: u64) -> Result<Vec<Vec<Run>>> {
+    let row_count = chunks.iter().map(|(depth, _)| depth + 1).max().unwrap_or(0);
+    let mut rows = vec![Row { runs: Vec::new(), ends_narrow: false, step_ns }; row_count];
+    for &(depth, chunk) in chunks {
+        if chunk.end_ns - chunk.start_ns < step_ns.saturating_mul(MIN_CHUNK_STEPS) && chunk.calls > 1 {
+            rows[depth].push(Run(chunk.start_ns, chunk.end_ns, None, chunk.calls), true);
+            continue;
+        }
+        trace.history()?.for_each_slice(chunk, |slice| {
+            if selection.touches(slice.start_ns, slice.end_ns) {
+                let function = trace.profile.leaf_function(slice.site);
+                let is_narrow = slice.length_ns() < step_ns.saturating_mul(MIN_CALL_STEPS);
+                rows[depth].push(Run(slice.start_ns, slice.end_ns, Some(function), slice.is_call.into()), is_narrow);
+            }
+        })?;
+    }
+    while rows.pop_if(|row| row.runs.is_empty()).is_some() {}
+    Ok(rows.into_iter().map(|row| row.runs).collect())
+}
+
+/// The calls at one depth.
+#[derive(Clone)]
+struct Row {
+    runs: Vec<Run>,
+    /// Whether the last run is made of narrow calls, so that more can join it.
+    ends_narrow: bool,
+    step_ns: u64,
+}
+
+impl Row {
+    fn push(&mut self, run: Run, is_narrow: bool) {
+        let Run(start_ns, end_ns, function, calls) = run;
+        match self.runs.last_mut() {
+            Some(Run(_, last_end_ns, last_function, last_calls))
+                if self.ends_narrow && is_narrow && start_ns - *last_end_ns <= self.step_ns =>
+            {
+                *last_end_ns = end_ns;
+                *last_calls += calls;
+                if *last_function != function {
+                    *last_function = None;
+                }
+            }
+            _ => self.runs.push(run),
+        }
+        self.ends_narrow = is_narrow;
+    }
+}

@@ -1,0 +1,52 @@
+use std::io::Write;
+use std::time::SystemTime;
+
+use memtrace_binaries::{ElfFile, ModuleFiles, SearchResult};
+use rustc_hash::FxHashMap;
+use tempfile::NamedTempFile;
+
+use super::source::SymbolSource;
+use super::stand_ins;
+use crate::profile::Module;
+
+/// The files on this machine. A server must never use it, since an upload could name any path.
+#[derive(Default)]
+pub struct LocalFiles {
+    /// When the trace was written. A binary that it names by path alone is not used if it is newer.
+    pub recorded: Option<SystemTime>,
+    stand_ins: FxHashMap<Module, Option<NamedTempFile>>,
+}
+
+impl LocalFiles {
+    fn find_by_path(&self, module: &Module) -> Option<SearchResult> {
+        let file = ElfFile::open(&module.path).ok().filter(|_| module.path.is_absolute())?;
+        let is_newer =
+            self.recorded.is_some() && module.path.metadata().and_then(|status| status.modified()).ok() > self.recorded;
+        if is_newer || module.loaded_bytes.is_some_and(|bytes| bytes != file.loaded_bytes) {
+            return Some(SearchResult { is_replaced: true, ..SearchResult::default() });
+        }
+        Some(memtrace_binaries::find(&module.path, &file.id().ok()?))
+    }
+
+    fn stand_in(&mut self, module: &Module) -> Option<ElfFile> {
+        let write = || {
+            let (content, mut file) = (stand_ins::build(module)?, NamedTempFile::with_prefix("memtrace-names-").ok()?);
+            file.write_all(&content).ok().map(|()| file)
+        };
+        ElfFile::open(self.stand_ins.entry(module.clone()).or_insert_with(write).as_ref()?.path()).ok()
+    }
+}
+
+impl SymbolSource for LocalFiles {
+    fn find(&mut self, module: &Module) -> SearchResult {
+        let found = match &module.id {
+            Some(id) if id.is_empty() => SearchResult::default(),
+            Some(id) => memtrace_binaries::find(&module.path, id),
+            None => self.find_by_path(module).unwrap_or_default(),
+        };
+        if found.files.best().is_some() {
+            return found;
+        }
+        SearchResult { files: ModuleFiles { executable: self.stand_in(module), ..found.files }, ..found }
+    }
+}
