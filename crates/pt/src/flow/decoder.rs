@@ -86,8 +86,11 @@ impl<'a> Decoder<'a> {
         let mut walker = Walker::new(blocks, code, sink);
         let limit = self.packets.position() + MAX_BYTES_PER_RUN;
         loop {
-            let has_restarted = match self.packets.read() {
-                Ok(packet) => self.on_packet(packet, &mut walker),
+            let has_restarted = match self.packets.peek() {
+                Ok((packet, length)) => {
+                    self.packets.advance(length);
+                    self.on_packet(packet, &mut walker)
+                }
                 Err(packet::Error::End) => return StopReason::End,
                 Err(packet::Error::Unknown) => {
                     self.packets.resynchronise();

@@ -11,6 +11,7 @@ pub struct PacketReader<'a> {
     pub errata: Errata,
     /// The manual's "Last IP", against which addresses are compressed.
     last_address: u64,
+    /// The caller updates it, and so can spare the frequent packets that have no time.
     pub clock: Clock,
 }
 
@@ -26,12 +27,17 @@ impl<'a> PacketReader<'a> {
         self.position
     }
 
-    /// It does not update the clock, which would slow down the frequent packets that have no time.
+    /// The next packet and its length, for [`Self::advance`].
+    ///
+    /// One method for both would have to wrap the packet in a new result, and that copy makes decoding a third slower.
     #[inline(always)]
-    pub fn read(&mut self) -> Result<Packet, packet::Error> {
-        let (packet, length) = packet::parse(&self.bytes[self.position..], self.errata)?;
+    pub fn peek(&self) -> Result<(Packet, usize), packet::Error> {
+        packet::parse(&self.bytes[self.position..], self.errata)
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, length: usize) {
         self.position += length;
-        Ok(packet)
     }
 
     /// Every address must pass through here once and in order, since the next is relative to it.
@@ -48,7 +54,7 @@ impl<'a> PacketReader<'a> {
         self.position = packet::find_psb(self.bytes, self.position).unwrap_or(self.bytes.len());
     }
 
-    /// Skips to a PSB after [`Self::read`] has met an unknown packet.
+    /// Skips to a PSB after [`Self::peek`] has met an unknown packet.
     pub fn resynchronise(&mut self) {
         self.position = packet::resynchronise(self.bytes, self.position).unwrap_or(self.bytes.len());
     }
@@ -57,10 +63,10 @@ impl<'a> PacketReader<'a> {
     /// the next packet that says anything about flow.
     pub fn read_deferred_target(&mut self, execution: &mut Execution) -> Option<u64> {
         loop {
-            let (packet, length) = packet::parse(&self.bytes[self.position..], self.errata).ok()?;
+            let (packet, length) = self.peek().ok()?;
             match packet {
                 Packet::Tip(target) => {
-                    self.position += length;
+                    self.advance(length);
                     execution.apply_pending_mode();
                     return self.expand(target);
                 }
@@ -71,7 +77,7 @@ impl<'a> PacketReader<'a> {
                 }
                 _ => return None,
             }
-            self.position += length;
+            self.advance(length);
         }
     }
 }
