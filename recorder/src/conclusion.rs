@@ -7,9 +7,10 @@ use memtrace_client::NamedModule;
 use memtrace_model::names::{printable, shell_word};
 use memtrace_model::units::{self, counted};
 
+use crate::cli::Options;
+use crate::console::say;
 use crate::drain::{Outcome, Totals};
 use crate::labels;
-use crate::{Options, say};
 
 /// False if the file could not be written or sent.
 pub fn conclude(options: &mut Options, outcome: &Outcome, path: &Path) -> bool {

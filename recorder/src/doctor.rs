@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use memtrace_model::units::bytes;
 
-use crate::Options;
 use crate::attach::permission;
+use crate::cli::Options;
 use crate::library::{self, Library};
 use crate::perf::{KERNEL_REMEDY, Session, self_test};
 use crate::procfs;

@@ -134,7 +134,9 @@ impl Subject for Program {
     fn is_over(&mut self) -> bool {
         let Some((_, since)) = self.ended else { return !self.has_descendants };
         if self.has_descendants && since.elapsed() > PATIENCE && !std::mem::replace(&mut self.has_explained, true) {
-            crate::say("the program has ended; still recording the processes that it left behind (Ctrl-C stops)");
+            crate::console::say(
+                "the program has ended; still recording the processes that it left behind (Ctrl-C stops)",
+            );
         }
         !self.has_descendants || (self.interrupted.is_some() && since.elapsed() > GRACE)
     }

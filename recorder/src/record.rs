@@ -8,9 +8,11 @@ use std::path::Path;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use memtrace_client::Server;
 
+use crate::cli::{FAILURE, FlowMode, Options};
+use crate::console::say;
 use crate::drain::{Drain, Profiler};
 use crate::flow::Tracer;
 use crate::library::Library;
@@ -18,7 +20,7 @@ use crate::output::Destination;
 use crate::program::Program;
 use crate::segment::Segment;
 use crate::signals::Signals;
-use crate::{FAILURE, Flow, Options, attach, clock, conclusion, doctor, drain, library, perf, say, signals};
+use crate::{attach, clock, conclusion, doctor, drain, library, perf, signals};
 
 /// Well under the time in which the fastest thread fills its ring.
 const BUSY_PAUSE: Duration = Duration::from_micros(500);
@@ -34,33 +36,14 @@ pub trait Subject {
     fn attend(&mut self, pause: Duration, other: RawFd);
 }
 
-fn check(options: &Options) -> Result<()> {
-    let (samples, is_stepped) = (options.cpu.is_some() || options.waits, options.flow == Some(Flow::Step));
-    ensure!(
-        samples || options.flow.is_some() || !options.no_heap,
-        "--no-heap leaves nothing to record; add --cpu, --waits or --flow"
-    );
-    ensure!(
-        !is_stepped || !(samples || options.heap_sample.is_some() || options.check_stacks),
-        "a stepped trace counts instructions and not time, so it has no heap, CPU samples or waits; record those apart"
-    );
-    ensure!(
-        !is_stepped || !(options.flow_stream || options.flow_buffer.is_some()),
-        "--flow-stream and --flow-buffer are for --flow pt"
-    );
-    ensure!(is_stepped || options.flow_limit.is_none(), "--flow-limit is for --flow step");
-    Ok(())
-}
-
-pub fn run(mut options: Options) -> Result<ExitCode> {
+pub fn run(options: Options) -> Result<ExitCode> {
     if options.doctor {
         return doctor::print(&options);
     }
-    check(&options)?;
-    options.no_heap |= options.flow == Some(Flow::Step);
+    options.validate()?;
     let find =
         || perf::IntelPt::find(perf::DEVICES.as_ref(), options.flow_buffer.unwrap_or(4 << 20), options.flow_stream);
-    let intel_pt = (options.flow == Some(Flow::Pt)).then(find).transpose()?;
+    let intel_pt = (options.flow == Some(FlowMode::Pt)).then(find).transpose()?;
     let uses_perf = options.cpu.is_some() || options.waits || intel_pt.is_some();
     if options.upload {
         Server::chosen(&options.destination.place.server)?;
@@ -79,7 +62,7 @@ pub fn run(mut options: Options) -> Result<ExitCode> {
 
 fn launch(mut options: Options, signals: Signals, mut profiler: Option<Profiler>) -> Result<ExitCode> {
     let install = || library::check_glibc(&library::running_glibc()).and_then(|()| Library::install());
-    let library = (!options.no_heap).then(install).transpose()?;
+    let library = options.records_heap().then(install).transpose()?;
     let segment = Segment::create(&options)?;
     let mailbox = drain::Mailbox::open(segment.session_info())?;
     let destination = Destination::open(options.output.as_deref())?;
@@ -107,7 +90,7 @@ fn launch(mut options: Options, signals: Signals, mut profiler: Option<Profiler>
     let (path, output) = destination.begin(name, program.pid());
     let words: Vec<_> = options.command.iter().map(|word| word.as_bytes()).collect();
     let mut drain = Drain::new(&segment, clock, mailbox, output, words.join(&0), profiler);
-    if !options.no_heap {
+    if options.records_heap() {
         drain.expect(program.pid(), words[0]);
     }
     let limit = follow(&mut program, &mut drain, tracer, &options);

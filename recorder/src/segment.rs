@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use memtrace_shm::{Pool, SessionInfo};
 
-use crate::Options;
+use crate::cli::Options;
 
 pub struct Segment {
     pool: &'static Pool,

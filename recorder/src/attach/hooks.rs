@@ -11,7 +11,7 @@ use memchr::memmem;
 use super::c_library::{CLibrary, export};
 use super::injection::Injection;
 use super::{permission, safe_point};
-use crate::Options;
+use crate::cli::Options;
 use crate::clock::Clock;
 use crate::segment::Segment;
 use crate::{library, procfs};

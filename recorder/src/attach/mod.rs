@@ -17,14 +17,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use memtrace_model::names::printable;
 
+use crate::cli::{FAILURE, Options};
 use crate::clock::Clock;
+use crate::console::say;
 use crate::drain::{Drain, Mailbox, Profiler};
 use crate::flow::Tracer;
 use crate::output::Destination;
 use crate::record::{Subject, follow};
 use crate::segment::Segment;
 use crate::signals::{self, Signals};
-use crate::{FAILURE, Options, say};
 use crate::{conclusion, procfs};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(10);
@@ -96,7 +97,7 @@ pub fn run(pid: u32, mut options: Options, signals: Signals, mut profiler: Optio
     let destination = Destination::open(options.output.as_deref())?;
     let (mut reservation, mut tracer) = (None, Tracer::new(&options));
     let mut begin = || {
-        let segment = if options.no_heap {
+        let segment = if !options.records_heap() {
             Segment::create(&options)?
         } else {
             let install =

@@ -14,11 +14,11 @@ use memtrace_model::units::count;
 use memtrace_pt::Encoder;
 use rustc_hash::FxHashMap;
 
+use crate::cli::{FlowMode, Options};
 use crate::code::Atlas;
 use crate::drain::Transcript;
 use crate::procfs;
 use crate::tracee::{Resume, Stop, Tracee};
-use crate::{Flow, Options};
 use functions::Finder;
 use image::Image;
 use stepping::{Call, Trap};
@@ -70,7 +70,7 @@ impl Task {
 impl Tracer {
     /// `None` if the options need none.
     pub fn new(options: &Options) -> Option<Self> {
-        let tally = (options.flow? == Flow::Step).then(|| Tally::new(options.flow_limit.unwrap_or(DEFAULT_LIMIT)));
+        let tally = (options.flow? == FlowMode::Step).then(|| Tally::new(options.flow_limit.unwrap_or(DEFAULT_LIMIT)));
         let finder = options.flow_function.clone().map(Finder::new);
         let (tasks, images, atlas, streams, most_entries, was_called, has_fired, is_leaving, failure) =
             Default::default();

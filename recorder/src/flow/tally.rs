@@ -28,7 +28,11 @@ impl Tally {
         self.log.iter_mut().for_each(|log| _ = writeln!(log, "{tid} {address:x}"));
         if self.steps.is_multiple_of(1024) && self.reported.elapsed() > REPORT_INTERVAL {
             self.reported = Instant::now();
-            crate::say(&format!("stepped {} of at most {} instructions", count(self.steps), count(self.limit)));
+            crate::console::say(&format!(
+                "stepped {} of at most {} instructions",
+                count(self.steps),
+                count(self.limit)
+            ));
         }
     }
 }
