@@ -3,75 +3,92 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
+use memtrace_model::diagnostic::SMALL_BUFFERS;
 use memtrace_model::units::bytes;
 
-use crate::attach::permission;
 use crate::cli::Options;
-use crate::library::{self, Library};
 use crate::perf::{KERNEL_REMEDY, Session, self_test};
-use crate::procfs;
-use crate::segment::Segment;
-use crate::tracee::Tracee;
+use crate::preload::library::{self, InstalledLibrary};
+use crate::preload::pool::{HeapSettings, SharedPool};
+use crate::tracee::{self, Tracee, permission};
 
+/// A detail of what works, or the obstacle with its remedy.
 type Verdict = Result<String>;
 
-fn heap(options: &Options) -> Verdict {
-    let version = library::running_glibc();
-    library::check_glibc(&version)?;
-    Library::install()?;
-    Segment::create(options)?;
-    Ok(format!("glibc {version}"))
-}
+/// No thread can have this id.
+const NO_THREAD: u32 = i32::MAX as u32;
 
-fn ptrace() -> Result<()> {
-    // A seccomp filter refuses the call as such. Otherwise the kernel looks for the thread, and finds none.
-    let refusal = Tracee::seize(i32::MAX as u32).err().filter(|error| error.raw_os_error() != Some(libc::ESRCH));
-    refusal.map_or(Ok(()), |error| Err(permission::explain(std::process::id(), &error)))?;
-    // At 1, Yama still permits a process to trace its children.
-    let is_strict = procfs::setting("kernel/yama/ptrace_scope") > Some(1);
-    permission::yama_obstacle().filter(|_| is_strict).map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))
-}
-
-fn attach() -> Verdict {
-    ptrace()?;
-    permission::yama_obstacle().map_or(Ok(()), |obstacle| Err(anyhow!(obstacle)))?;
-    Ok(if permission::may_trace_anything() { "any process" } else { "your own processes; those of others need sudo" }
-        .into())
-}
-
-pub fn print(options: &Options) -> Result<ExitCode> {
-    // First, while all locked memory is still free.
+pub fn run(options: &Options) -> Result<ExitCode> {
+    // This comes first, while all locked memory is still free.
     let intel_pt = self_test::run();
     let session = Session::new(Some(1), true, None);
-    let perf = |verdict: &dyn Fn(&Session) -> Verdict| {
-        session.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(verdict)
-    };
-    let kernel = |what: &str| {
-        perf(&|it| if it.plan.capabilities.sees_kernel { Ok(what.into()) } else { Err(anyhow!(KERNEL_REMEDY)) })
-    };
-    let buffers = |session: &Session| match session
-        .limitations()
-        .into_iter()
-        .find(|(kind, _)| *kind == memtrace_model::diagnostic::SMALL_BUFFERS)
-    {
-        Some((_, message)) => Err(anyhow!(message)),
-        None => Ok(format!("{} for each CPU", bytes(session.buffer_bytes() as u64))),
+    let with_perf = |check: fn(&Session) -> Verdict| match &session {
+        Ok(session) => check(session),
+        Err(error) => Err(anyhow!("{error:#}")),
     };
     let verdicts = [
-        ("heap", heap(options)),
-        ("CPU samples", perf(&|it| Ok(format!("by {}", it.plan.capabilities.event_name())))),
-        ("kernel frames", kernel("and CPU time in the kernel")),
-        ("wait durations", perf(&|_| Ok("from context switches".into()))),
-        ("wait stacks", kernel("at each context switch")),
-        ("full buffers", perf(&buffers)),
-        ("attach", attach()),
-        ("stepping", ptrace().map(|()| "with ptrace".into())),
+        ("heap", check_heap(options)),
+        ("CPU samples", with_perf(|session| Ok(format!("by {}", session.plan.capabilities.event_name())))),
+        ("kernel frames", with_perf(|session| check_kernel(session, "and CPU time in the kernel"))),
+        ("wait durations", with_perf(|_| Ok("from context switches".into()))),
+        ("wait stacks", with_perf(|session| check_kernel(session, "at each context switch"))),
+        ("full buffers", with_perf(check_buffers)),
+        ("attach", check_attach()),
+        ("stepping", check_ptrace().map(|()| "with ptrace".into())),
         ("Intel PT", intel_pt),
     ];
     for (name, verdict) in verdicts {
-        let (mark, text) = verdict.map_or_else(|error| ("NO", format!("{error:#}")), |text| ("yes", text));
+        let (mark, text) = match verdict {
+            Ok(detail) => ("yes", detail),
+            Err(obstacle) => ("NO", format!("{obstacle:#}")),
+        };
         writeln!(std::io::stdout(), "{name:<15} {mark:<4} {text}")?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn check_heap(options: &Options) -> Verdict {
+    InstalledLibrary::install()?;
+    SharedPool::create(HeapSettings::from(options))?;
+    Ok(format!("glibc {}", library::running_glibc()))
+}
+
+fn check_kernel(session: &Session, detail: &str) -> Verdict {
+    ensure!(session.plan.capabilities.sees_kernel, KERNEL_REMEDY);
+    Ok(detail.into())
+}
+
+fn check_buffers(session: &Session) -> Verdict {
+    match session.limitations().into_iter().find(|(kind, _)| *kind == SMALL_BUFFERS) {
+        Some((_, message)) => Err(anyhow!(message)),
+        None => Ok(format!("{} for each CPU", bytes(session.buffer_bytes() as u64))),
+    }
+}
+
+/// Checks that the recorder may trace its own children.
+fn check_ptrace() -> Result<()> {
+    // A seccomp filter refuses the call as such. Otherwise the kernel looks for the thread, and finds none.
+    if let Err(error) = Tracee::seize(NO_THREAD)
+        && !tracee::is_thread_gone(&error)
+    {
+        return Err(permission::explain(std::process::id(), &error));
+    }
+    match permission::yama_obstacle() {
+        Some(obstacle) if permission::yama_scope() > Some(1) => Err(anyhow!(obstacle)),
+        _ => Ok(()),
+    }
+}
+
+fn check_attach() -> Verdict {
+    check_ptrace()?;
+    if let Some(obstacle) = permission::yama_obstacle() {
+        bail!(obstacle);
+    }
+    let reach = if permission::can_trace_any_process() {
+        "any process"
+    } else {
+        "your own processes; those of others need sudo"
+    };
+    Ok(reach.into())
 }

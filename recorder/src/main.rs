@@ -1,4 +1,7 @@
 //! `memtrace-record`: runs a program or attaches to one, drains what it reports into a file, and uploads that.
+//!
+//! `run` chooses between `launch` and `attach`, and both start a `recording`. There a drain reads the `sources`, which
+//! keep one table of `processes` and write one `trace`. Afterwards, `report` prints the summary and uploads the file.
 
 mod cli;
 mod console;
@@ -16,24 +19,22 @@ cfg_if::cfg_if! {
         mod arch;
         mod attach;
         mod clock;
-        mod code;
-        mod conclusion;
         mod doctor;
-        mod drain;
-        mod files;
-        mod flow;
-        mod labels;
-        mod library;
-        mod output;
+        mod launch;
+        mod module_cache;
+        mod os;
         mod perf;
+        mod preload;
+        mod processes;
         mod procfs;
-        mod program;
-        mod record;
-        mod segment;
-        mod signals;
+        mod recording;
+        mod report;
+        mod run;
+        mod sources;
+        mod trace;
         mod tracee;
 
-        use record::run;
+        use run::run;
     } else {
         fn run(_: Options) -> anyhow::Result<ExitCode> {
             anyhow::bail!("recording needs x86-64 Linux with glibc, and this is {}", std::env::consts::ARCH)

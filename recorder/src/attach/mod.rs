@@ -1,149 +1,154 @@
-//! A recording of a process that is running already.
+//! Records a process that is running already, and then leaves it as it was.
+//!
+//! To record its heap, the recorder borrows one of its threads. [`safe_point`] finds a thread that can call `dlopen`,
+//! [`injection`] makes calls on that thread in a way that survives the recorder's death, and [`hooks`] uses those calls
+//! to load the preload library and give it the pool. The library then redirects the allocator's entry points. Detaching
+//! takes the same way. CPU samples, waits and control flow need none of this.
 
-mod c_library;
+mod glibc;
 mod hooks;
 mod injection;
-pub mod permission;
+mod process;
 mod safe_point;
 
 use std::ffi::OsStr;
-use std::os::fd::RawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use memtrace_model::names::printable;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::cli::{FAILURE, Options};
-use crate::clock::Clock;
+use crate::clock::{self, Clock};
 use crate::console::say;
-use crate::drain::{Drain, Mailbox, Profiler};
-use crate::flow::Tracer;
-use crate::output::Destination;
-use crate::record::{Subject, follow};
-use crate::segment::Segment;
-use crate::signals::{self, Signals};
-use crate::{conclusion, procfs};
+use crate::os::signals::Signals;
+use crate::preload::pool::{HeapSettings, SharedPool};
+use crate::procfs::{self, Procfs, Status};
+use crate::recording::{self, Drain, Inputs, KernelSources};
+use crate::report;
+use crate::sources::socket::SocketSource;
+use crate::trace::TraceFile;
+use crate::tracee::permission;
+use process::AttachedProcess;
 
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-
-struct Target {
-    pid: u32,
-    signals: Signals,
-    is_over: bool,
-    checked: Instant,
-}
-
-impl Subject for Target {
-    fn is_over(&mut self) -> bool {
-        self.is_over
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.is_over
-    }
-
-    fn reports(&mut self) -> Vec<(u32, i32)> {
-        signals::reap().0
-    }
-
-    fn attend(&mut self, pause: Duration, other: RawFd) {
-        if self.signals.wait(pause, other) {
-            self.is_over |= std::iter::from_fn(|| self.signals.next()).any(|signal| signal.is_interrupt());
-        }
-        if self.checked.elapsed() > CHECK_INTERVAL {
-            (self.is_over, self.checked) = (self.is_over || procfs::is_gone(self.pid), Instant::now());
-        }
-    }
-}
-
-/// A process has one set of hooks. The name is held for as long as a recorder uses them.
-fn reserve(pid: u32) -> Result<UnixDatagram> {
-    let name = format!("memtrace-attached-{}-{pid}", procfs::pid_namespace("self").unwrap_or(0));
-    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)
-        .map_err(|_| anyhow!("another recorder has it; end that first"))
-}
-
-/// Each thread takes several descriptors for each CPU.
-fn allow_many_descriptors() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: the calls read and write within `limit`.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
-    }
-}
-
-fn detach(pid: u32) {
-    match hooks::remove(pid) {
-        Err(error) if !procfs::is_gone(pid) => {
-            say(&format!("process {pid} keeps its hooks, which now only pass calls on: {error:#}"));
-        }
-        _ => {}
-    }
-}
-
-pub fn run(pid: u32, mut options: Options, signals: Signals, mut profiler: Option<Profiler>) -> Result<ExitCode> {
-    let group = procfs::status_field(pid, "Tgid").filter(|_| !procfs::is_gone(pid));
-    let group = group.with_context(|| format!("there is no process {pid}; `ps` and `pgrep` list the ids"))?;
-    ensure!(group == pid.to_string(), "{pid} is a thread; its process is {group}");
+pub fn run(pid: u32, mut options: Options, signals: Signals, kernel: KernelSources) -> Result<ExitCode> {
+    check_is_process(pid)?;
     let name = procfs::thread_name(pid, pid).unwrap_or_default();
     let command = procfs::command_line(pid).unwrap_or_else(|| name.clone());
-    allow_many_descriptors();
+    raise_descriptor_limit();
 
-    let destination = Destination::open(options.output.as_deref())?;
-    let (mut reservation, mut tracer) = (None, Tracer::new(&options));
-    let mut begin = || {
-        let segment = if !options.records_heap() {
-            Segment::create(&options)?
-        } else {
-            let install =
-                reserve(pid).and_then(|name| hooks::install(pid, &options).inspect(|_| reservation = Some(name)));
-            install.map_err(|error| {
+    let file = TraceFile::open(options.output.as_deref())?;
+    let (attachment, inputs) = match Attachment::begin(pid, &options, kernel) {
+        Ok(attached) => attached,
+        Err(error) => {
+            file.discard();
+            return Err(error);
+        }
+    };
+    let (path, sink) = file.begin(OsStr::from_bytes(&name), pid);
+    let mut drain = Drain::new(inputs, sink, command);
+    drain.attach(pid);
+    say(&format!("recording {} ({pid}); Ctrl-C stops", printable(&String::from_utf8_lossy(&name))));
+
+    let inherited_signals = signals.inherited;
+    let mut process = AttachedProcess::new(pid, signals);
+    let outcome = recording::record(&mut process, drain, &options);
+    attachment.end(&outcome.running_pids);
+
+    // From here on, Ctrl-C ends the recorder as it would any program.
+    inherited_signals.restore();
+    let is_delivered = report::deliver(&outcome.trace, &path, &mut options);
+    Ok(if is_delivered { ExitCode::SUCCESS } else { ExitCode::from(FAILURE) })
+}
+
+fn check_is_process(pid: u32) -> Result<()> {
+    let status = Status::of(pid).filter(|status| !status.has_process_ended());
+    let owner = status.and_then(|status| status.pid());
+    let owner = owner.with_context(|| format!("there is no process {pid}; `ps` and `pgrep` list the ids"))?;
+    ensure!(owner == pid, "{pid} is a thread; its process is {owner}");
+    Ok(())
+}
+
+/// perf takes several descriptors for each thread and CPU.
+fn raise_descriptor_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// What must be undone at the end of the recording.
+struct Attachment {
+    pool: SharedPool,
+    /// It is held for as long as the hooks are in use, and so only if the heap is recorded.
+    hooks_lock: Option<UnixDatagram>,
+}
+
+impl Attachment {
+    fn begin(pid: u32, options: &Options, kernel: KernelSources) -> Result<(Self, Inputs)> {
+        let settings = HeapSettings::from(options);
+        let attachment = if options.records_heap() {
+            Self::install_hooks(pid, settings).map_err(|error| {
                 anyhow!(
                     "cannot record the heap of process {pid}: {error:#}\n--no-heap with --cpu or --waits leaves it out"
                 )
             })?
+        } else {
+            Self { pool: SharedPool::create(settings)?, hooks_lock: None }
         };
-        let clock = Clock::start(segment.pool());
-        let followed = profiler.iter_mut().try_for_each(|profiler| profiler.session.follow_process(pid));
-        let mut seize = || {
-            tracer.iter_mut().try_for_each(|it| it.seize_process(pid).map_err(|error| permission::explain(pid, &error)))
-        };
-        match followed
-            .and_then(|()| Mailbox::open(segment.session_info()))
-            .and_then(|mailbox| seize().map(|()| mailbox))
-        {
-            Ok(mailbox) => Ok((segment, clock, mailbox)),
+        match attachment.open_inputs(pid, kernel) {
+            Ok(inputs) => Ok((attachment, inputs)),
             Err(error) => {
-                segment.release();
-                reservation.iter().for_each(|_| detach(pid));
+                // The pool is closed first. Nobody reads it, so threads could be waiting for room in it.
+                attachment.pool.release();
+                if attachment.hooks_lock.is_some() {
+                    remove_hooks(pid);
+                }
                 Err(error)
             }
         }
-    };
-    let (segment, clock, mailbox) = match begin() {
-        Ok(parts) => parts,
-        Err(error) => {
-            destination.discard();
-            return Err(error);
+    }
+
+    fn install_hooks(pid: u32, settings: HeapSettings) -> Result<Self> {
+        let lock = lock_hooks(pid)?;
+        Ok(Self { pool: hooks::install(pid, settings)?, hooks_lock: Some(lock) })
+    }
+
+    fn open_inputs(&self, pid: u32, mut kernel: KernelSources) -> Result<Inputs> {
+        let pool = self.pool.pool();
+        let clock = Clock::start(clock::choose_time_source(pool));
+        if let Some(perf) = &mut kernel.perf {
+            perf.session.follow_process(pid)?;
         }
-    };
-    let (path, output) = destination.begin(OsStr::from_bytes(&name), pid);
-    let mut drain = Drain::new(&segment, clock, mailbox, output, command, profiler);
-    drain.attach(pid);
-    say(&format!("recording {} ({pid}); Ctrl-C stops", printable(&String::from_utf8_lossy(&name))));
+        let socket = SocketSource::open(self.pool.session_info())?;
+        if let Some(ptrace) = &mut kernel.ptrace {
+            ptrace.seize_process(pid).map_err(|error| permission::explain(pid, &error))?;
+        }
+        Ok(Inputs { pool, socket, kernel, clock, inspector: Rc::new(Procfs::new()) })
+    }
 
-    let mut target = Target { pid, signals, is_over: false, checked: Instant::now() };
-    let limit = follow(&mut target, &mut drain, tracer, &options);
-    let outcome = drain.finish(None, limit);
-    outcome.running.iter().for_each(|&pid| detach(pid));
-    segment.release();
-    drop(reservation);
+    /// `hooked_pids` are the process and those of its forks that still run.
+    fn end(self, hooked_pids: &[u32]) {
+        for &pid in hooked_pids {
+            remove_hooks(pid);
+        }
+        self.pool.release();
+    }
+}
 
-    target.signals.inherited.restore();
-    Ok(ExitCode::from(if conclusion::conclude(&mut options, &outcome, &path) { 0 } else { FAILURE }))
+/// A process has only one set of hooks. The lock is a socket's name, which the kernel frees however the recorder ends.
+fn lock_hooks(pid: u32) -> Result<UnixDatagram> {
+    let name = format!("memtrace-attached-{}-{pid}", procfs::own_pid_namespace().unwrap_or(0));
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)
+        .map_err(|_| anyhow!("another recorder has it; end that first"))
+}
+
+fn remove_hooks(pid: u32) {
+    if let Err(error) = hooks::remove(pid)
+        && !procfs::is_gone(pid)
+    {
+        say(&format!("process {pid} keeps its hooks, which now only pass calls on: {error:#}"));
+    }
 }

@@ -1,0 +1,151 @@
+//! The registers of a thread that is stopped under ptrace, and what they say of the system call that it is in.
+
+use std::io;
+
+use libc::user_regs_struct;
+use memtrace_binaries::arch::HostRegisters;
+
+use super::system_calls;
+use crate::os::ptrace;
+
+/// The value of `orig_rax` outside a system call.
+pub(super) const NO_SYSTEM_CALL: u64 = u64::MAX;
+
+// The kernel's internal results for a system call that it will run again when the thread goes on.
+const ERESTARTSYS: i64 = 512;
+const ERESTARTNOINTR: i64 = 513;
+/// The call is run again unless a signal handler runs first.
+const ERESTARTNOHAND: i64 = 514;
+const ERESTART_RESTARTBLOCK: i64 = 516;
+
+const NT_X86_XSTATE: usize = 0x202;
+const MAX_XSTATE_BYTES: usize = 16 << 10;
+
+/// The general-purpose registers.
+#[derive(Clone, Copy)]
+pub struct Registers(pub(super) user_regs_struct);
+
+impl Registers {
+    pub(super) fn zeroed() -> Self {
+        // SAFETY: the structure is plain integers.
+        Self(unsafe { std::mem::zeroed() })
+    }
+
+    pub fn read(tid: u32) -> io::Result<Self> {
+        let mut registers = Self::zeroed();
+        // SAFETY: the request fills in a `user_regs_struct`.
+        unsafe { ptrace::request(tid, libc::PTRACE_GETREGS, 0, (&raw mut registers.0).cast()) }?;
+        Ok(registers)
+    }
+
+    pub fn write(&self, tid: u32) -> io::Result<()> {
+        // SAFETY: the request reads a `user_regs_struct`.
+        unsafe { ptrace::request(tid, libc::PTRACE_SETREGS, 0, (&raw const self.0).cast_mut().cast()) }
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.0.rip
+    }
+
+    pub fn sp(&self) -> u64 {
+        self.0.rsp
+    }
+
+    /// The address of the thread's descriptor, from which its thread-local variables are found.
+    pub fn thread_pointer(&self) -> u64 {
+        self.0.fs_base
+    }
+
+    pub fn for_unwinding(&self) -> HostRegisters {
+        HostRegisters { ip: self.0.rip, sp: self.0.rsp, bp: self.0.rbp }
+    }
+
+    /// Where a function returns to, for a thread that stands at its first instruction.
+    pub fn return_address_at_entry(&self, read_word: impl FnOnce(u64) -> u64) -> u64 {
+        read_word(self.0.rsp)
+    }
+
+    /// Whether the function that was entered with this stack pointer has been left, also by `longjmp` or an exception.
+    pub fn has_left_frame(&self, entry_sp: u64) -> bool {
+        self.0.rsp > entry_sp
+    }
+
+    /// The number of the system call that the thread is in.
+    pub fn system_call(&self) -> Option<i64> {
+        Some(self.0.orig_rax as i64).filter(|&number| number >= 0)
+    }
+
+    /// `index` counts from 0.
+    pub fn system_call_argument(&self, index: usize) -> u64 {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9][index]
+    }
+
+    /// A failure is a negated error number.
+    pub fn system_call_result(&self) -> i64 {
+        self.0.rax as i64
+    }
+
+    /// Whether the thread was blocked in a system call, which the kernel will run again when the thread goes on.
+    pub fn will_restart_system_call(&self) -> bool {
+        let restart_codes = [-ERESTARTSYS, -ERESTARTNOINTR, -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK];
+        self.system_call().is_some() && restart_codes.contains(&self.system_call_result())
+    }
+
+    /// If a system call has just failed with EINTR and can be repeated, asks the kernel to run it again. Returns
+    /// whether that has changed the registers.
+    pub fn restart_interrupted_system_call(&mut self) -> bool {
+        let was_interrupted = self.system_call_result() == -i64::from(libc::EINTR);
+        let should_restart = was_interrupted && self.system_call().is_some_and(system_calls::can_be_repeated);
+        if should_restart {
+            self.0.rax = -ERESTARTNOHAND as u64;
+        }
+        should_restart
+    }
+}
+
+/// The registers to unwind from where only these two are known, as from `/proc`.
+pub fn from_ip_and_sp(ip: u64, sp: u64) -> HostRegisters {
+    HostRegisters { ip, sp, bp: 0 }
+}
+
+/// The floating-point and vector registers, as XSAVE stores them.
+pub struct VectorRegisters(pub(super) Vec<u8>);
+
+impl VectorRegisters {
+    pub fn read(tid: u32) -> io::Result<Self> {
+        let mut area = vec![0u8; MAX_XSTATE_BYTES];
+        let mut buffer = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
+        // SAFETY: the request writes within the buffer that the `iovec` describes, and stores the length there.
+        unsafe { ptrace::request(tid, libc::PTRACE_GETREGSET, NT_X86_XSTATE, (&raw mut buffer).cast()) }?;
+        area.truncate(buffer.iov_len);
+        Ok(Self(area))
+    }
+
+    pub fn write(&self, tid: u32) -> io::Result<()> {
+        let mut buffer = libc::iovec { iov_base: self.0.as_ptr().cast_mut().cast(), iov_len: self.0.len() };
+        // SAFETY: the request only reads the buffer that the `iovec` describes.
+        unsafe { ptrace::request(tid, libc::PTRACE_SETREGSET, NT_X86_XSTATE, (&raw mut buffer).cast()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after_system_call(number: i64, result: i32) -> Registers {
+        Registers(user_regs_struct { orig_rax: number as u64, rax: i64::from(result) as u64, ..Registers::zeroed().0 })
+    }
+
+    #[test]
+    fn only_an_interrupted_call_that_can_be_repeated_is_restarted() {
+        let mut waiting = after_system_call(libc::SYS_epoll_wait, -libc::EINTR);
+        assert!(!waiting.will_restart_system_call());
+        assert!(waiting.restart_interrupted_system_call() && waiting.will_restart_system_call());
+
+        for (number, result) in [(libc::SYS_close, -libc::EINTR), (libc::SYS_read, -libc::EAGAIN), (-1, -libc::EINTR)] {
+            let mut registers = after_system_call(number, result);
+            assert!(!registers.restart_interrupted_system_call());
+            assert_eq!(registers.system_call_result(), i64::from(result));
+        }
+    }
+}

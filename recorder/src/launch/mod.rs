@@ -1,0 +1,107 @@
+//! Records a program that the recorder starts itself, and ends as that program does.
+
+mod program;
+mod spawn;
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{ExitCode, ExitStatus};
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+
+use crate::cli::{FAILURE, Options};
+use crate::clock::{self, Clock};
+use crate::console::say;
+use crate::os::signals::{self, Signals};
+use crate::preload::library::InstalledLibrary;
+use crate::preload::pool::{HeapSettings, SharedPool};
+use crate::procfs::Procfs;
+use crate::recording::{self, Drain, Inputs, KernelSources, Target};
+use crate::report;
+use crate::sources::socket::SocketSource;
+use crate::trace::TraceFile;
+use crate::tracee::permission;
+use program::LaunchedProgram;
+use spawn::{Preload, SpawnError};
+
+/// The exit statuses for a program that cannot be started, as in a shell.
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+pub fn run(mut options: Options, signals: Signals, mut kernel: KernelSources) -> Result<ExitCode> {
+    let library = options.records_heap().then(InstalledLibrary::install).transpose()?;
+    let pool = SharedPool::create(HeapSettings::from(&options))?;
+    let socket = SocketSource::open(pool.session_info())?;
+    let file = TraceFile::open(options.output.as_deref())?;
+    let clock = Clock::start(clock::choose_time_source(pool.pool()));
+
+    let preload = library.as_ref().map(|library| Preload { path: &library.path, session_info: pool.session_info() });
+    let pid = match spawn::spawn(&options.command, preload, signals.inherited, |pid| follow_child(pid, &mut kernel)) {
+        Ok(pid) => pid,
+        Err(error) => {
+            file.discard();
+            return match error {
+                SpawnError::Recorder(error) => Err(error),
+                SpawnError::Program(error) => Ok(explain_spawn_error(&error, &options)),
+            };
+        }
+    };
+    let mut program = LaunchedProgram::new(pid, signals);
+    let (path, sink) = file.begin(&options.command[0], pid);
+    let words: Vec<_> = options.command.iter().map(|word| word.as_bytes()).collect();
+    let inputs = Inputs { pool: pool.pool(), socket, kernel, clock, inspector: Rc::new(Procfs::new()) };
+    let mut drain = Drain::new(inputs, sink, words.join(&0));
+    if options.records_heap() {
+        drain.expect_program(pid, words[0]);
+    }
+    let trace = recording::record(&mut program, drain, &options).trace;
+
+    let is_delivered = if options.upload {
+        // An upload takes time, in which a program that runs on must still get its signals.
+        program.forward_signals_during(|| report::deliver(&trace, &path, &mut options))
+    } else {
+        report::deliver(&trace, &path, &mut options)
+    };
+    program.wait_for_exit();
+    let status = program.exit_status().context("lost track of the program")?;
+    Ok(if is_delivered { exit_like(status) } else { ExitCode::from(FAILURE) })
+}
+
+/// Points perf and ptrace at the child, which waits before its exec.
+fn follow_child(pid: u32, kernel: &mut KernelSources) -> Result<()> {
+    if let Some(perf) = &mut kernel.perf {
+        perf.session.follow_child(pid)?;
+    }
+    if let Some(ptrace) = &mut kernel.ptrace {
+        ptrace
+            .seize_child(pid)
+            .map_err(|error| permission::explain(pid, &error))
+            .context("cannot trace the program")?;
+    }
+    Ok(())
+}
+
+/// Tells the user why the program did not start, and returns the exit status for that.
+fn explain_spawn_error(error: &io::Error, options: &Options) -> ExitCode {
+    let program = &options.command[0];
+    let name = program.to_string_lossy();
+    let remedy = if options.cpu.is_some() && name.parse::<u32>().is_ok() {
+        format!("; for a rate, write --cpu={name}")
+    } else if !name.contains('/') && Path::new(program).is_file() {
+        format!("; for the file in this folder, write ./{name}")
+    } else {
+        String::new()
+    };
+    say(&format!("cannot run {name}: {error}{remedy}"));
+    ExitCode::from(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN })
+}
+
+/// Ends as the program did, so that a shell or a supervisor sees the same status.
+fn exit_like(status: ExitStatus) -> ExitCode {
+    let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(0) as u8) };
+    signals::die_of(signal);
+    ExitCode::from(128 + signal as u8)
+}

@@ -1,0 +1,104 @@
+//! Creates the pool of rings, in memory that the recorder shares with the recorded processes.
+
+use std::fs::File;
+use std::io;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use memtrace_model::units;
+use memtrace_shm::{Pool, SessionInfo};
+use rustix::fs::{SealFlags, fcntl_add_seals};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
+
+use crate::arch;
+use crate::cli::Options;
+use crate::os::shared_memory;
+
+/// The id in the [`SessionInfo`] of a pool that is not a System V segment.
+pub const NO_SEGMENT: u32 = u32::MAX;
+
+/// What the preload library is asked to do.
+#[derive(Clone, Copy)]
+pub struct HeapSettings {
+    /// The mean number of bytes between two recorded blocks; 0 records all.
+    pub sample_bytes: u64,
+    pub checks_stacks: bool,
+}
+
+impl From<&Options> for HeapSettings {
+    fn from(options: &Options) -> Self {
+        Self { sample_bytes: options.heap_sample.unwrap_or(0), checks_stacks: options.check_stacks }
+    }
+}
+
+/// A pool, and what a process must know to find it. It stays mapped until the recorder ends.
+///
+/// The thread that creates it must live as long as the recorder, since programs take its end for the recorder's.
+pub struct SharedPool {
+    pool: &'static Pool,
+    session_info: SessionInfo,
+}
+
+impl SharedPool {
+    /// Creates a pool in a System V segment, which a launched program finds through its environment.
+    pub fn create(settings: HeapSettings) -> Result<Self> {
+        let segment = shared_memory::create(size_of::<Pool>()).with_context(|| {
+            format!(
+                "cannot get {} of System V shared memory; check `ulimit -v` and `sysctl kernel.shmmax kernel.shmall`",
+                units::bytes(size_of::<Pool>() as u64)
+            )
+        })?;
+        // SAFETY: the segment is zeroed and page-aligned, which makes a valid pool, and it is never detached.
+        Ok(unsafe { Self::initialize(&*segment.address.cast(), segment.id, settings) })
+    }
+
+    /// Creates a pool in an empty memory file of an attached process, which works across all namespaces.
+    pub fn in_memory_file(file: &File, settings: HeapSettings) -> io::Result<Self> {
+        file.set_len(size_of::<Pool>() as u64)?;
+        // The seal keeps the file from shrinking under the mapping.
+        let _ = fcntl_add_seals(file, SealFlags::SHRINK);
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so no mapping is replaced.
+        let address = unsafe { mmap(null_mut(), size_of::<Pool>(), protection, MapFlags::SHARED, file, 0) }?;
+        // SAFETY: the mapping is page-aligned and never removed. A pool is all atomics, so any content is valid.
+        Ok(unsafe { Self::initialize(&*address.cast(), NO_SEGMENT, settings) })
+    }
+
+    /// # Safety
+    /// The pool is new, so that no thread holds its mutex.
+    unsafe fn initialize(pool: &'static Pool, segment: u32, settings: HeapSettings) -> Self {
+        // SAFETY: the caller vouches for the mutex, and a static pool stays mapped.
+        unsafe { pool.control.recorder.hold() };
+        let uid = rustix::process::geteuid().as_raw();
+        let session_info = SessionInfo { socket: random_word(), token: random_word(), segment, uid };
+        pool.control.token.store(session_info.token, Relaxed);
+        pool.control.checks_stacks.store(settings.checks_stacks, Relaxed);
+        pool.control.sample_bytes.store(settings.sample_bytes, Relaxed);
+        Self { pool, session_info }
+    }
+
+    pub fn pool(&self) -> &'static Pool {
+        self.pool
+    }
+
+    pub fn session_info(&self) -> SessionInfo {
+        self.session_info
+    }
+
+    /// Frees the pool's memory, also in the processes that go on mapping it. Its first page stays, to say that it is
+    /// closed.
+    pub fn release(&self) {
+        self.pool.control.closed.store(true, Relaxed);
+        let page_size = arch::page_size() as usize;
+        let rest = std::ptr::from_ref(self.pool).cast_mut().wrapping_byte_add(page_size);
+        // SAFETY: the range is within the pool. It reads as zeros afterwards, which are valid throughout a pool.
+        let _ = unsafe { madvise(rest.cast(), size_of::<Pool>() - page_size, Advice::LinuxRemove) };
+    }
+}
+
+fn random_word() -> u64 {
+    // Each half of a UUID has a few fixed bits, in different places.
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    high ^ low
+}

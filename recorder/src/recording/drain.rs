@@ -1,0 +1,223 @@
+//! Moves what the sources have into the trace, one round at a time.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use memtrace_format::Record;
+use memtrace_model::diagnostic;
+use memtrace_model::units::{counted, duration};
+use memtrace_shm::Pool;
+
+use crate::clock::Clock;
+use crate::os::process::WaitEvent;
+use crate::processes::ProcessTable;
+use crate::procfs::Inspector;
+use crate::sources::merge::merge;
+use crate::sources::perf::PerfSource;
+use crate::sources::ptrace::PtraceSource;
+use crate::sources::rings::{RING_WORDS, RingSource};
+use crate::sources::rss::RssSource;
+use crate::sources::socket::SocketSource;
+use crate::trace::{FinishedTrace, Sink, Trace, TraceWriter};
+
+/// A file that is still being written is at most this far behind.
+const FLUSH_INTERVAL_NS: u64 = 500_000_000;
+/// The shares of a perf buffer from which the drain counts as busy, and as behind.
+const BUSY_PERF_SHARE: f64 = 0.05;
+const BEHIND_PERF_SHARE: f64 = 0.25;
+
+/// How much a round has found, which decides the pause before the next.
+#[derive(Debug, PartialEq)]
+pub enum Load {
+    Idle,
+    Busy,
+    /// A buffer was filling up, so a thread may soon have to wait, or perf lose records.
+    Behind,
+}
+
+/// The sources that read the kernel's view of the program. They are set up before the recording begins.
+#[derive(Default)]
+pub struct KernelSources {
+    pub perf: Option<PerfSource>,
+    pub ptrace: Option<PtraceSource>,
+}
+
+/// What a drain reads from.
+pub struct Inputs {
+    pub pool: &'static Pool,
+    pub socket: SocketSource,
+    pub kernel: KernelSources,
+    pub clock: Clock,
+    pub inspector: Rc<dyn Inspector>,
+}
+
+/// How a recording has ended.
+#[derive(Default)]
+pub struct Ending {
+    /// The status of a launched program that has ended.
+    pub status: Option<ExitStatus>,
+    /// The flag whose limit has closed the trace, if one has.
+    pub limit_flag: Option<&'static str>,
+}
+
+pub struct Outcome {
+    pub trace: FinishedTrace,
+    /// The processes whose heap was still being recorded.
+    pub running_pids: Vec<u32>,
+}
+
+pub struct Drain {
+    rings: RingSource,
+    socket: SocketSource,
+    rss: RssSource,
+    kernel: KernelSources,
+    clock: Clock,
+    processes: ProcessTable,
+    trace: Trace,
+    last_flush_ns: u64,
+}
+
+impl Drain {
+    /// Begins the trace. `command` has NUL between its arguments.
+    pub fn new(inputs: Inputs, sink: Box<dyn Sink>, command: Vec<u8>) -> Self {
+        let Inputs { pool, socket, kernel, clock, inspector } = inputs;
+        let mut writer = TraceWriter::begin(sink, command, pool.control.sample_bytes.load(Relaxed));
+        if let Some(perf) = &kernel.perf {
+            perf.begin(&mut writer);
+        }
+        if let Some(ptrace) = &kernel.ptrace {
+            ptrace.begin(&mut writer);
+        }
+        Self {
+            rings: RingSource::new(pool),
+            socket,
+            rss: RssSource::new(Rc::clone(&inspector)),
+            kernel,
+            clock,
+            processes: ProcessTable::new(inspector),
+            trace: Trace::new(writer),
+            last_flush_ns: 0,
+        }
+    }
+
+    /// A program has been launched with the preload library, and should join.
+    pub fn expect_program(&mut self, pid: u32, program: &[u8]) {
+        self.trace.blind_spots.programs.expect(pid, program);
+    }
+
+    /// The process was running already.
+    pub fn attach(&mut self, pid: u32) {
+        self.processes.set_attached();
+        if let Some(perf) = &mut self.kernel.perf {
+            perf.attach(pid, &mut self.processes, &mut self.trace);
+        }
+        self.rings.attach(pid, &mut self.trace);
+    }
+
+    /// Writes all that has happened up to now. The order of its steps matters, as [`merge`]'s module explains.
+    pub fn round(&mut self) -> Load {
+        let Self { rings, kernel, clock, processes, trace, .. } = self;
+        let horizon = clock.tick();
+        let ring_words = rings.refresh(clock, processes, trace);
+        let perf_share = kernel.perf.as_mut().map_or(0.0, |perf| perf.refresh(clock, &mut trace.writer));
+        processes.end_finished_heaps(&mut trace.writer);
+        merge(horizon, rings, kernel.perf.as_mut(), clock, processes, trace);
+
+        let now_ns = clock.now_ns();
+        trace.writer.advance_to(now_ns);
+        let has_datagrams = self.socket.receive(processes, trace);
+        self.rss.sample_if_due(now_ns, processes, &mut trace.writer);
+        if now_ns - self.last_flush_ns >= FLUSH_INTERVAL_NS {
+            trace.writer.flush();
+            self.last_flush_ns = now_ns;
+        }
+
+        if ring_words >= RING_WORDS / 2 || perf_share > BEHIND_PERF_SHARE {
+            Load::Behind
+        } else if ring_words > 0 || has_datagrams || perf_share >= BUSY_PERF_SHARE {
+            Load::Busy
+        } else {
+            Load::Idle
+        }
+    }
+
+    /// The longest pause between rounds that the buffers can bridge.
+    pub fn max_pause(&self) -> Duration {
+        self.kernel.perf.as_ref().map_or(Duration::MAX, PerfSource::max_poll_interval)
+    }
+
+    /// When this is readable, a sender may be waiting for the next round.
+    pub fn socket(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    pub fn sink(&self) -> &dyn Sink {
+        self.trace.writer.sink()
+    }
+
+    pub fn ptrace(&mut self) -> Option<&mut PtraceSource> {
+        self.kernel.ptrace.as_mut()
+    }
+
+    /// Passes on the stops and ends of traced threads.
+    pub fn take_wait_events(&mut self, events: Vec<WaitEvent>) {
+        let Some(ptrace) = &mut self.kernel.ptrace else { return };
+        for event in events {
+            ptrace.take(event, &mut self.processes, &mut self.trace);
+        }
+    }
+
+    /// Ends Intel PT, which takes the snapshot. The rest of the recording goes on.
+    pub fn end_flow(&mut self) {
+        if let Some(perf) = &mut self.kernel.perf {
+            perf.end_flow(&self.clock, &mut self.trace.writer);
+        }
+    }
+
+    /// Takes the last events, and closes the trace.
+    pub fn finish(mut self, ending: Ending) -> Outcome {
+        if let Some(ptrace) = self.kernel.ptrace.take() {
+            ptrace.finish(&mut self.trace);
+        }
+        self.end_flow();
+        self.processes.check_liveness(|_| true);
+        self.round();
+        self.rings.close_pool();
+        // This round takes what threads that still run have written before they saw the pool closed.
+        self.round();
+
+        let Self { rings, kernel, clock, mut processes, mut trace, .. } = self;
+        if let Some(perf) = kernel.perf {
+            perf.finish(&mut trace);
+        }
+        let running: Vec<_> = processes.heaps().map(|(_, heap)| heap.local_pid).collect();
+        if let Some(flag) = ending.limit_flag {
+            let message = format!("{flag} closed the trace after {}; the program ran on", duration(clock.now_ns()));
+            trace.report(diagnostic::LIMIT_REACHED, message);
+        } else if !running.is_empty() && !processes.is_attached() {
+            let count = counted(running.len() as u64, "process");
+            trace
+                .report(diagnostic::STILL_RUNNING, format!("{count} had not ended when the recording was interrupted"));
+        }
+        rings.finish(&mut trace);
+        if let Some(record) = ending.status.and_then(exit_record) {
+            trace.writer.write(record);
+        }
+        for module in processes.self_reporting_modules() {
+            trace.blind_spots.allocators.exempt(module);
+        }
+        trace.writer.totals.duration_ns = clock.now_ns();
+        Outcome { trace: trace.finish(), running_pids: running.into_iter().flatten().collect() }
+    }
+}
+
+fn exit_record(status: ExitStatus) -> Option<Record> {
+    match status.code() {
+        Some(code) => Some(Record::Exited { code: code as u32 }),
+        None => Some(Record::Killed { signal: status.signal()? as u32 }),
+    }
+}

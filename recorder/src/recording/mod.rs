@@ -1,0 +1,63 @@
+//! The main loop of a recording: it drains the sources and pauses, until the program ends or a limit is reached.
+
+mod drain;
+mod target;
+
+use std::time::{Duration, Instant};
+
+use crate::cli::Options;
+
+pub use drain::{Drain, Ending, Inputs, KernelSources, Load, Outcome};
+pub use target::Target;
+
+/// This is well under the time in which the fastest thread fills its ring.
+const BUSY_PAUSE: Duration = Duration::from_micros(500);
+const IDLE_PAUSE: Duration = Duration::from_millis(5);
+
+/// Records until the target is finished, the sink has failed or a limit is reached, and closes the trace.
+pub fn record(target: &mut impl Target, mut drain: Drain, options: &Options) -> Outcome {
+    let limit_flag = drain_until_end(target, &mut drain, options);
+    detach_ptrace(target, &mut drain);
+    drain.finish(Ending { status: target.exit_status(), limit_flag })
+}
+
+/// Returns the flag whose limit was reached, if one was.
+fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Options) -> Option<&'static str> {
+    let deadline = options.duration.map(|nanoseconds| Instant::now() + Duration::from_nanos(nanoseconds));
+    let mut pause = BUSY_PAUSE;
+    while !target.is_finished()
+        && !drain.sink().has_failed()
+        && !drain.ptrace().is_some_and(|ptrace| ptrace.has_stopped_stepping())
+    {
+        let load = drain.round();
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Some("--duration");
+        }
+        if options.max_size.is_some_and(|size| drain.sink().bytes_written() >= size) {
+            return Some("--max-size");
+        }
+        pause = match load {
+            Load::Idle => (pause + pause / 4).clamp(BUSY_PAUSE, IDLE_PAUSE),
+            Load::Busy => BUSY_PAUSE,
+            Load::Behind => Duration::ZERO,
+        };
+        target.wait(pause.min(drain.max_pause()), Some(drain.socket()));
+        drain.take_wait_events(target.take_wait_events());
+
+        let has_call_ended = drain.ptrace().is_some_and(|ptrace| ptrace.has_call_ended());
+        if has_call_ended || (target.is_interrupted() && !options.flow_stream) {
+            drain.end_flow();
+        }
+    }
+    None
+}
+
+/// Lets all traced threads go. Each must first come to a stop.
+fn detach_ptrace(target: &mut impl Target, drain: &mut Drain) {
+    let Some(ptrace) = drain.ptrace() else { return };
+    ptrace.begin_detaching();
+    while drain.ptrace().is_some_and(|ptrace| !ptrace.has_detached()) {
+        target.wait(IDLE_PAUSE, None);
+        drain.take_wait_events(target.take_wait_events());
+    }
+}

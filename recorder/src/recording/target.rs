@@ -1,0 +1,24 @@
+//! What a recording needs to know of the program, whether that was launched or attached to.
+
+use std::os::fd::BorrowedFd;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use crate::os::process::WaitEvent;
+
+pub trait Target {
+    /// Sleeps until the time is over or `other` is readable, and meanwhile deals with signals and ended processes.
+    fn wait(&mut self, timeout: Duration, other: Option<BorrowedFd>);
+
+    /// Whether the recording is to end.
+    fn is_finished(&mut self) -> bool;
+
+    /// Whether the user has asked for the end, as with Ctrl-C. A launched program may go on for a while after that.
+    fn is_interrupted(&self) -> bool;
+
+    /// The stops and ends of children and tracees since the last call.
+    fn take_wait_events(&mut self) -> Vec<WaitEvent>;
+
+    /// How a launched program has ended, once it has.
+    fn exit_status(&self) -> Option<ExitStatus>;
+}

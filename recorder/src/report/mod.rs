@@ -1,0 +1,39 @@
+//! What follows a recording: its summary, and the upload.
+
+mod labels;
+mod summary;
+mod upload;
+
+use std::path::Path;
+
+use memtrace_model::names::shell_word;
+
+use crate::cli::Options;
+use crate::console::say;
+use crate::trace::FinishedTrace;
+
+/// Tells the user what was recorded, and uploads it if asked. Returns false if the file could not be written or sent.
+pub fn deliver(trace: &FinishedTrace, path: &Path, options: &mut Options) -> bool {
+    for line in summary::lines(trace, path) {
+        say(&line);
+    }
+    if trace.file_bytes.is_err() {
+        return false;
+    }
+    if !options.upload {
+        say(&format!("next: memtrace view {}", shell_word(&path.to_string_lossy())));
+        return true;
+    }
+    labels::add_defaults(&mut options.destination.labels);
+    match upload::upload(trace, path, &options.destination) {
+        Ok(link) => {
+            say(&link);
+            true
+        }
+        Err(error) => {
+            say(&format!("the upload failed: {error:#}"));
+            say(&format!("the trace is kept; retry with: {}", options.destination.command_for(path)));
+            false
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Turns one ring's records into the file's events. [`Kind`] says what the payload of each record is.
+
+use std::ops::Range;
+
+use memtrace_format::{StackId, ThreadId};
+use memtrace_model::diagnostic;
+use memtrace_shm::{FrameWord, Kind, ModuleRole, REPORTED_BLOCK};
+
+use super::reader::RingRecord;
+use crate::processes::{HeapView, Origin, ProcessHandle, ProcessTable};
+use crate::trace::{ReportedModule, Trace, TraceWriter};
+
+// Addresses go from the rings to the file unchanged, so both must mark reported blocks alike.
+const _: () = assert!(REPORTED_BLOCK == memtrace_format::REPORTED_BLOCK);
+
+/// A larger range that a record claims as the recorder's memory is damage.
+const MAX_RECORDER_RANGE_BYTES: u64 = 1 << 30;
+
+/// What the recorder knows about the thread that writes a ring.
+pub struct RingDecoder {
+    pub process: ProcessHandle,
+    /// The thread's id as its process knows it.
+    pub tid: u32,
+    thread: Option<ThreadId>,
+    /// The thread's previous stack: for each depth, the stack that ends there.
+    previous_stack: Vec<StackId>,
+    has_named_thread: bool,
+    /// The pages that the running `mremap` moves are anonymous.
+    is_remapping_anonymous: bool,
+}
+
+/// The range of a record that starts with an address and a length.
+fn range_of(record: &RingRecord) -> Range<u64> {
+    let start = record.number(0);
+    start..start.saturating_add(record.number(1))
+}
+
+impl RingDecoder {
+    pub fn new(process: ProcessHandle, tid: u32) -> Self {
+        Self {
+            process,
+            tid,
+            thread: None,
+            previous_stack: Vec::new(),
+            has_named_thread: false,
+            is_remapping_anonymous: false,
+        }
+    }
+
+    /// Allocations and frees are nearly all of the records, so only they are inlined.
+    #[inline(always)]
+    pub fn decode(&mut self, record: &RingRecord, processes: &mut ProcessTable, trace: &mut Trace) {
+        match record.kind {
+            Kind::Alloc => {
+                let thread = self.thread(processes, &mut trace.writer);
+                let heap = processes.heap(self.process);
+                let address = record.number(0);
+                let stack = self.stack(record, 2, heap, trace);
+                heap.memory.settle_before_alloc(thread, address, &mut trace.writer);
+                heap.reports_blocks |= address & REPORTED_BLOCK != 0;
+                trace.writer.alloc(thread, address, record.number(1), stack);
+            }
+            Kind::Free => {
+                let thread = self.thread(processes, &mut trace.writer);
+                trace.writer.free(thread, record.number(0));
+            }
+            _ => self.decode_rare(record, processes, trace),
+        }
+    }
+
+    #[inline(always)]
+    fn thread(&mut self, processes: &mut ProcessTable, writer: &mut TraceWriter) -> ThreadId {
+        *self.thread.get_or_insert_with(|| processes.heap_thread_id(self.process, self.tid, writer))
+    }
+
+    /// Applies the change to the previous stack that follows the record's first `numbers`.
+    #[inline(always)]
+    fn stack(&mut self, record: &RingRecord, numbers: usize, heap: &HeapView, trace: &mut Trace) -> StackId {
+        self.previous_stack.truncate(record.detail);
+        let mut stack = self.previous_stack.last().copied().unwrap_or_default();
+        for frame in record.words_after(numbers).map(FrameWord) {
+            // A frame of the preload library is left out, but keeps its depth, by which later records count.
+            if frame.slot() != FrameWord::OWN_MODULE {
+                stack = trace.push_frame(stack, heap.module_in_slot(frame.slot()).key_of(frame.address()));
+            }
+            self.previous_stack.push(stack);
+        }
+        stack
+    }
+
+    #[inline(never)]
+    fn decode_rare(&mut self, record: &RingRecord, processes: &mut ProcessTable, trace: &mut Trace) {
+        let heap = processes.heap(self.process);
+        match record.kind {
+            // `Exiting` is there only for its stamp.
+            Kind::Alloc | Kind::Free | Kind::Padding | Kind::Exiting => {}
+            Kind::Frames => _ = self.stack(record, 0, heap, trace),
+            Kind::MayFree | Kind::MayUnmap | Kind::Commit | Kind::Cancel | Kind::Map | Kind::Remap | Kind::Unmap => {
+                let thread = self.thread(processes, &mut trace.writer);
+                self.change_memory(record, thread, processes.heap(self.process), trace);
+            }
+            Kind::Process => self.announce_process(record, processes, trace),
+            Kind::ThreadName => self.name_thread(record, heap, &mut trace.writer),
+            Kind::Module => load_module(record, heap, trace),
+            Kind::Exec => {
+                let replaces_own_program = record.number(1) != 0;
+                heap.liveness.is_in_exec |= replaces_own_program;
+                trace.blind_spots.programs.expect(record.number(0) as u32, &record.text_after(2));
+            }
+            Kind::ExecFailed => {
+                let pid = record.number(0);
+                heap.liveness.is_in_exec &= pid != u64::from(heap.inner_pid);
+                trace.blind_spots.programs.account_for(pid as u32);
+            }
+            Kind::OwnMemory => {
+                let range = range_of(record);
+                if (1..MAX_RECORDER_RANGE_BYTES).contains(&(range.end - range.start)) {
+                    heap.recorder_memory.insert(range);
+                }
+            }
+            Kind::Unseen => {
+                let function = String::from_utf8_lossy(&record.text_after(0)).into_owned();
+                let message = format!("the program used {function}, whose effect on blocks cannot be recorded");
+                trace.report(diagnostic::UNSEEN_ALLOCATOR, message);
+            }
+        }
+    }
+
+    /// Takes a record about mappings or a pending free.
+    fn change_memory(&mut self, record: &RingRecord, thread: ThreadId, heap: &mut HeapView, trace: &mut Trace) {
+        let pages = range_of(record);
+        match record.kind {
+            Kind::MayFree => heap.memory.begin_free(thread, record.number(0)),
+            Kind::MayUnmap => {
+                self.is_remapping_anonymous = heap.memory.anonymous_mappings().contains(&pages.start);
+                heap.memory.begin_unmap(thread, pages);
+            }
+            Kind::Commit => heap.memory.commit(thread, &mut trace.writer),
+            Kind::Cancel => heap.memory.cancel(thread),
+            Kind::Map | Kind::Remap => {
+                let stack = self.stack(record, 2, heap, trace);
+                heap.memory.settle_before_map(thread, pages.clone(), &mut trace.writer);
+                if record.kind == Kind::Map || self.is_remapping_anonymous {
+                    heap.memory.map(thread, pages, stack, &mut trace.writer);
+                } else {
+                    // A file's pages have moved there, in place of any anonymous ones.
+                    heap.memory.unmap(thread, pages, &mut trace.writer);
+                }
+            }
+            Kind::Unmap => heap.memory.unmap(thread, pages, &mut trace.writer),
+            _ => {}
+        }
+    }
+
+    fn announce_process(&self, record: &RingRecord, processes: &mut ProcessTable, trace: &mut Trace) {
+        let inspector = processes.inspector();
+        let &mut HeapView { inner_pid, local_pid, .. } = processes.heap(self.process);
+        let origin = match record.number(0) as u32 {
+            0 => Origin::NewProgram,
+            parent => Origin::Fork { parent_number: Some(parent) },
+        };
+        let mut command = record.text_after(1);
+        command.pop_if(|byte| *byte == 0);
+        if origin == Origin::NewProgram {
+            trace.blind_spots.programs.account_for(inner_pid);
+            // An attached process may have overwritten its own copy.
+            if command.is_empty() {
+                command = local_pid.and_then(|pid| inspector.command_line(pid)).unwrap_or_default();
+            }
+        }
+        processes.heap(self.process).title.clone_from(&command);
+        processes.announce(self.process, origin, command, &mut trace.writer);
+
+        // The first thread gives the process its name. In an attached process, this ring may be another thread's.
+        if self.tid != inner_pid {
+            let name = local_pid.and_then(|pid| inspector.thread_name(pid, pid));
+            processes.heap(self.process).threads.entry(inner_pid).or_default().name = name.unwrap_or_default();
+        }
+        processes.heap_thread_id(self.process, inner_pid, &mut trace.writer);
+    }
+
+    fn name_thread(&mut self, record: &RingRecord, heap: &mut HeapView, writer: &mut TraceWriter) {
+        let tid = match record.number(0) as u32 {
+            0 => self.tid,
+            other => other,
+        };
+        // The name that a new thread has read may be older than one that its creator has just given it.
+        let is_outdated =
+            !self.has_named_thread && heap.threads.get(&tid).is_some_and(|thread| !thread.name.is_empty());
+        self.has_named_thread = true;
+        if !is_outdated {
+            heap.rename_thread(tid, record.text_after(1), writer);
+        }
+    }
+}
+
+fn load_module(record: &RingRecord, heap: &mut HeapView, trace: &mut Trace) {
+    let [slot, start, load_bias, id_length, role] = std::array::from_fn(|index| record.number(index));
+    let text = record.text_after(5);
+    let (build_id, path) = text.split_at((id_length as usize).min(text.len()));
+    let module = trace.add_reported_module(ReportedModule {
+        path,
+        build_id: (!build_id.is_empty()).then(|| hex::encode(build_id)),
+        pid: heap.local_pid,
+        is_program: role == ModuleRole::Program as u64,
+    });
+    if role == ModuleRole::HookedAllocator as u64 {
+        trace.blind_spots.allocators.exempt(module);
+    }
+    heap.load_module(slot as usize, module, trace.stacks.place_module(module, start, load_bias));
+}

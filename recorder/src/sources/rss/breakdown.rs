@@ -1,0 +1,136 @@
+//! Finds out whose a process's anonymous pages are.
+//!
+//! `smaps` would tell, but it holds the process's memory lock for a whole mapping, which can stall the process.
+//! `pagemap` lets go every 2 MB. So the pages of the program's own mappings, its stacks and its global data are counted
+//! there, and the rest is taken to be the allocator's.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use crate::processes::HeapView;
+use crate::procfs::{Inspector, Mapping};
+
+/// For a new breakdown, anonymous memory must have changed by this many bytes and by this many percent.
+const MIN_CHANGE_BYTES: u64 = 1 << 20;
+const MIN_CHANGE_PERCENT: u64 = 1;
+/// Counting the pages of more address space would keep the rings waiting.
+const MAX_COUNTED_BYTES: u64 = 8 << 30;
+const MAX_GUARD_BYTES: u64 = 64 << 10;
+/// What seems to be a larger thread stack may be one that the kernel has merged with a mapping above it.
+const MAX_STACK_BYTES: u64 = 8 << 20;
+
+/// Anonymous resident bytes. All parts are 0 if they can no longer be told apart.
+#[derive(Default)]
+pub struct RssBreakdown {
+    pub allocator: u64,
+    /// In the mappings that the program has made itself.
+    pub mappings: u64,
+    /// Stacks, global data, and pages whose owner is uncertain.
+    pub other: u64,
+}
+
+#[derive(Default)]
+pub struct BreakdownSampler {
+    /// The anonymous bytes at the last attempt.
+    last_anonymous: u64,
+    /// The last breakdown in the file is one with figures.
+    has_figures: bool,
+}
+
+impl BreakdownSampler {
+    pub fn sample_if_due(
+        &mut self,
+        anonymous: u64,
+        heap: &HeapView,
+        inspector: &dyn Inspector,
+    ) -> Option<RssBreakdown> {
+        let min_change = MIN_CHANGE_BYTES.max(anonymous * MIN_CHANGE_PERCENT / 100);
+        // In any other heap, the blocks from before the recording would pass for free space.
+        if !heap.is_recorded_from_start || anonymous.abs_diff(self.last_anonymous) < min_change {
+            return None;
+        }
+        let pid = heap.local_pid?;
+        self.last_anonymous = anonymous;
+        let all_mappings = inspector.mappings(pid);
+        if all_mappings.is_empty() {
+            return None;
+        }
+        let ranges = CountedRanges::find(&all_mappings, heap.memory.anonymous_mappings(), &heap.recorder_memory);
+        if ranges.total_bytes() > MAX_COUNTED_BYTES {
+            return std::mem::take(&mut self.has_figures).then(RssBreakdown::default);
+        }
+        let in_mappings = inspector.residency(pid, &ranges.program_mappings)?;
+        let in_others = inspector.residency(pid, &ranges.stacks_and_data)?;
+        let mappings = in_mappings.anonymous.min(anonymous);
+        let other = (in_others.anonymous + in_others.uncertain + in_mappings.uncertain).min(anonymous - mappings);
+        self.has_figures = true;
+        Some(RssBreakdown { allocator: anonymous - mappings - other, mappings, other })
+    }
+}
+
+/// The addresses whose pages are not the allocator's.
+#[derive(Default)]
+struct CountedRanges {
+    program_mappings: RangeSet<u64>,
+    stacks_and_data: RangeSet<u64>,
+}
+
+impl CountedRanges {
+    fn find(all_mappings: &[Mapping], mapped_by_program: &RangeSet<u64>, recorder_memory: &RangeSet<u64>) -> Self {
+        let mut ranges = Self::default();
+        for (index, mapping) in all_mappings.iter().enumerate().filter(|(_, mapping)| mapping.is_accessible) {
+            for range in mapped_by_program.overlapping(&mapping.range) {
+                ranges.program_mappings.insert(range.start.max(mapping.range.start)..range.end.min(mapping.range.end));
+            }
+            ranges.stacks_and_data.extend(stack_or_data(mapping, all_mappings[..index].last()));
+        }
+        for range in mapped_by_program.iter().chain(recorder_memory.iter()) {
+            ranges.stacks_and_data.remove(range.clone());
+        }
+        ranges
+    }
+
+    fn total_bytes(&self) -> u64 {
+        self.program_mappings.iter().chain(self.stacks_and_data.iter()).map(|range| range.end - range.start).sum()
+    }
+}
+
+/// The part of a mapping that is a stack or global data. One without a name is known by the mapping just below it:
+/// `.bss` follows a file's data, and a thread's stack lies above its guard.
+fn stack_or_data(mapping: &Mapping, previous: Option<&Mapping>) -> Option<Range<u64>> {
+    let is_file_data = |mapping: &Mapping| mapping.inode != 0 && mapping.is_private_data;
+    let is_guard =
+        |mapping: &Mapping| !mapping.is_accessible && mapping.range.end - mapping.range.start <= MAX_GUARD_BYTES;
+    let Range { start, end } = mapping.range;
+    let below = previous.filter(|previous| previous.range.end == start && mapping.path.is_empty());
+    if is_file_data(mapping) || mapping.is_main_stack() || below.is_some_and(is_file_data) {
+        Some(start..end)
+    } else {
+        below.is_some_and(is_guard).then(|| start..end.min(start + MAX_STACK_BYTES))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stacks_and_global_data_are_told_from_the_allocators_memory() {
+        let maps = "00001000-00002000 r-xp 00000000 08:01 7 /app\n\
+                    00002000-00003000 rw-p 00001000 08:01 7 /app\n\
+                    00003000-00005000 rw-p 00000000 00:00 0\n\
+                    00005000-00009000 rw-p 00000000 00:00 0 [heap]\n\
+                    00010000-00020000 rw-p 00000000 00:00 0\n\
+                    00020000-00021000 ---p 00000000 00:00 0\n\
+                    00021000-01000000 rw-p 00000000 00:00 0\n\
+                    7f000000-7f008000 rw-p 00000000 00:00 0 [stack]";
+        let mappings: Vec<_> = maps.lines().map(|line| Mapping::parse(line.as_bytes()).unwrap()).collect();
+        let set = |start, end| RangeSet::from_iter(std::iter::once(start..end));
+        let ranges = CountedRanges::find(&mappings, &set(0x1f000, 0x21000), &set(0x4000, 0x5000));
+
+        assert_eq!(ranges.program_mappings, set(0x1f000, 0x20000), "the part without access is left out");
+        let expected = [0x2000..0x4000, 0x21000..0x821000, 0x7f00_0000..0x7f00_8000];
+        assert_eq!(ranges.stacks_and_data, RangeSet::from_iter(expected));
+    }
+}

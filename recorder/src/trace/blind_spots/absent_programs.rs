@@ -1,0 +1,106 @@
+//! Finds the programs that were started but never joined the recording, and works out why.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use memtrace_binaries::open_regular_file;
+use object::{Object, ReadCache};
+use rustc_hash::FxHashMap;
+use rustix::fs::Mode;
+
+use super::advice::{GO_HEAP, GO_SECTION, REPORT_BLOCKS};
+use crate::arch;
+use crate::preload::library;
+
+const MAX_NAMES_PER_MESSAGE: usize = 5;
+
+#[derive(Default)]
+struct Balance {
+    /// The programs that were started in one process, minus those that are accounted for.
+    outstanding: i32,
+    last_program: PathBuf,
+}
+
+/// Matches the programs that are started with those that join, by process id.
+#[derive(Default)]
+pub struct ExpectedPrograms(FxHashMap<u32, Balance>);
+
+impl ExpectedPrograms {
+    /// A program is about to run in this process, and should load the preload library.
+    pub fn expect(&mut self, pid: u32, program: &[u8]) {
+        self.0.entry(pid).or_default().last_program = OsStr::from_bytes(program).into();
+        self.add(pid, 1);
+    }
+
+    /// The program has joined, or its exec has failed. This may come before [`Self::expect`], as with `posix_spawn`.
+    pub fn account_for(&mut self, pid: u32) {
+        self.add(pid, -1);
+    }
+
+    fn add(&mut self, pid: u32, change: i32) {
+        let balance = self.0.entry(pid).or_default();
+        balance.outstanding += change;
+        if balance.outstanding == 0 {
+            self.0.remove(&pid);
+        }
+    }
+
+    /// One message for each cause.
+    pub fn describe_absent(self) -> impl Iterator<Item = String> {
+        let absent = self.0.into_values().filter(|balance| balance.outstanding > 0);
+        let programs: BTreeSet<_> = absent.map(|balance| balance.last_program).collect();
+        let mut names_by_cause = BTreeMap::<_, Vec<_>>::new();
+        for program in programs.iter().filter(|program| !is_loader(program)) {
+            names_by_cause.entry(cause_of_absence(program)).or_default().push(program.display().to_string());
+        }
+        names_by_cause.into_iter().map(|(cause, names)| format!("nothing was recorded of {}: {cause}", list(names)))
+    }
+}
+
+/// `ldd` runs the loader alone, which ends before any program would start.
+fn is_loader(program: &Path) -> bool {
+    program.file_name().is_some_and(|name| name.as_bytes().starts_with(b"ld-linux"))
+}
+
+fn list(mut names: Vec<String>) -> String {
+    if names.len() > MAX_NAMES_PER_MESSAGE {
+        let left_out = names.split_off(MAX_NAMES_PER_MESSAGE).len();
+        names.push(format!("{left_out} more"));
+    }
+    names.join(", ")
+}
+
+/// `None` if it is no ELF file.
+fn has_section(path: &Path, name: &str) -> Option<bool> {
+    let content = ReadCache::new(open_regular_file(path).ok()?);
+    Some(object::File::parse(&content).ok()?.section_by_name(name).is_some())
+}
+
+fn changes_user_or_group(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| Mode::from_raw_mode(metadata.mode()).intersects(Mode::SUID | Mode::SGID))
+}
+
+fn cause_of_absence(program: &Path) -> String {
+    let path = library::find_in_path(program);
+    if has_section(&path, GO_SECTION) == Some(true) {
+        GO_HEAP.into()
+    } else if has_section(&path, ".interp") == Some(false) {
+        format!("a static binary loads no library; link it dynamically, or {REPORT_BLOCKS}")
+    } else if library::is_rejected_by(&path) {
+        format!(
+            "only {} programs that use glibc can load the recorder's library; rebuild it so, or {REPORT_BLOCKS}",
+            arch::NAME
+        )
+    } else if changes_user_or_group(&path) {
+        "the loader ignores LD_PRELOAD in a setuid or setgid program; record a copy without that bit, as the user it \
+         needs"
+            .into()
+    } else {
+        "it ended before it was loaded, has file capabilities, or ran in a chroot, container or IPC namespace from \
+         which the recorder is out of reach; run memtrace-record inside that"
+            .into()
+    }
+}

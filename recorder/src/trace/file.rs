@@ -1,0 +1,190 @@
+//! The trace file, and the sink that writes it.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Context, Result};
+use memtrace_format::{Chunk, Writer};
+
+use super::sink::Sink;
+
+const MAX_QUEUED_CHUNKS: usize = 4;
+
+/// The file, opened before the program starts so that a wrong path costs no run.
+pub struct TraceFile {
+    file: File,
+    path: PathBuf,
+    /// Nothing was at the path before.
+    is_new: bool,
+    /// The user has chosen the path. Otherwise it is provisional until the program's id is known.
+    is_chosen: bool,
+}
+
+impl TraceFile {
+    pub fn open(chosen: Option<&Path>) -> Result<Self> {
+        let provisional = || format!("memtrace-record.{}.mtrace", std::process::id()).into();
+        let path = chosen.map_or_else(provisional, PathBuf::from);
+        let is_new = path.symlink_metadata().is_err();
+        // It is not truncated yet, since a mistyped command must not cost the last trace.
+        let file = File::options().write(true).create(true).truncate(false).open(&path).with_context(|| {
+            let place = chosen.map_or("the current folder".into(), |path| path.display().to_string());
+            format!("cannot write the trace to {place} (choose another file with -o)")
+        })?;
+        Ok(Self { file, path, is_new, is_chosen: chosen.is_some() })
+    }
+
+    /// Leaves the path as it was found, for a recording that could not start.
+    pub fn discard(self) {
+        if self.is_new {
+            let _ = fs::remove_file(self.path);
+        }
+    }
+
+    /// Gives the file its final path, and returns that with the sink that writes there.
+    pub fn begin(mut self, program: &OsStr, pid: u32) -> (PathBuf, Box<dyn Sink>) {
+        if !self.is_chosen {
+            let mut name = Path::new(program).file_name().unwrap_or(program).to_owned();
+            name.push(format!(".{pid}.mtrace"));
+            if fs::rename(&self.path, &name).is_ok() {
+                self.path = name.into();
+            }
+        }
+        (self.path, Box::new(FileSink::start(self.file)))
+    }
+}
+
+/// A chunk to write, or `None` for the end mark.
+type Request = Option<Chunk>;
+
+/// Compresses and writes chunks on a thread of its own, so that the drain does not wait for zstd or the disk.
+struct FileSink {
+    requests: SyncSender<Request>,
+    used_chunks: Receiver<Chunk>,
+    bytes_written: Arc<AtomicU64>,
+    thread: JoinHandle<io::Result<u64>>,
+}
+
+impl FileSink {
+    fn start(file: File) -> Self {
+        let (requests, queue) = sync_channel(MAX_QUEUED_CHUNKS);
+        let (give_back, used_chunks) = channel();
+        let bytes_written = Arc::new(AtomicU64::new(0));
+        let progress = Arc::clone(&bytes_written);
+        let thread = thread::spawn(move || write_file(file, &queue, &give_back, &progress));
+        Self { requests, used_chunks, bytes_written, thread }
+    }
+}
+
+fn write_file(
+    file: File,
+    queue: &Receiver<Request>,
+    give_back: &Sender<Chunk>,
+    progress: &AtomicU64,
+) -> io::Result<u64> {
+    // The path may also lead to a pipe or a device.
+    if file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    let mut writer = Writer::new(file)?;
+    while let Some(mut chunk) = queue.recv().map_err(io::Error::other)? {
+        writer.write(&mut chunk)?;
+        progress.store(writer.bytes_written(), Relaxed);
+        let _ = give_back.send(chunk);
+    }
+    writer.finish()?;
+    Ok(writer.bytes_written())
+}
+
+impl Sink for FileSink {
+    fn write(&mut self, chunk: Chunk) {
+        // If the thread has failed, `finish` tells why.
+        let _ = self.requests.send(Some(chunk));
+    }
+
+    fn empty_chunk(&mut self) -> Chunk {
+        self.used_chunks.try_recv().unwrap_or_default()
+    }
+
+    fn has_failed(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    fn bytes_written(&self) -> u64 {
+        self.bytes_written.load(Relaxed)
+    }
+
+    fn finish(self: Box<Self>) -> io::Result<u64> {
+        let _ = self.requests.send(None);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::fd::OwnedFd;
+
+    use memtrace_format::{ReadError, Reader};
+
+    use super::*;
+
+    /// Returns the number of chunks.
+    fn read_trace(bytes: &[u8]) -> Result<usize, ReadError> {
+        let mut reader = Reader::new(bytes)?;
+        let mut chunks = 0;
+        while reader.read(&mut Chunk::default())? {
+            chunks += 1;
+        }
+        Ok(chunks)
+    }
+
+    fn sink_into_pipe() -> (io::PipeReader, Box<FileSink>) {
+        let (reader, writer) = io::pipe().unwrap();
+        (reader, Box::new(FileSink::start(OwnedFd::from(writer).into())))
+    }
+
+    #[test]
+    fn an_earlier_trace_is_replaced_only_once_the_recording_begins() {
+        let folder = tempfile::tempdir().unwrap();
+        let (old, new) = (folder.path().join("old"), folder.path().join("new"));
+        fs::write(&old, [1; 1000]).unwrap();
+        TraceFile::open(Some(&old)).unwrap().discard();
+        TraceFile::open(Some(&new)).unwrap().discard();
+        assert_eq!((fs::read(&old).unwrap().len(), new.exists()), (1000, false));
+
+        let (path, mut sink) = TraceFile::open(Some(&old)).unwrap().begin("app".as_ref(), 7);
+        sink.write(Chunk::default());
+        let size = sink.finish().unwrap();
+        let bytes = fs::read(&old).unwrap();
+        assert_eq!((path, bytes.len() as u64, read_trace(&bytes).unwrap()), (old, size, 1));
+    }
+
+    #[test]
+    fn a_failed_sink_never_blocks_and_gives_its_error_at_the_end() {
+        let (reader, mut sink) = sink_into_pipe();
+        drop(reader);
+        for _ in 0..10 * MAX_QUEUED_CHUNKS {
+            sink.write(Chunk::default());
+        }
+        while !sink.has_failed() {
+            sink.write(Chunk::default());
+        }
+        assert_eq!(sink.finish().unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    }
+
+    #[test]
+    fn a_sink_that_is_dropped_writes_no_end_mark() {
+        let (mut reader, mut sink) = sink_into_pipe();
+        sink.write(Chunk::default());
+        drop(sink);
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes).unwrap();
+        assert!(matches!(read_trace(&bytes), Err(ReadError::Truncated(at)) if at == bytes.len() as u64));
+    }
+}

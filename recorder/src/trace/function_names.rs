@@ -1,0 +1,30 @@
+//! Names the functions that stacks pass through, so that a trace says something without its binaries.
+
+use std::collections::BTreeSet;
+
+use memtrace_binaries::symbols::function_symbols;
+use memtrace_binaries::{ElfFile, MappedFile, SymbolDetail, cached_path};
+use memtrace_format::{ModuleId, Record};
+
+use super::modules::TraceModule;
+use super::writer::TraceWriter;
+
+/// Writes the symbols of a module that cover any of `addresses`. A file that is stripped or has changed gives none.
+pub fn write(module: ModuleId, entry: &TraceModule, addresses: &BTreeSet<u64>, writer: &mut TraceWriter) {
+    let content = find_symbol_table(entry).as_ref().and_then(MappedFile::open);
+    let Some(elf) = content.as_ref().and_then(MappedFile::elf) else { return };
+    for symbol in function_symbols([&elf].into_iter()) {
+        if addresses.range(symbol.start..symbol.end).next().is_some() {
+            let length = symbol.end - symbol.start;
+            writer.write(Record::Function { module, start: symbol.start, length, name: symbol.name.into() });
+            writer.flush_if_full();
+        }
+    }
+}
+
+/// The module's file, at its path or in the cache, if it has a symbol table.
+fn find_symbol_table(entry: &TraceModule) -> Option<ElfFile> {
+    let paths = [Some(entry.path.clone()), cached_path(&entry.id)];
+    let mut files = paths.into_iter().flatten().filter_map(|path| ElfFile::open(&path).ok());
+    files.find(|file| file.detail >= SymbolDetail::SymbolTable && file.id().is_ok_and(|id| id == entry.id))
+}

@@ -1,0 +1,117 @@
+//! The trace that is being recorded: one writer over a sink, and the tables that keep its entries unique.
+
+mod blind_spots;
+mod diagnostics;
+mod file;
+mod function_names;
+mod modules;
+mod sink;
+mod stacks;
+mod totals;
+mod writer;
+
+use std::io;
+
+use memtrace_format::{ModuleId, StackId};
+use memtrace_model::diagnostic::{self, DiagnosticKind};
+
+use crate::procfs::files;
+use blind_spots::BlindSpots;
+use diagnostics::Diagnostics;
+use modules::{ModuleTable, TraceModule};
+use stacks::StackInterner;
+
+pub use diagnostics::Diagnostic;
+pub use file::TraceFile;
+pub use modules::{ModuleFile, build_id_of};
+pub use sink::Sink;
+pub use stacks::{FrameKey, KeyBias};
+pub use totals::Totals;
+pub use writer::TraceWriter;
+
+/// The parts of a trace. Each has its own state, and those that add to the file are lent the writer to do so.
+pub struct Trace {
+    pub writer: TraceWriter,
+    pub stacks: StackInterner,
+    pub modules: ModuleTable,
+    pub diagnostics: Diagnostics,
+    pub blind_spots: BlindSpots,
+}
+
+/// What is left of a trace once it is closed, for the summary and the upload.
+pub struct FinishedTrace {
+    pub totals: Totals,
+    pub diagnostics: Vec<Diagnostic>,
+    pub modules: Vec<TraceModule>,
+    /// The size of the file, or why it could not be written.
+    pub file_bytes: io::Result<u64>,
+}
+
+/// A module as a process whose heap is recorded reports it.
+pub struct ReportedModule<'a> {
+    pub path: &'a [u8],
+    /// It was read from the process's memory, so it is right even if the file has been replaced since.
+    pub build_id: Option<String>,
+    pub pid: Option<u32>,
+    pub is_program: bool,
+}
+
+impl Trace {
+    pub fn new(writer: TraceWriter) -> Self {
+        Self {
+            writer,
+            stacks: StackInterner::new(),
+            modules: ModuleTable::default(),
+            diagnostics: Diagnostics::default(),
+            blind_spots: BlindSpots::new(),
+        }
+    }
+
+    /// The stack that is `parent` with one more frame.
+    #[inline(always)]
+    pub fn push_frame(&mut self, parent: StackId, frame: FrameKey) -> StackId {
+        self.stacks.intern(parent, frame, &mut self.writer)
+    }
+
+    /// Puts a diagnostic into the file and into the summary.
+    pub fn report(&mut self, kind: DiagnosticKind, message: impl Into<String>) {
+        self.diagnostics.report(kind, message.into(), &mut self.writer);
+    }
+
+    /// Enters a module in the table, and has it searched once for an allocator that the hooks cannot see.
+    pub fn add_reported_module(&mut self, reported: ReportedModule) -> ModuleId {
+        let ReportedModule { path, build_id, pid, is_program } = reported;
+        let known = build_id.as_deref().and_then(|build_id| self.modules.find(build_id));
+        if let Some(module) = known.filter(|&module| self.blind_spots.allocators.has_scanned(module)) {
+            return module;
+        }
+        let path = files::without_deleted_suffix(path);
+        let open = || files::candidates(pid, &path).find(|file| build_id_of(file) == build_id);
+        let module = known.unwrap_or_else(|| {
+            let source = ModuleFile { path: path.clone(), build_id: build_id.clone(), file: open(), pid };
+            self.modules.intern(source, &mut self.writer)
+        });
+        if !self.blind_spots.allocators.has_scanned(module) {
+            self.blind_spots.allocators.scan(module, &path, open(), is_program);
+        }
+        module
+    }
+
+    /// Waits for the work in the background, writes what has come of it, and closes the sink.
+    pub fn finish(self) -> FinishedTrace {
+        let Self { mut writer, stacks, mut modules, mut diagnostics, blind_spots } = self;
+        for message in modules.wait_for_copies() {
+            diagnostics.report(diagnostic::BINARY_NOT_KEPT, message, &mut writer);
+        }
+        for (module, addresses) in stacks.addresses_by_module() {
+            if let Some(entry) = modules.get(module) {
+                function_names::write(module, entry, &addresses, &mut writer);
+            }
+        }
+        for Diagnostic { kind, message } in blind_spots.finish() {
+            diagnostics.report(kind, message, &mut writer);
+        }
+        let (totals, file_bytes) = writer.finish();
+        FinishedTrace { totals, diagnostics: diagnostics.into_list(), modules: modules.into_list(), file_bytes }
+    }
+}
