@@ -33,6 +33,8 @@ cfg_if::cfg_if! {
         mod sources;
         mod trace;
         mod tracee;
+        #[cfg(test)]
+        mod tests;
 
         use run::run;
     } else {

@@ -1,0 +1,83 @@
+//! A `/proc` whose answers the test sets.
+
+use std::cell::{Cell, RefCell, RefMut};
+
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+
+use crate::procfs::{Inspector, Mapping, RangeResidency, Rss};
+
+pub const OWN_NAMESPACE: u64 = 1;
+pub const NESTED_NAMESPACE: u64 = 2;
+/// The recorder knows the processes and threads of the nested namespace by ids that are this much higher.
+pub const NESTED_OFFSET: u32 = 500;
+
+#[derive(Default)]
+pub struct FakeProcess {
+    pub is_gone: bool,
+    pub command: Option<&'static str>,
+    pub threads: Vec<(u32, &'static str)>,
+    pub rss: Option<Rss>,
+    /// In the format of `/proc/PID/maps`. Every page of them is anonymous and resident.
+    pub maps: &'static str,
+}
+
+/// A process that the test has not described is alive, and nothing can be read of it.
+#[derive(Default)]
+pub struct FakeProc {
+    processes: RefCell<FxHashMap<u32, FakeProcess>>,
+    have_all_ended: Cell<bool>,
+}
+
+impl FakeProc {
+    pub fn process(&self, pid: u32) -> RefMut<'_, FakeProcess> {
+        RefMut::map(self.processes.borrow_mut(), |processes| processes.entry(pid).or_default())
+    }
+
+    pub fn end_all(&self) {
+        self.have_all_ended.set(true);
+    }
+}
+
+impl Inspector for FakeProc {
+    fn local_pid(&self, namespace: u64, inner_pid: u32) -> Option<u32> {
+        match namespace {
+            OWN_NAMESPACE => Some(inner_pid),
+            NESTED_NAMESPACE => Some(inner_pid + NESTED_OFFSET),
+            _ => None,
+        }
+    }
+
+    fn local_tid(&self, _: u32, inner_tid: u32) -> Option<u32> {
+        Some(inner_tid + NESTED_OFFSET)
+    }
+
+    fn is_gone(&self, pid: u32) -> bool {
+        self.have_all_ended.get() || self.process(pid).is_gone
+    }
+
+    fn command_line(&self, pid: u32) -> Option<Vec<u8>> {
+        self.process(pid).command.map(Vec::from)
+    }
+
+    fn threads(&self, pid: u32) -> Vec<u32> {
+        self.process(pid).threads.iter().map(|(tid, _)| *tid).collect()
+    }
+
+    fn thread_name(&self, pid: u32, tid: u32) -> Option<Vec<u8>> {
+        self.process(pid).threads.iter().find(|(known, _)| *known == tid).map(|(_, name)| Vec::from(*name))
+    }
+
+    fn mappings(&self, pid: u32) -> Vec<Mapping> {
+        self.process(pid).maps.lines().filter_map(|line| Mapping::parse(line.as_bytes())).collect()
+    }
+
+    fn rss(&self, pid: u32) -> Option<Rss> {
+        self.process(pid).rss
+    }
+
+    fn residency(&self, _: u32, ranges: &RangeSet<u64>) -> Option<RangeResidency> {
+        let anonymous = ranges.iter().map(|range| range.end - range.start).sum();
+        Some(RangeResidency { anonymous, ..RangeResidency::default() })
+    }
+}

@@ -1,0 +1,91 @@
+//! Stacks that come as changes to the previous one, and their interning.
+
+use memtrace_shm::{FrameWord, Kind};
+
+use super::script::Script;
+
+fn frames(slot: u16, addresses: &[u64]) -> Vec<FrameWord> {
+    addresses.iter().map(|&address| FrameWord::new(slot, address)).collect()
+}
+
+fn plain(addresses: &[u64]) -> Vec<FrameWord> {
+    frames(FrameWord::NO_MODULE, addresses)
+}
+
+#[test]
+fn a_stack_keeps_the_outer_frames_of_its_own_threads_previous_one() {
+    let (script, mut main) = Script::with_program();
+    let mut worker = main.spawn(11);
+    main.alloc_from(0xa, 0, &plain(&[1, 2, 3]));
+    worker.alloc_from(0xb, 0, &plain(&[7]));
+    main.alloc_from(0xc, 2, &plain(&[4, 5]));
+    main.alloc_from(0xd, 1, &[]);
+    worker.alloc_from(0xe, 1, &plain(&[8]));
+
+    let expected = [
+        "alloc p1/10 0xa 0x1 0x2 0x3",
+        "alloc p1/11 0xb 0x7",
+        "alloc p1/10 0xc 0x1 0x2 0x4 0x5",
+        "alloc p1/10 0xd 0x1",
+        "alloc p1/11 0xe 0x7 0x8",
+    ];
+    assert_eq!(script.finish().lines("alloc"), expected);
+}
+
+#[test]
+fn a_long_stack_comes_in_parts_and_may_be_truncated() {
+    let (script, mut main) = Script::with_program();
+    main.write_stack(Kind::Frames, &[], 0, &[FrameWord::TRUNCATED]);
+    main.write_stack(Kind::Frames, &[], 1, &plain(&[1, 2]));
+    main.alloc_from(0xa, 3, &plain(&[3]));
+
+    assert_eq!(script.finish().lines("alloc"), ["alloc p1/10 0xa ... 0x1 0x2 0x3"]);
+}
+
+#[test]
+fn the_preload_librarys_frames_are_left_out_but_keep_their_depth() {
+    let (script, mut main) = Script::with_program();
+    main.alloc_from(0xa, 0, &[plain(&[1]), frames(FrameWord::OWN_MODULE, &[9]), plain(&[2, 3])].concat());
+    main.alloc_from(0xb, 3, &plain(&[4]));
+
+    assert_eq!(script.finish().lines("alloc"), ["alloc p1/10 0xa 0x1 0x2 0x3", "alloc p1/10 0xb 0x1 0x2 0x4"]);
+}
+
+#[test]
+fn a_stack_is_defined_once_however_many_siblings_it_has() {
+    let (script, mut main) = Script::with_program();
+    let leaves = [2, 3, 4, 5, 5, 4, 3, 2];
+    for leaf in leaves {
+        main.alloc_from(0xa, 0, &plain(&[1, leaf]));
+    }
+
+    let trace = script.finish();
+    assert_eq!(trace.lines("alloc"), leaves.map(|leaf| format!("alloc p1/10 0xa 0x1 {leaf:#x}")));
+    assert_eq!(trace.stack_count, 5);
+}
+
+#[test]
+fn processes_share_stacks_wherever_they_have_loaded_a_module() {
+    let (script, mut first) = Script::with_program();
+    let mut second = script.world.start(20, "app");
+    first.load_module(2, 0x7000_0000, "lib");
+    second.load_module(5, 0x9000_0000, "lib");
+    first.alloc_from(0xa, 0, &frames(2, &[0x7000_0010, 0x7000_0020]));
+    second.alloc_from(0xb, 0, &frames(5, &[0x9000_0010, 0x9000_0020]));
+
+    let trace = script.finish();
+    let expected = ["module lib", "alloc p1/10 0xa lib+0x10 lib+0x20", "alloc p2/20 0xb lib+0x10 lib+0x20"];
+    assert_eq!(trace.lines("module alloc"), expected);
+    assert_eq!(trace.stack_count, 2);
+}
+
+#[test]
+fn a_library_that_takes_an_unloaded_ones_slot_and_address_gets_its_own_frames() {
+    let (script, mut main) = Script::with_program();
+    for name in ["old", "new"] {
+        main.load_module(2, 0x7000_0000, name);
+        main.alloc_from(0xa, 0, &frames(2, &[0x7000_0010]));
+    }
+
+    assert_eq!(script.finish().lines("alloc"), ["alloc p1/10 0xa old+0x10", "alloc p1/10 0xa new+0x10"]);
+}
