@@ -1,8 +1,8 @@
 //! Codes the addresses of blocks, which are most of a trace's entropy.
 //!
 //! Allocators hand back what was just freed, and otherwise walk through memory separately for each thread and size
-//! class. Programs often free what they have just allocated, or free in the order in which they allocated. So an address
-//! is coded in the first of these ways that fits:
+//! class. Programs often free what they have just allocated, or free in the order in which they allocated. So an
+//! address is coded in the first of these ways that fits:
 //!
 //! 1. It is the thread's previous address. That takes no byte besides the op.
 //! 2. It is among the last 256 addresses of all threads. One byte says how far back.
@@ -10,7 +10,8 @@
 //!    own, since they have no size. Steps repeat, so they compress well, and a multiple of 16 is stored divided by 16.
 //!
 //! Threads share their history in 16 groups, which bounds its size. The encoder finds a recent address through a small
-//! hash table without chains. If that has forgotten the address, it only costs a step, so the decoder needs no such table.
+//! hash table without chains. If that has forgotten the address, it only costs a step, so the decoder needs no such
+//! table.
 
 use crate::error::Malformed;
 use crate::ids::ThreadId;

@@ -4,8 +4,8 @@
 
 use crate::error::Malformed;
 
-/// Most numbers have one or two bytes, with no pattern that a CPU could predict. So here and in [`take`], no branch tells
-/// those two cases apart.
+/// Most numbers have one or two bytes, with no pattern that a CPU could predict. So here and in [`take`], no branch
+/// tells those two cases apart.
 #[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 1 << 14 {

@@ -1,7 +1,7 @@
 //! Basic blocks: runs of instructions that end at their first branch.
 //!
-//! Decoding instructions is far slower than following packets, so each block is decoded once. A block also remembers the
-//! two blocks that can follow it directly, so that a conditional or direct branch costs no look-up by address.
+//! Decoding instructions is far slower than following packets, so each block is decoded once. A block also remembers
+//! the two blocks that can follow it directly, so that a conditional or direct branch costs no look-up by address.
 
 use rustc_hash::FxHashMap;
 

@@ -4,8 +4,8 @@
 //! and a return pops to the frame that expects its address. A jump to another function is a tail call and replaces the
 //! top frame, unless it leads into a function that is on the stack, as `longjmp` and exceptions do. PLT stubs and parts
 //! such as `.cold` get no frame. Where tracing stops and goes on at a function's entry instead of the same place, a
-//! signal handler runs on top of the stack. What fits none of these starts a new stack, as does every gap: a short stack
-//! is better than one that is joined wrongly.
+//! signal handler runs on top of the stack. What fits none of these starts a new stack, as does every gap: a short
+//! stack is better than one that is joined wrongly.
 //!
 //! A trace seldom starts at the root, and its callers show only when it returns to them. So the flow is followed twice:
 //! the first time to learn those callers, and the second with them on the stack from the start.

@@ -1,10 +1,10 @@
 //! The time that timing packets give, in ticks of the time stamp counter (TSC).
 //!
-//! Three clocks refine one another. A TSC packet gives the time outright, but is rare. MTC packets are frequent, and give
-//! 8 bits of the slower crystal clock; the TMA packet after each TSC ties that to the TSC, and a fixed ratio converts it.
-//! CYC packets count core cycles since the last CYC. The core's frequency varies, so a cycle's length follows from the
-//! ratio in a CBR packet, or is measured between two packets of the other clocks. Each TSC or MTC replaces what cycles
-//! have added, so that their error does not add up.
+//! Three clocks refine one another. A TSC packet gives the time outright, but is rare. MTC packets are frequent, and
+//! give 8 bits of the slower crystal clock; the TMA packet after each TSC ties that to the TSC, and a fixed ratio
+//! converts it. CYC packets count core cycles since the last CYC. The core's frequency varies, so a cycle's length
+//! follows from the ratio in a CBR packet, or is measured between two packets of the other clocks. Each TSC or MTC
+//! replaces what cycles have added, so that their error does not add up.
 
 use crate::config::Config;
 use crate::packet::Packet;
@@ -113,7 +113,8 @@ impl Clock {
     }
 
     fn on_cbr(&mut self, core_ratio: u8) {
-        // In a header the packet only repeats the frequency. Elsewhere that has changed, and all measurements are stale.
+        // In a header the packet only repeats the frequency. Elsewhere that has changed, and all measurements are
+        // stale.
         if !self.is_in_psb_header {
             self.cycle_length = None;
             self.calibration = Calibration::default();

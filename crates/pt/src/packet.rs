@@ -270,8 +270,8 @@ fn parse_bbp(bytes: &[u8]) -> Result<(Packet, usize), Error> {
     Ok((Packet::Other { name: "bbp", payload: block_type, has_address: false }, length))
 }
 
-/// The offset of the first PSB from `start` on. The packet before it may end in the same pattern, so a longer run of the
-/// pattern has the PSB at its end.
+/// The offset of the first PSB from `start` on. The packet before it may end in the same pattern, so a longer run of
+/// the pattern has the PSB at its end.
 pub fn find_psb(bytes: &[u8], start: usize) -> Option<usize> {
     let first = start + memmem::find(bytes.get(start..)?, &PSB)?;
     let extra_pairs = bytes[first + PSB.len()..].chunks(2).take_while(|pair| *pair == &PSB[..2]).count();

@@ -79,9 +79,9 @@ fn encode(addresses: &[u64]) -> Vec<u8> {
     encoder.take_bytes()
 }
 
-/// Each step of `flow` is a function's letter and an offset in it: `a0` calls, `a2` and `a7` return, `a3` jumps and `a5`
-/// makes a system call. `?` has no code. In the result, a capital is a call, a small letter a function that was entered
-/// unseen, `.` a return, `|` a start at the root and `~` any other start.
+/// Each step of `flow` is a function's letter and an offset in it: `a0` calls, `a2` and `a7` return, `a3` jumps and
+/// `a5` makes a system call. `?` has no code. In the result, a capital is a call, a small letter a function that was
+/// entered unseen, `.` a return, `|` a start at the root and `~` any other start.
 fn calls(flow: &str) -> String {
     let address = |step: &str| match step.as_bytes() {
         [function, offset] => BASE + u64::from(function - b'a') * FUNCTION_BYTES + u64::from(offset - b'0'),

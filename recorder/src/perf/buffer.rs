@@ -60,8 +60,8 @@ impl Buffer {
     /// Visits each new record, and returns the share of the ring that they took.
     pub fn read_records(&mut self, visit: impl FnMut(Record)) -> f64 {
         let control = self.control();
-        // SAFETY: the ring is the rest of the mapping. That is writable, so the kernel respects the tail, and `&mut self`
-        // keeps other readers away. Head and tail are aligned words, which the kernel accesses atomically.
+        // SAFETY: the ring is the rest of the mapping. That is writable, so the kernel respects the tail, and `&mut
+        // self` keeps other readers away. Head and tail are aligned words, which the kernel accesses atomically.
         let mut ring = unsafe {
             let head = AtomicU64::from_ptr(&raw mut (*control).data_head);
             let tail = AtomicU64::from_ptr(&raw mut (*control).data_tail);
@@ -81,8 +81,8 @@ impl Buffer {
         ring.read_packets(losses)
     }
 
-    /// All packets of an overwriting AUX area. Its events must have been disabled for the copy to be consistent, and for
-    /// the kernel to have published the head.
+    /// All packets of an overwriting AUX area. Its events must have been disabled for the copy to be consistent, and
+    /// for the kernel to have published the head.
     pub fn snapshot(&self) -> Option<Vec<u8>> {
         let Some(AuxArea::Overwriting(area)) = &self.aux else { return None };
         let head = self.aux_head().load(Ordering::Acquire);

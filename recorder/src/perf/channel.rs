@@ -123,8 +123,8 @@ impl Channel {
         Some(TraceData { cpu: self.cpu, follows_loss: false, bytes: self.buffer.snapshot()? })
     }
 
-    /// The kernel announces a loss only with the next record, and older kernels do not count it otherwise. So the larger
-    /// of the two counts is the better one.
+    /// The kernel announces a loss only with the next record, and older kernels do not count it otherwise. So the
+    /// larger of the two counts is the better one.
     pub fn lost_records(&self) -> u64 {
         self.announced_losses.max(self.events.iter().map(Event::lost_records).sum())
     }

@@ -27,8 +27,8 @@ pub struct PacketRun {
 impl<'a> Ring<'a> {
     /// # Safety
     ///
-    /// For all of `'a`, `data` must point to `size` readable bytes, nothing but this ring may move `tail`, and the bytes
-    /// from `tail` to `head`, modulo `size`, must not be written.
+    /// For all of `'a`, `data` must point to `size` readable bytes, nothing but this ring may move `tail`, and the
+    /// bytes from `tail` to `head`, modulo `size`, must not be written.
     pub unsafe fn new(data: *const u8, size: usize, head: &'a AtomicU64, tail: &'a AtomicU64) -> Self {
         Self { data, size, head, tail }
     }
@@ -68,8 +68,8 @@ impl<'a> Ring<'a> {
         let length = head.saturating_sub(tail).min(self.size as u64) as usize;
         let start = (tail % self.size as u64) as usize;
         let first_length = length.min(self.size - start);
-        // SAFETY: both parts lie within the ring, and between tail and head. The writer leaves them alone until the tail
-        // moves below, and they cannot outlive the call of `read`.
+        // SAFETY: both parts lie within the ring, and between tail and head. The writer leaves them alone until the
+        // tail moves below, and they cannot outlive the call of `read`.
         let unread = unsafe {
             WrappedBytes {
                 first: std::slice::from_raw_parts(self.data.add(start), first_length),
@@ -127,7 +127,8 @@ impl<'a> WrappedBytes<'a> {
 ///
 /// `data` must be aligned, and point to `word_count` readable words.
 pub unsafe fn snapshot(data: *const u64, word_count: usize, head: u64) -> Vec<u8> {
-    // SAFETY: each word is within the ring. The reads are volatile, since a CPU that still traces may write any of them.
+    // SAFETY: each word is within the ring. The reads are volatile, since a CPU that still traces may write any of
+    // them.
     let words = (0..word_count).map(|index| unsafe { data.add(index).read_volatile() }.to_ne_bytes());
     let mut bytes = words.collect::<Vec<_>>().into_flattened();
     // Here the head is a place in the ring and no running total. The ring starts as zeros, so anything else beyond the

@@ -124,7 +124,8 @@ impl Session {
             channel.duplicate_filter = Some(DuplicateFilter::default());
         }
         let mut followed = FxHashSet::default();
-        // A thread that starts meanwhile may have a parent that is not followed yet. Later threads inherit their events.
+        // A thread that starts meanwhile may have a parent that is not followed yet. Later threads inherit their
+        // events.
         for _ in 0..THREAD_SCANS {
             for tid in procfs::threads(pid).into_iter().filter(|&tid| followed.insert(tid)) {
                 let Err(error) = self.follow(tid, Start::Now) else { continue };

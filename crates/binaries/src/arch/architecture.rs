@@ -1,7 +1,10 @@
 //! What the stack walker must know of an architecture.
 
+use framehop::{Module, Unwinder};
+
 use crate::address::RuntimeAddress;
 
+/// Each architecture has a type without fields that implements this.
 pub trait Architecture {
     /// The name that `uname -m` prints, and perf.data stores.
     const NAME: &str;
@@ -14,8 +17,7 @@ pub trait Architecture {
     /// The same registers in framehop's form, which it updates frame by frame.
     type UnwindRegisters: From<Self::Registers>;
     type Cache: Default;
-    type Unwinder: framehop::Unwinder<UnwindRegs = Self::UnwindRegisters, Cache = Self::Cache, Module = framehop::Module<Vec<u8>>>
-        + Default;
+    type Unwinder: Unwinder<UnwindRegs = Self::UnwindRegisters, Cache = Self::Cache, Module = Module<Vec<u8>>> + Default;
 
     fn instruction_pointer(registers: &Self::Registers) -> RuntimeAddress;
 

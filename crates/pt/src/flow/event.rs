@@ -13,7 +13,8 @@ pub trait FlowSink {
 pub enum Event {
     /// Execution has entered the traced code.
     Enabled,
-    /// Execution has left the traced code: by the last branch, or by an interrupt before the instruction at this address.
+    /// Execution has left the traced code: by the last branch, or by an interrupt before the instruction at this
+    /// address.
     Disabled(Option<u64>),
     /// An interrupt came before the instruction at this address, and led into traced code.
     Interrupted(u64),

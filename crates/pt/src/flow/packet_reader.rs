@@ -59,8 +59,8 @@ impl<'a> PacketReader<'a> {
         self.position = packet::resynchronise(self.bytes, self.position).unwrap_or(self.bytes.len());
     }
 
-    /// The target of an indirect branch amid a TNT's bits. The CPU may hold that TIP back until the TNT is full, so it is
-    /// the next packet that says anything about flow.
+    /// The target of an indirect branch amid a TNT's bits. The CPU may hold that TIP back until the TNT is full, so it
+    /// is the next packet that says anything about flow.
     pub fn read_deferred_target(&mut self, execution: &mut Execution) -> Option<u64> {
         loop {
             let (packet, length) = self.peek().ok()?;

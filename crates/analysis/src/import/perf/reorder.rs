@@ -2,9 +2,9 @@
 //!
 //! perf copies one CPU's buffer after another into the file, and ends each pass over them with a `FINISHED_ROUND`
 //! record. While a pass reads a late buffer, an earlier one may gain older records, which only the next pass finds. But
-//! whatever is older than the newest record of one round was in some buffer when that round ended, and so is in the file
-//! by the end of the next. At the end of each round, all records up to the newest of the round before can therefore be
-//! sorted and released.
+//! whatever is older than the newest record of one round was in some buffer when that round ended, and so is in the
+//! file by the end of the next. At the end of each round, all records up to the newest of the round before can
+//! therefore be sorted and released.
 
 use super::framing::FileRecord;
 
