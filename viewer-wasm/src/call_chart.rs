@@ -1,6 +1,6 @@
 //! The call chart: each thread's calls in the order of time, callees under their callers.
 
-use memtrace_model::call_chart::{CallChart, Run};
+use memtrace_model::call_chart::{CallChart, CallRun};
 use memtrace_model::names::shorten;
 use memtrace_model::stacks::Function;
 use memtrace_model::units::{count, counted};
@@ -30,7 +30,7 @@ struct Hit<'a> {
 enum Row<'a> {
     /// A thread's name, or a note.
     Text(String),
-    Calls(&'a [Run]),
+    Calls(&'a [CallRun]),
 }
 
 #[wasm_bindgen]
@@ -74,9 +74,9 @@ impl CallsChart {
                 }
                 match row {
                     Row::Text(text) => painter.text("muted", Align::Left, &text, axis.left + 2.0, y + ROW_HEIGHT / 2.0),
-                    Row::Calls(slices) => {
-                        for slice in slices {
-                            self.draw_slice(&painter, axis, y, slice, &colors);
+                    Row::Calls(runs) => {
+                        for run in runs {
+                            self.draw_run(&painter, axis, y, run, &colors);
                         }
                     }
                 }
@@ -89,7 +89,7 @@ impl CallsChart {
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let threads = self.data.threads.iter().flat_map(|thread| {
             let title = (thread.tid != 0).then(|| Row::Text(format!("{} {}", thread.name, thread.tid)));
-            title.into_iter().chain(thread.rows.iter().map(|slices| Row::Calls(slices)))
+            title.into_iter().chain(thread.rows.iter().map(|runs| Row::Calls(runs)))
         });
         threads.chain(self.notes().into_iter().map(Row::Text))
     }
@@ -111,16 +111,18 @@ impl CallsChart {
     }
 
     fn hit(&self, axis: &Axis, x: f64, y: f64) -> Option<Hit<'_>> {
-        let Row::Calls(slices) = self.rows().nth((y / ROW_HEIGHT) as usize)? else { return None };
-        let distance = |slice: &Run| (axis.x_of(slice.0 as f64) - x).max(x - axis.x_of(slice.1 as f64)).max(0.0);
-        let in_reach = slices.iter().filter(|slice| distance(slice) <= HIT_TOLERANCE);
-        let &Run(start, end, function, calls) = in_reach.min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+        let Row::Calls(runs) = self.rows().nth((y / ROW_HEIGHT) as usize)? else { return None };
+        let distance =
+            |run: &CallRun| (axis.x_of(run.start_ns as f64) - x).max(x - axis.x_of(run.end_ns as f64)).max(0.0);
+        let in_reach = runs.iter().filter(|run| distance(run) <= HIT_TOLERANCE);
+        let &CallRun { start_ns: start, end_ns: end, function, calls } =
+            in_reach.min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
         Some(Hit { start, end, calls, function: function.and_then(|index| self.data.functions.get(index as usize)) })
     }
 
     /// `colors` is indexed by function.
-    fn draw_slice(&self, painter: &Painter, axis: &Axis, y: f64, slice: &Run, colors: &[&str]) {
-        let &Run(start, end, function, calls) = slice;
+    fn draw_run(&self, painter: &Painter, axis: &Axis, y: f64, run: &CallRun, colors: &[&str]) {
+        let &CallRun { start_ns: start, end_ns: end, function, calls } = run;
         let left = axis.x_of(start as f64).max(axis.left - 1.0);
         let right = axis.x_of(end as f64).min(painter.width);
         if right < axis.left || left > painter.width {
@@ -148,7 +150,7 @@ mod tests {
 
     use super::*;
 
-    /// A title row, `outer` from 0 to 100 in the next, and under it two thin slices at 20 and 23.
+    /// A title row, `outer` from 0 to 100 in the next, and under it two thin runs at 20 and 23.
     fn chart() -> CallsChart {
         let rows = json!([[[0, 100, 0, 1]], [[20, 20, null, 7], [23, 23, 0, 1]]]);
         let data = json!({

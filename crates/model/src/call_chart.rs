@@ -9,6 +9,7 @@ use crate::stacks::Function;
 pub struct CallChart {
     pub functions: Vec<Function>,
     pub threads: Vec<ThreadCalls>,
+    /// How many threads with fewer calls were left out.
     pub omitted_threads: u64,
     /// Whether calls below the last row were left out.
     pub is_cut: bool,
@@ -20,12 +21,35 @@ pub struct ThreadCalls {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
-    /// By depth, and each in order.
+    /// One row for each depth, with its runs in the order of time. A run is its start, its end, the index of its function
+    /// or null, and its number of calls.
     #[cfg_attr(feature = "openapi", schema(value_type = Vec<Vec<Vec<Option<u64>>>>))]
-    pub rows: Vec<Vec<Run>>,
+    pub rows: Vec<Vec<CallRun>>,
 }
 
-/// One call, or several that are too short to tell apart: start, end, the index of their function if they are known to
-/// share one, and the number of calls. A function that was entered before tracing began counts none.
+/// One call, or several that are too short to tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Run(pub u64, pub u64, pub Option<u32>, pub u64);
+#[serde(from = "RunAsArray", into = "RunAsArray")]
+pub struct CallRun {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// The index of the calls' function, if they are known to share one.
+    pub function: Option<u32>,
+    /// A function that was entered before tracing began counts as no call.
+    pub calls: u64,
+}
+
+/// A chart has thousands of runs, so its JSON leaves out their field names.
+type RunAsArray = (u64, u64, Option<u32>, u64);
+
+impl From<RunAsArray> for CallRun {
+    fn from((start_ns, end_ns, function, calls): RunAsArray) -> Self {
+        Self { start_ns, end_ns, function, calls }
+    }
+}
+
+impl From<CallRun> for RunAsArray {
+    fn from(run: CallRun) -> Self {
+        (run.start_ns, run.end_ns, run.function, run.calls)
+    }
+}

@@ -91,7 +91,7 @@ pub fn leaf_of(short: &str) -> &str {
     short.rsplit("::").next().unwrap_or(short).trim_end_matches("<…>")
 }
 
-pub use self::{is_factory as is_maker, matches_name as answers_to, source_location as place};
+pub use self::source_location as place;
 
 /// Whether `wanted` is the function's whole name or its short one.
 pub fn matches_name(name: &str, wanted: &str) -> bool {

@@ -64,10 +64,10 @@ impl StackExplorer {
     /// Takes the body of the API's `stacks` or `overlay`.
     #[wasm_bindgen(constructor)]
     pub fn new(payload: &[u8]) -> Result<Self, JsError> {
-        let ViewerStacks { unit, stacks, functions, function_count, sides } = bincode::deserialize(payload)?;
+        let ViewerStacks { unit, stacks, functions, function_count, before_after } = bincode::deserialize(payload)?;
         Ok(Self {
             outlines: Outlines { top_down: Outline::top_down(&stacks), bottom_up: Outline::bottom_up(&stacks) },
-            profile: Profile::new(unit, stacks, &sides),
+            profile: Profile::new(unit, stacks, &before_after),
             search: Search::default(),
             omitted_functions: function_count - functions.len() as u64,
             functions: FunctionTable::new(functions),
@@ -217,7 +217,8 @@ mod tests {
     fn explorer() -> StackExplorer {
         let stacks = stacks(&[("main;a;x", 60), ("main;b;y", 30), ("main;b;z", -10)]);
         let functions = stacks.function_rows();
-        let payload = ViewerStacks { unit: Unit::Bytes, stacks, functions, function_count: 8, sides: Vec::new() };
+        let payload =
+            ViewerStacks { unit: Unit::Bytes, stacks, functions, function_count: 8, before_after: Vec::new() };
         StackExplorer::new(&bincode::serialize(&payload).unwrap()).unwrap()
     }
 

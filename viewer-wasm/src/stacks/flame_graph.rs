@@ -118,7 +118,7 @@ mod tests {
         let before = stacks(&[("grew;leaf", 300), ("gone", 200), ("same", 100)]);
         let after = stacks(&[("grew;leaf", 400), ("same", 100)]);
         let overlay = Overlay::of(&before, &after);
-        let profile = Profile::new(Unit::Count, overlay.stacks, &overlay.sides);
+        let profile = Profile::new(Unit::Count, overlay.stacks, &overlay.before_after);
         let mut tree = CallTree::top_down(&profile.stacks);
         let calls = tree.children(&profile.stacks, 0).to_vec();
         let looks = |search: &str| -> Vec<_> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use memtrace_model::api::Query;
-use memtrace_model::call_chart::{CallChart, Run, ThreadCalls};
+use memtrace_model::call_chart::{CallChart, CallRun, ThreadCalls};
 use rustc_hash::FxBuildHasher;
 
 use super::selection::Selection;
@@ -54,7 +54,7 @@ pub fn call_chart(trace: &TraceData, query: &Query, steps: usize) -> Result<Call
     let mut shown_functions = IndexSet::<u32, FxBuildHasher>::default();
     for (thread, chunks) in threads {
         let mut rows = rows_of(trace, &selection, &chunks, step_ns)?;
-        for Run(_, _, function, _) in rows.iter_mut().flatten() {
+        for CallRun { function, .. } in rows.iter_mut().flatten() {
             *function = function.map(|id| shown_functions.insert_full(id).0 as u32);
         }
         if !rows.is_empty() {
@@ -68,19 +68,27 @@ pub fn call_chart(trace: &TraceData, query: &Query, steps: usize) -> Result<Call
 }
 
 /// One thread's rows, with the profile's ids of functions.
-fn rows_of(trace: &TraceData, selection: &Selection, chunks: &[ChunkAtDepth], step_ns: u64) -> Result<Vec<Vec<Run>>> {
+fn rows_of(
+    trace: &TraceData,
+    selection: &Selection,
+    chunks: &[ChunkAtDepth],
+    step_ns: u64,
+) -> Result<Vec<Vec<CallRun>>> {
     let row_count = chunks.iter().map(|(depth, _)| depth + 1).max().unwrap_or(0);
     let mut rows = vec![Row { runs: Vec::new(), ends_narrow: false, step_ns }; row_count];
     for &(depth, chunk) in chunks {
         if chunk.end_ns - chunk.start_ns < step_ns.saturating_mul(MIN_CHUNK_STEPS) && chunk.calls > 1 {
-            rows[depth].push(Run(chunk.start_ns, chunk.end_ns, None, chunk.calls), true);
+            let run = CallRun { start_ns: chunk.start_ns, end_ns: chunk.end_ns, function: None, calls: chunk.calls };
+            rows[depth].push(run, true);
             continue;
         }
         trace.history()?.for_each_slice(chunk, |slice| {
             if selection.touches(slice.start_ns, slice.end_ns) {
-                let function = trace.profile.leaf_function(slice.site);
+                let function = Some(trace.profile.leaf_function(slice.site));
+                let calls = slice.is_call.into();
                 let is_narrow = slice.length_ns() < step_ns.saturating_mul(MIN_CALL_STEPS);
-                rows[depth].push(Run(slice.start_ns, slice.end_ns, Some(function), slice.is_call.into()), is_narrow);
+                rows[depth]
+                    .push(CallRun { start_ns: slice.start_ns, end_ns: slice.end_ns, function, calls }, is_narrow);
             }
         })?;
     }
@@ -91,23 +99,20 @@ fn rows_of(trace: &TraceData, selection: &Selection, chunks: &[ChunkAtDepth], st
 /// The calls at one depth.
 #[derive(Clone)]
 struct Row {
-    runs: Vec<Run>,
+    runs: Vec<CallRun>,
     /// Whether the last run is made of narrow calls, so that more can join it.
     ends_narrow: bool,
     step_ns: u64,
 }
 
 impl Row {
-    fn push(&mut self, run: Run, is_narrow: bool) {
-        let Run(start_ns, end_ns, function, calls) = run;
+    fn push(&mut self, run: CallRun, is_narrow: bool) {
         match self.runs.last_mut() {
-            Some(Run(_, last_end_ns, last_function, last_calls))
-                if self.ends_narrow && is_narrow && start_ns - *last_end_ns <= self.step_ns =>
-            {
-                *last_end_ns = end_ns;
-                *last_calls += calls;
-                if *last_function != function {
-                    *last_function = None;
+            Some(last) if self.ends_narrow && is_narrow && run.start_ns - last.end_ns <= self.step_ns => {
+                last.end_ns = run.end_ns;
+                last.calls += run.calls;
+                if last.function != run.function {
+                    last.function = None;
                 }
             }
             _ => self.runs.push(run),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use memtrace_model::api::{Functions, Query};
 use memtrace_model::diff::Overlay;
-use memtrace_model::stacks::ViewerStacks;
+use memtrace_model::stacks::{ViewerStacks, prune};
 
 use super::stacks::stacks;
 use crate::error::Result;
@@ -31,14 +31,14 @@ pub fn viewer_stacks(trace: &TraceData, query: &Query) -> Result<ViewerStacks> {
         functions[MAX_VIEWER_FUNCTIONS / 2..].sort_by_key(|row| Reverse(row.total.unsigned_abs()));
         functions.truncate(MAX_VIEWER_FUNCTIONS);
     }
-    let (stacks, _) = stacks.pruned(MAX_VIEWER_NODES);
-    Ok(ViewerStacks { unit: metric.unit, stacks, functions, function_count, sides: Vec::new() })
+    let stacks = prune(stacks, MAX_VIEWER_NODES).stacks;
+    Ok(ViewerStacks { unit: metric.unit, stacks, functions, function_count, before_after: Vec::new() })
 }
 
 /// One trace's stacks laid over the baseline's.
 pub fn viewer_overlay(baseline: &TraceData, trace: &TraceData, query: &Query) -> Result<ViewerStacks> {
     let (_, before) = stacks(baseline, query)?;
     let (metric, after) = stacks(trace, query)?;
-    let Overlay { stacks, sides } = Overlay::of(&before, &after).pruned(MAX_VIEWER_NODES);
-    Ok(ViewerStacks { unit: metric.unit, stacks, functions: Vec::new(), function_count: 0, sides })
+    let Overlay { stacks, before_after } = Overlay::of(&before, &after).pruned(MAX_VIEWER_NODES);
+    Ok(ViewerStacks { unit: metric.unit, stacks, functions: Vec::new(), function_count: 0, before_after })
 }

@@ -86,8 +86,8 @@ fn a_thread_keeps_its_calls_from_cpu_to_cpu() {
     for steps in [1, 10, 4000] {
         let chart = trace.call_chart(&query("8", "", ""), steps).unwrap();
         let [root, calls] = &chart.threads[0].rows[..] else { panic!("{chart:?}") };
-        assert_eq!((root.len(), calls.iter().map(|run| run.3).sum::<u64>()), (1, 80));
-        assert!(calls.is_sorted_by(|a, b| a.1 <= b.0) && calls.len() <= steps.max(2));
+        assert_eq!((root.len(), calls.iter().map(|run| run.calls).sum::<u64>()), (1, 80));
+        assert!(calls.is_sorted_by(|a, b| a.end_ns <= b.start_ns) && calls.len() <= steps.max(2));
     }
     assert_eq!(trace.timeline_with_bands(&Query::default(), 7, 0).unwrap().calls.unwrap().iter().sum::<u64>(), 120);
 }

@@ -30,7 +30,7 @@ impl Change {
 pub fn changed_functions(overlay: &Overlay) -> Vec<Change> {
     let mut stacks = overlay.stacks.clone();
     let mut rows_with = |value_of: fn(&BeforeAfter) -> i64| {
-        for (node, values) in stacks.nodes.iter_mut().zip(&overlay.sides) {
+        for (node, values) in stacks.nodes.iter_mut().zip(&overlay.before_after) {
             node.value = value_of(values);
         }
         stacks.function_rows()
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn shifted_lines_change_nothing() {
         let overlay = Overlay::of(&stacks(&[("main:1;f:5", 7), ("main:2;f:6", 1)]), &stacks(&[("main:3;f:9", 8)]));
-        assert_eq!(overlay.sides.last(), Some(&BeforeAfter { before: 8, after: 8 }));
+        assert_eq!(overlay.before_after.last(), Some(&BeforeAfter { before: 8, after: 8 }));
         assert!(changed_functions(&overlay).is_empty());
     }
 

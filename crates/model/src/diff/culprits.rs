@@ -56,7 +56,7 @@ fn blame_by_frame(overlay: &Overlay) -> FxHashMap<u32, BeforeAfter> {
     let own_caller = |node: usize| own_nodes[stacks.nodes[node].parent as usize];
     let frame_of = |node: usize| stacks.nodes[node].frame;
 
-    let costs = overlay.sides.iter().enumerate().filter(|(_, cost)| **cost != BeforeAfter::default());
+    let costs = overlay.before_after.iter().enumerate().filter(|(_, cost)| **cost != BeforeAfter::default());
     let mut moving: Vec<_> = costs.map(|(node, &cost)| Blame { node: own_nodes[node].unwrap_or(node), cost }).collect();
     let mut settled = FxHashMap::<u32, BeforeAfter>::default();
     for _ in 0..MAX_WRAPPERS {

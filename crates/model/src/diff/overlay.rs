@@ -9,7 +9,7 @@ pub struct Overlay {
     /// Each function has a single frame, and a node's value is the larger magnitude of its two.
     pub stacks: Stacks,
     /// Each node's own value in the two traces.
-    pub sides: Vec<BeforeAfter>,
+    pub before_after: Vec<BeforeAfter>,
 }
 
 impl Overlay {
@@ -24,11 +24,11 @@ impl Overlay {
     /// Keeps the heaviest `max_nodes` nodes, as [`prune`] does.
     pub fn pruned(self, max_nodes: usize) -> Self {
         let Pruned { stacks, new_nodes } = prune(self.stacks, max_nodes);
-        let mut sides = vec![BeforeAfter::default(); stacks.nodes.len()];
-        for (new_node, values) in new_nodes.into_iter().zip(self.sides) {
-            sides[new_node as usize].accumulate(values);
+        let mut before_after = vec![BeforeAfter::default(); stacks.nodes.len()];
+        for (new_node, values) in new_nodes.into_iter().zip(self.before_after) {
+            before_after[new_node as usize].accumulate(values);
         }
-        Self { stacks, sides }
+        Self { stacks, before_after }
     }
 }
 
@@ -36,7 +36,7 @@ impl Overlay {
 struct OverlayBuilder<'a> {
     stacks: StacksBuilder,
     frame_by_name: FxHashMap<&'a str, u32>,
-    sides: Vec<BeforeAfter>,
+    before_after: Vec<BeforeAfter>,
 }
 
 impl<'a> OverlayBuilder<'a> {
@@ -48,10 +48,10 @@ impl<'a> OverlayBuilder<'a> {
             let frame = frame_by_function[trace.frame_of(index).function as usize];
             merged_nodes[index] = self.stacks.child(merged_nodes[node.parent as usize], frame);
             let merged = merged_nodes[index] as usize;
-            if merged >= self.sides.len() {
-                self.sides.resize(merged + 1, BeforeAfter::default());
+            if merged >= self.before_after.len() {
+                self.before_after.resize(merged + 1, BeforeAfter::default());
             }
-            self.sides[merged].accumulate(on_its_side(node.value));
+            self.before_after[merged].accumulate(on_its_side(node.value));
         }
     }
 
@@ -72,13 +72,13 @@ impl<'a> OverlayBuilder<'a> {
     }
 
     fn finish(mut self) -> Overlay {
-        for (node, values) in self.sides.iter().enumerate() {
+        for (node, values) in self.before_after.iter().enumerate() {
             self.stacks.add(node as u32, values.before.saturating_abs().max(values.after.saturating_abs()));
         }
         let stacks = self.stacks.finish();
         // Two empty traces have added nothing, not even for the root.
-        self.sides.resize(stacks.nodes.len(), BeforeAfter::default());
-        Overlay { stacks, sides: self.sides }
+        self.before_after.resize(stacks.nodes.len(), BeforeAfter::default());
+        Overlay { stacks, before_after: self.before_after }
     }
 }
 
@@ -93,7 +93,7 @@ mod tests {
         let after = stacks(&[("main;load", 60), ("main;touch", 24), ("main;new", 5)]);
         let overlay = Overlay::of(&before, &after).pruned(3);
         let describe = |node: usize| {
-            let BeforeAfter { before, after } = overlay.sides[node];
+            let BeforeAfter { before, after } = overlay.before_after[node];
             (overlay.stacks.function_of(node).name.as_str(), before, after)
         };
         let nodes: Vec<_> = (1..overlay.stacks.nodes.len()).map(describe).collect();

@@ -50,13 +50,6 @@ pub fn prune(full: Stacks, max_nodes: usize) -> Pruned {
     Pruned { stacks: builder.finish(), new_nodes }
 }
 
-impl Stacks {
-    pub fn pruned(self, max_nodes: usize) -> (Self, Vec<u32>) {
-        let Pruned { stacks, new_nodes } = prune(self, max_nodes);
-        (stacks, new_nodes)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

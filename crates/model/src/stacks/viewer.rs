@@ -15,7 +15,7 @@ pub struct ViewerStacks {
     /// How many functions have a cost, including those that `functions` leaves out.
     pub function_count: u64,
     /// Each node's own value in the two traces of a comparison. It is empty for a single trace.
-    pub sides: Vec<BeforeAfter>,
+    pub before_after: Vec<BeforeAfter>,
 }
 
 /// One cost in the two traces of a comparison.
