@@ -1,251 +1,268 @@
-//! One pass over all streams, in order of time, since a thread's stack goes with it from CPU to CPU.
+//! One pass over all streams of packets.
+//!
+//! A thread's stack goes with it from CPU to CPU, so the streams are merged by time. The decoder stops wherever
+//! tracing starts afresh, since only there can the thread change. The stream with the earliest such stop goes next.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 
+use memtrace_binaries::AddressMap;
 use memtrace_pt::{Block, CallStack, Decoder, Event, FlowSink, Gap, StopReason};
-use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::code::{Library, Placement, Space, View};
+use super::binaries::BinaryCache;
+use super::process_code::{ProcessCode, ProcessCodeReader};
 use super::slicer::Slicer;
+use super::stats::{GapCause, PassStats};
 use crate::build::Builder;
 use crate::error::Result;
 use crate::profile::ThreadId;
 use crate::store::capture::{Capture, PacketRun, Stream};
 
 const FIRST_KERNEL_ADDRESS: u64 = 1 << 63;
-/// Changes that may wait for the next timing packet.
-const MAX_UNDATED: usize = 1 << 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cause {
-    /// With the module, if the address is in one.
-    NoCode(Option<u32>),
-    Mismatch,
-    Overflow,
-    Damage,
-    FullBuffer,
-    NoThread,
-}
+/// This many changes of a stack may wait for the next timing packet.
+const MAX_PENDING_CHANGES: usize = 1 << 16;
+/// As a time to flush with, this makes pending changes wait no longer, and gives them the last known time.
+const WITHOUT_WAITING: Option<u64> = Some(0);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Goal {
-    /// Learn the callers that returns show, and whether time passes at all.
+pub enum PassMode {
+    /// Learns the callers that returns show, and whether time passes at all.
     Survey,
-    BookByTime,
-    BookByCount,
+    RecordByTime,
+    /// The clock is the number of instructions that all threads have run.
+    RecordByCount,
 }
 
-#[derive(Default)]
-pub struct Findings {
-    pub gaps: BTreeMap<Cause, u64>,
-    pub has_kernel: bool,
-    pub has_time: bool,
-    pub instructions: u64,
-    /// Those for which no later timing packet came.
-    pub undated: u64,
+/// Each thread's id with its stack, which after a survey knows the callers that returns have shown.
+pub type CallStacks = Vec<(u32, CallStack)>;
+
+/// Decodes the whole capture. `surveyed` is what the survey returned, and is empty for the survey itself.
+pub fn run(
+    capture: &Capture,
+    binaries: &mut BinaryCache,
+    builder: &mut Builder,
+    mode: PassMode,
+    surveyed: CallStacks,
+) -> Result<(CallStacks, PassStats)> {
+    let slicers = surveyed.into_iter().map(|(thread, stack)| (thread, Slicer::new(stack.for_second_pass()))).collect();
+    let mut pass = Pass {
+        capture,
+        binaries,
+        builder,
+        mode,
+        slicers,
+        processes: FxHashMap::default(),
+        stats: PassStats::default(),
+    };
+    let mut cursors: Vec<_> = capture.streams.values().map(|stream| StreamCursor::new(stream, capture)).collect();
+    let mut by_time: BinaryHeap<_> = (0..cursors.len()).map(|index| Reverse((0, index))).collect();
+    while let Some(Reverse((_, index))) = by_time.pop() {
+        let cursor = &mut cursors[index];
+        if pass.decode_to_restart(cursor) {
+            by_time.push(Reverse((cursor.time(capture).unwrap_or(0), index)));
+        }
+        pass.builder.check_limits()?;
+    }
+    Ok(pass.finish())
 }
 
-struct Cursor<'a> {
+/// How far one stream has been decoded.
+struct StreamCursor<'a> {
     stream: &'a Stream,
-    pieces: std::slice::Iter<'a, PacketRun>,
+    later_runs: std::slice::Iter<'a, PacketRun>,
     decoder: Decoder<'a>,
+    /// The last thread that ran in the current run of packets.
     thread: Option<u32>,
-    /// CR3 when known code last ran.
+    /// The CR3 register when known code last ran, which tells the traced process from others.
     own_page_table: Option<u64>,
 }
 
-pub struct Pass<'a, 'b> {
-    capture: &'a Capture,
-    library: &'a mut Library<'b>,
-    builder: &'a mut Builder,
-    goal: Goal,
-    slicers: FxHashMap<u32, Slicer>,
-    spaces: FxHashMap<u32, Space<'a>>,
-    findings: Findings,
+impl<'a> StreamCursor<'a> {
+    fn new(stream: &'a Stream, capture: &'a Capture) -> Self {
+        let decoder = Decoder::new(&[], &capture.config);
+        Self { stream, later_runs: stream.runs.iter(), decoder, thread: None, own_page_table: None }
+    }
+
+    /// `None` until the packets have given an absolute time.
+    fn time(&self, capture: &Capture) -> Option<u64> {
+        capture.time_of(self.decoder.packet_time()?)
+    }
 }
 
-/// Takes the flow from one fresh start to the next. It cannot book, as the decoder has the code meanwhile.
-struct Listener<'a> {
-    calls: &'a mut CallStack,
-    placements: &'a RangeMap<u64, Placement>,
-    findings: &'a mut Findings,
-    is_stranger: bool,
+/// Passes the decoded flow to a thread's stack, and counts the gaps.
+struct StackSink<'a> {
+    call_stack: &'a mut CallStack,
+    modules: &'a AddressMap<u32>,
+    stats: &'a mut PassStats,
+    /// Code that is in no module is then no gap in the traced process's flow.
+    may_be_other_process: bool,
 }
 
-impl FlowSink for Listener<'_> {
+impl FlowSink for StackSink<'_> {
     #[inline(always)]
     fn block(&mut self, block: &Block) {
-        self.calls.block(block);
+        self.call_stack.block(block);
     }
 
     fn event(&mut self, event: Event) {
         let cause = match event {
             Event::Gap(Gap::NoCode(FIRST_KERNEL_ADDRESS..)) => {
-                self.findings.has_kernel = true;
-                return self.calls.event(Event::Disabled(None));
+                self.stats.has_kernel = true;
+                return self.call_stack.event(Event::Disabled(None));
             }
-            Event::Gap(Gap::NoCode(address)) if self.is_stranger && !self.placements.contains_key(&address) => return,
-            Event::Gap(Gap::NoCode(address)) => Cause::NoCode(self.placements.get(&address).map(|it| it.module)),
-            Event::Gap(Gap::Mismatch(_)) => Cause::Mismatch,
-            Event::Gap(Gap::Overflow) => Cause::Overflow,
-            Event::Gap(Gap::Damage) => Cause::Damage,
-            _ => return self.calls.event(event),
+            Event::Gap(Gap::NoCode(address)) => match self.modules.resolve(address) {
+                None if self.may_be_other_process => return,
+                found => GapCause::NoCode { module: found.map(|(module, _)| module) },
+            },
+            Event::Gap(Gap::Mismatch(_)) => GapCause::Mismatch,
+            Event::Gap(Gap::Overflow) => GapCause::Overflow,
+            Event::Gap(Gap::Damage) => GapCause::Damage,
+            _ => return self.call_stack.event(event),
         };
-        note_gap(self.calls, cause, self.findings);
+        self.stats.add_gaps(cause, u64::from(!self.call_stack.follows_gap));
+        self.call_stack.event(Event::Gap(Gap::Damage));
     }
 }
 
-/// Losses with nothing found in between are one gap, but each cause is named.
-fn note_gap(calls: &mut CallStack, cause: Cause, findings: &mut Findings) {
-    *findings.gaps.entry(cause).or_default() += u64::from(!calls.follows_gap);
-    calls.event(Event::Gap(Gap::Damage));
+struct Pass<'a, 'b> {
+    capture: &'a Capture,
+    binaries: &'a mut BinaryCache<'b>,
+    builder: &'a mut Builder,
+    mode: PassMode,
+    /// By thread.
+    slicers: FxHashMap<u32, Slicer>,
+    processes: FxHashMap<u32, ProcessCode<'a>>,
+    stats: PassStats,
 }
 
-impl<'a, 'b> Pass<'a, 'b> {
-    /// `stacks` are those of the survey.
-    pub fn run(
-        capture: &'a Capture,
-        library: &'a mut Library<'b>,
-        builder: &'a mut Builder,
-        goal: Goal,
-        stacks: Vec<(u32, CallStack)>,
-    ) -> Result<(Vec<(u32, CallStack)>, Findings)> {
-        let slicers =
-            stacks.into_iter().map(|(thread, calls)| (thread, Slicer::new(calls.for_second_pass()))).collect();
-        let mut pass = Self {
-            capture,
-            library,
-            builder,
-            goal,
-            slicers,
-            spaces: FxHashMap::default(),
-            findings: Findings::default(),
-        };
-        let start = |stream: &'a Stream| {
-            let decoder = Decoder::new(&[], &capture.config);
-            Cursor { stream, pieces: stream.runs.iter(), decoder, thread: None, own_page_table: None }
-        };
-        let mut cursors: Vec<_> = capture.streams.values().map(start).collect();
-        let mut waiting: BinaryHeap<_> = (0..cursors.len()).map(|index| Reverse((0, index))).collect();
-        while let Some(Reverse((_, index))) = waiting.pop() {
-            if pass.advance(&mut cursors[index]) {
-                waiting.push(Reverse((pass.time_of(&cursors[index].decoder).unwrap_or(0), index)));
-            }
-            pass.builder.check_limits()?;
-        }
-        let mut threads: Vec<u32> = pass.slicers.keys().copied().collect();
-        threads.sort_unstable();
-        for thread in threads {
-            pass.slicers.entry(thread).or_default().calls.clear();
-            pass.reach(thread, Some(0));
-        }
-        Ok((pass.slicers.into_iter().map(|(thread, slicer)| (thread, slicer.calls)).collect(), pass.findings))
-    }
-
-    fn time_of(&self, decoder: &Decoder) -> Option<u64> {
-        self.capture.time_of(decoder.packet_time()?)
-    }
-
-    /// Dates what the thread has done. Without a time that has advanced, that waits for a later one while it can.
-    fn reach(&mut self, thread: u32, time: Option<u64>) {
-        let slicer = self.slicers.entry(thread).or_default();
-        let has_advanced = time.is_some_and(|time| time > slicer.time() || time == 0);
-        if self.goal != Goal::BookByCount && !has_advanced && slicer.calls.changes.len() < MAX_UNDATED {
-            return;
-        }
-        let count = slicer.undated_instructions();
-        self.findings.instructions += count;
-        let takes_time = time > Some(slicer.time());
-        self.findings.has_time |= count > 0 && takes_time;
-        self.findings.undated += if takes_time { 0 } else { count };
-        if self.goal == Goal::Survey {
-            slicer.calls.changes.clear();
-        }
-        let time = if self.goal == Goal::BookByCount { self.findings.instructions } else { time.unwrap_or(0) };
-        slicer.reach(time, ThreadId(thread), self.library, self.builder);
-    }
-
-    /// Before a thread goes on: the time until now passed where it stood.
-    fn resume(&mut self, thread: u32, time: Option<u64>) {
-        let slicer = self.slicers.entry(thread).or_default();
-        if self.goal == Goal::BookByCount {
-            return slicer.reach(self.findings.instructions, ThreadId(thread), self.library, self.builder);
-        }
-        if time > Some(slicer.time()) {
-            self.reach(thread, Some(0));
-            self.reach(thread, time);
-        }
-    }
-
-    /// Decodes up to the next fresh start; false at the end of the stream.
-    fn advance(&mut self, cursor: &mut Cursor<'a>) -> bool {
-        let time = self.time_of(&cursor.decoder);
+impl<'a> Pass<'a, '_> {
+    /// Decodes up to where tracing starts afresh. Returns false at the end of the stream.
+    fn decode_to_restart(&mut self, cursor: &mut StreamCursor<'a>) -> bool {
+        let time = cursor.time(self.capture);
         let thread = cursor.stream.thread_at(time.unwrap_or(u64::MAX)).filter(|_| cursor.decoder.is_on());
-        let mut pause = StopReason::Time;
-        match thread {
-            Some(thread) => {
-                cursor.thread = Some(thread);
-                self.resume(thread, time);
-                while pause == StopReason::Time {
-                    pause = self.follow(thread, time, cursor);
-                    self.reach(thread, cursor.decoder.flow_time().and_then(|tsc| self.capture.time_of(tsc)));
-                }
-            }
-            None => {
-                let (mut space, mut calls, mut findings) = (Space::new(&[]), CallStack::default(), Findings::default());
-                if cursor.decoder.is_on() {
-                    self.findings.gaps.insert(Cause::NoThread, 1);
-                }
-                while pause == StopReason::Time {
-                    let placements = &space.placements;
-                    let mut listener =
-                        Listener { calls: &mut calls, placements, findings: &mut findings, is_stranger: true };
-                    pause = cursor.decoder.run(
-                        &mut space.blocks,
-                        &mut View { placements, library: self.library },
-                        &mut listener,
-                    );
-                }
-                findings
-                    .gaps
-                    .into_iter()
-                    .for_each(|(cause, count)| *self.findings.gaps.entry(cause).or_default() += count);
-            }
-        }
-        pause == StopReason::Restart || self.next_piece(cursor)
+        let stop = match thread {
+            Some(thread) => self.follow_thread(thread, time, cursor),
+            None => self.skip_without_thread(cursor),
+        };
+        stop == StopReason::Restart || self.start_next_run(cursor)
     }
 
-    fn follow(&mut self, thread: u32, since: Option<u64>, cursor: &mut Cursor) -> StopReason {
-        let process = self.builder.processes.thread_mut(ThreadId(thread)).map_or(0, |it| it.process.0);
+    fn follow_thread(&mut self, thread: u32, start_time: Option<u64>, cursor: &mut StreamCursor) -> StopReason {
+        cursor.thread = Some(thread);
+        self.resume(thread, start_time);
+        loop {
+            let stop = self.decode_to_next_time(thread, start_time, cursor);
+            self.flush(thread, cursor.decoder.flow_time().and_then(|tsc| self.capture.time_of(tsc)));
+            if stop != StopReason::Time {
+                return stop;
+            }
+        }
+    }
+
+    /// The slices are recorded afterwards, since the decoder has the binaries meanwhile.
+    fn decode_to_next_time(&mut self, thread: u32, start_time: Option<u64>, cursor: &mut StreamCursor) -> StopReason {
+        let process = self.builder.processes.process_of(ThreadId(thread)).0;
         let mappings = self.capture.mappings.get(&process).map_or(&[][..], Vec::as_slice);
-        let space = self.spaces.entry(process).or_insert_with(|| Space::new(mappings));
-        space.advance_to(since.unwrap_or(u64::MAX));
-        let (calls, placements) = (&mut self.slicers.entry(thread).or_default().calls, &space.placements);
-        let (before, page_table) = (calls.instructions, cursor.decoder.page_table);
-        let is_stranger = self.capture.has_other_processes
-            && cursor.own_page_table.is_none_or(|own| own != page_table)
-            && page_table != 0;
-        let mut listener = Listener { calls, placements, findings: &mut self.findings, is_stranger };
-        let pause =
-            cursor.decoder.run(&mut space.blocks, &mut View { placements, library: self.library }, &mut listener);
-        if listener.calls.instructions > before {
+        let code = self.processes.entry(process).or_insert_with(|| ProcessCode::new(mappings));
+        code.advance_to(start_time.unwrap_or(u64::MAX));
+
+        let call_stack = &mut self.slicers.entry(thread).or_default().call_stack;
+        let instructions_before = call_stack.instructions;
+        let page_table = cursor.decoder.page_table;
+        let may_be_other_process =
+            self.capture.has_other_processes && page_table != 0 && cursor.own_page_table != Some(page_table);
+        let modules = &code.modules;
+        let mut sink = StackSink { call_stack, modules, stats: &mut self.stats, may_be_other_process };
+        let stop = cursor.decoder.run(
+            &mut code.blocks,
+            &mut ProcessCodeReader { modules, binaries: self.binaries },
+            &mut sink,
+        );
+        if sink.call_stack.instructions > instructions_before {
             cursor.own_page_table = Some(page_table);
         }
-        pause
+        stop
     }
 
-    fn next_piece(&mut self, cursor: &mut Cursor<'a>) -> bool {
-        let Some(piece) = cursor.pieces.next() else { return false };
-        cursor.decoder = Decoder::new(&piece.bytes, &self.capture.config);
-        if piece.follows_loss {
-            *self.findings.gaps.entry(Cause::FullBuffer).or_default() += 1;
+    /// Reads on while tracing is off or nothing says whose packets they are. Only their faults are counted.
+    fn skip_without_thread(&mut self, cursor: &mut StreamCursor) -> StopReason {
+        if cursor.decoder.is_on() {
+            self.stats.gaps.insert(GapCause::NoThread, 1);
         }
-        // Any thread may have run unseen in between, but only for this one is that certain.
+        let mut code = ProcessCode::new(&[]);
+        let modules = &code.modules;
+        let mut reader = ProcessCodeReader { modules, binaries: self.binaries };
+        let mut stats = PassStats::default();
+        let mut sink =
+            StackSink { call_stack: &mut CallStack::default(), modules, stats: &mut stats, may_be_other_process: true };
+        let mut stop = StopReason::Time;
+        while stop == StopReason::Time {
+            stop = cursor.decoder.run(&mut code.blocks, &mut reader, &mut sink);
+        }
+        for (cause, count) in stats.gaps {
+            self.stats.add_gaps(cause, count);
+        }
+        stop
+    }
+
+    /// Returns false if the stream has no more runs.
+    fn start_next_run(&mut self, cursor: &mut StreamCursor<'a>) -> bool {
+        let Some(run) = cursor.later_runs.next() else { return false };
+        cursor.decoder = Decoder::new(&run.bytes, &self.capture.config);
+        if run.follows_loss {
+            self.stats.add_gaps(GapCause::FullBuffer, 1);
+        }
+        // Any thread may have run unseen in between, but only for the last one is that certain.
         if let Some(slicer) = cursor.thread.take().and_then(|thread| self.slicers.get_mut(&thread)) {
-            slicer.calls.event(Event::Gap(Gap::Damage));
+            slicer.call_stack.event(Event::Gap(Gap::Damage));
         }
         true
+    }
+
+    /// Comes before a thread goes on. The time for which it did not run counts for the frame in which it stood.
+    fn resume(&mut self, thread: u32, time: Option<u64>) {
+        let slicer = self.slicers.entry(thread).or_default();
+        if self.mode == PassMode::RecordByCount {
+            slicer.flush(self.stats.instructions, ThreadId(thread), self.binaries, self.builder);
+        } else if time > Some(slicer.time()) {
+            self.flush(thread, WITHOUT_WAITING);
+            self.flush(thread, time);
+        }
+    }
+
+    /// Gives a time to what the thread has done. If `time` has not advanced, that waits for a later one while it can.
+    fn flush(&mut self, thread: u32, time: Option<u64>) {
+        let slicer = self.slicers.entry(thread).or_default();
+        let has_advanced = time > Some(slicer.time());
+        let can_wait = self.mode != PassMode::RecordByCount
+            && time != WITHOUT_WAITING
+            && slicer.call_stack.changes.len() < MAX_PENDING_CHANGES;
+        if can_wait && !has_advanced {
+            return;
+        }
+        let instructions = slicer.pending_instructions();
+        self.stats.instructions += instructions;
+        if has_advanced {
+            self.stats.has_time |= instructions > 0;
+        } else {
+            self.stats.untimed_instructions += instructions;
+        }
+        if self.mode == PassMode::Survey {
+            slicer.call_stack.changes.clear();
+        }
+        let time = if self.mode == PassMode::RecordByCount { self.stats.instructions } else { time.unwrap_or(0) };
+        slicer.flush(time, ThreadId(thread), self.binaries, self.builder);
+    }
+
+    /// Ends the calls that are still open.
+    fn finish(mut self) -> (CallStacks, PassStats) {
+        let mut threads: Vec<u32> = self.slicers.keys().copied().collect();
+        threads.sort_unstable();
+        for thread in threads {
+            self.slicers.entry(thread).or_default().call_stack.clear();
+            self.flush(thread, WITHOUT_WAITING);
+        }
+        (self.slicers.into_iter().map(|(thread, slicer)| (thread, slicer.call_stack)).collect(), self.stats)
     }
 }

@@ -1,93 +1,102 @@
-//! Dates one thread's calls and returns, and books them.
+//! Gives one thread's calls and returns their times, and records them as slices.
 
 use memtrace_pt::{CallStack, StackChange};
 
-use super::code::Library;
+use super::binaries::BinaryCache;
 use crate::build::Builder;
 use crate::profile::{Slice, StackId, TRUNCATED, ThreadId, Track};
 
-/// The trace's clock, and how many of the thread's instructions had run by then.
+/// A time on the trace's clock, and how many of the thread's instructions had run by then.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct Progress {
     time: u64,
     instructions: u64,
 }
 
+struct OpenCall {
+    stack: StackId,
+    /// It has no end yet.
+    slice: Slice,
+}
+
 #[derive(Default)]
 pub struct Slicer {
-    pub calls: CallStack,
-    known: Mark,
+    /// It gathers the changes that have no time yet.
+    pub call_stack: CallStack,
+    /// The last point whose time is known.
+    timed: Progress,
+    /// The parent of the outermost call: the empty stack, or the mark of a truncated one.
     root: StackId,
-    /// Each with its slice so far.
-    frames: Vec<(StackId, Slice)>,
-    /// The last change, and whether it was a call.
-    last: (Mark, bool),
+    open_calls: Vec<OpenCall>,
+    /// The innermost frame's self time runs from here.
+    last_change: Progress,
+    last_change_was_call: bool,
 }
 
 impl Slicer {
-    pub fn new(calls: CallStack) -> Self {
-        Self { calls, ..Self::default() }
+    pub fn new(call_stack: CallStack) -> Self {
+        Self { call_stack, ..Self::default() }
     }
 
+    /// The last time that it was given.
     pub fn time(&self) -> u64 {
-        self.known.time
+        self.timed.time
     }
 
-    pub fn undated_instructions(&self) -> u64 {
-        self.calls.instructions - self.known.instructions
+    pub fn pending_instructions(&self) -> u64 {
+        self.call_stack.instructions - self.timed.instructions
     }
 
-    /// All instructions so far had run by `time`. Changes since the last such call are spread evenly over them.
-    pub fn reach(&mut self, time: u64, thread: ThreadId, library: &mut Library, builder: &mut Builder) {
-        let now = Mark { time: time.max(self.known.time), instructions: self.calls.instructions };
-        let (from, mut changes) = (std::mem::replace(&mut self.known, now), std::mem::take(&mut self.calls.changes));
-        let pace = (now.time - from.time) as f64 / (now.instructions - from.instructions).max(1) as f64;
+    /// Says that all instructions so far had run by `time`, and records the pending changes. Each gets its time as
+    /// though the instructions since the last known time had all taken equally long.
+    pub fn flush(&mut self, time: u64, thread: ThreadId, binaries: &mut BinaryCache, builder: &mut Builder) {
+        let from = self.timed;
+        let to = Progress { time: time.max(from.time), instructions: self.call_stack.instructions };
+        self.timed = to;
+        let time_per_instruction = (to.time - from.time) as f64 / (to.instructions - from.instructions).max(1) as f64;
+
+        let mut changes = std::mem::take(&mut self.call_stack.changes);
         for (instructions, change) in changes.drain(..) {
-            let time =
-                from.time.saturating_add(((instructions - from.instructions) as f64 * pace) as u64).min(now.time);
-            self.end_step(Mark { time, instructions }, thread, builder);
+            let elapsed = ((instructions - from.instructions) as f64 * time_per_instruction) as u64;
+            let time = from.time.saturating_add(elapsed).min(to.time);
+            self.record_self_time(Progress { time, instructions }, thread, builder);
             match change {
                 StackChange::Restart { has_root: true } => self.root = StackId(0),
                 StackChange::Restart { has_root: false } => {
                     self.root = builder.tables.intern_stack(StackId(0), TRUNCATED)
                 }
                 StackChange::Enter { function, is_call } => {
-                    let location = library.location(function, &mut builder.tables);
-                    let stack = builder
-                        .tables
-                        .intern_stack(self.frames.last().map_or(self.root, |(stack, _)| *stack), location);
+                    let location = binaries.location_of(function, &mut builder.tables);
+                    let parent = self.open_calls.last().map_or(self.root, |call| call.stack);
+                    let stack = builder.tables.intern_stack(parent, location);
                     let slice =
                         Slice { start_ns: time, site: builder.site(thread, stack), is_call, ..Slice::default() };
-                    self.frames.push((stack, slice));
-                    self.last.1 = is_call;
+                    self.open_calls.push(OpenCall { stack, slice });
+                    self.last_change_was_call = is_call;
                 }
                 StackChange::Leave => {
-                    if let Some((_, slice)) = self.frames.pop() {
-                        builder.add_flow_slice(
-                            thread,
-                            Track::of_calls_at(self.frames.len()),
-                            Slice { end_ns: time, ..slice },
-                        );
+                    if let Some(call) = self.open_calls.pop() {
+                        let track = Track::of_calls_at(self.open_calls.len());
+                        builder.add_flow_slice(thread, track, Slice { end_ns: time, ..call.slice });
                     }
                 }
             }
         }
-        self.calls.changes = changes;
+        // The emptied list goes back, to keep its capacity.
+        self.call_stack.changes = changes;
     }
 
-    /// Books what the innermost frame has done since the last change.
-    fn end_step(&mut self, now: Mark, thread: ThreadId, builder: &mut Builder) {
-        let (since, is_call) = std::mem::replace(&mut self.last, (now, false));
+    /// Records what the innermost frame has done since the last change.
+    fn record_self_time(&mut self, now: Progress, thread: ThreadId, builder: &mut Builder) {
+        let since = std::mem::replace(&mut self.last_change, now);
+        let is_call = std::mem::take(&mut self.last_change_was_call);
         let instructions = now.instructions - since.instructions;
-        if instructions > 0 || is_call || (now.time > since.time && !self.frames.is_empty()) {
+        let start_ns = if self.open_calls.is_empty() { now.time } else { since.time };
+        if instructions > 0 || is_call || now.time > start_ns {
             // Before the first function there may be a PLT stub, which has no frame to count for.
-            let site = self.frames.last().map_or_else(|| builder.site(thread, StackId(0)), |(_, slice)| slice.site);
-            let start_ns = if self.frames.is_empty() { now.time } else { since.time };
-            builder.add_flow_slice(
-                thread,
-                Track::SELF_TIME,
-                Slice { start_ns, end_ns: now.time, site, instructions, is_call },
-            );
+            let site = self.open_calls.last().map_or_else(|| builder.site(thread, StackId(0)), |call| call.slice.site);
+            let slice = Slice { start_ns, end_ns: now.time, site, instructions, is_call };
+            builder.add_flow_slice(thread, Track::SELF_TIME, slice);
         }
     }
 }

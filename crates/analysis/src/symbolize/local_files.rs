@@ -1,3 +1,5 @@
+//! Finds modules' files on this machine.
+
 use std::io::Write;
 use std::time::SystemTime;
 
@@ -14,14 +16,16 @@ use crate::profile::Module;
 pub struct LocalFiles {
     /// When the trace was written. A binary that it names by path alone is not used if it is newer.
     pub recorded: Option<SystemTime>,
+    /// The files that were made for modules without one. They last as long as this does.
     stand_ins: FxHashMap<Module, Option<NamedTempFile>>,
 }
 
 impl LocalFiles {
+    /// For a module without a build id, whose file can be checked only by its age and its size.
     fn find_by_path(&self, module: &Module) -> Option<SearchResult> {
         let file = ElfFile::open(&module.path).ok().filter(|_| module.path.is_absolute())?;
-        let is_newer =
-            self.recorded.is_some() && module.path.metadata().and_then(|status| status.modified()).ok() > self.recorded;
+        let modified = module.path.metadata().and_then(|metadata| metadata.modified()).ok();
+        let is_newer = self.recorded.is_some() && modified > self.recorded;
         if is_newer || module.loaded_bytes.is_some_and(|bytes| bytes != file.loaded_bytes) {
             return Some(SearchResult { is_replaced: true, ..SearchResult::default() });
         }
@@ -29,12 +33,16 @@ impl LocalFiles {
     }
 
     fn stand_in(&mut self, module: &Module) -> Option<ElfFile> {
-        let write = || {
-            let (content, mut file) = (stand_ins::build(module)?, NamedTempFile::with_prefix("memtrace-names-").ok()?);
-            file.write_all(&content).ok().map(|()| file)
-        };
-        ElfFile::open(self.stand_ins.entry(module.clone()).or_insert_with(write).as_ref()?.path()).ok()
+        let file = self.stand_ins.entry(module.clone()).or_insert_with(|| write_stand_in(module)).as_ref()?;
+        ElfFile::open(file.path()).ok()
     }
+}
+
+fn write_stand_in(module: &Module) -> Option<NamedTempFile> {
+    let content = stand_ins::build(module)?;
+    let mut file = NamedTempFile::with_prefix("memtrace-names-").ok()?;
+    file.write_all(&content).ok()?;
+    Some(file)
 }
 
 impl SymbolSource for LocalFiles {

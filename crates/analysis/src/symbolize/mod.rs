@@ -1,6 +1,8 @@
 //! Gives each location its function, file and line.
+//!
+//! It runs after the import, so each distinct address is looked up once, and each module's files are opened once.
 
-pub mod functions;
+mod diagnostics;
 mod local_files;
 mod resolver;
 mod source;
@@ -8,111 +10,99 @@ pub mod stand_ins;
 
 use memtrace_binaries::SymbolDetail;
 use memtrace_binaries::demangle::demangle;
-use memtrace_model::summary::{Diagnostic, ModuleStatus, Summary, SymbolStatus};
+use memtrace_model::summary::{ModuleStatus, Summary, SymbolStatus};
 
-use crate::profile::{CodeTables, ModuleId, NamedFrame};
+use crate::profile::{CodeTables, Module, ModuleId, NamedFrame};
+use diagnostics::SearchedModule;
 
 pub use local_files::LocalFiles;
 pub use source::{NoFiles, SymbolSource};
 
+/// Gives every location at least one frame, and adds to the summary how well each module could be named.
 pub fn name_locations(tables: &mut CodeTables, source: &mut dyn SymbolSource, summary: &mut Summary) {
     let mut by_module = vec![Vec::new(); tables.modules().count()];
-    tables
-        .locations
-        .iter()
-        .enumerate()
-        .skip(1)
-        .for_each(|(id, location)| by_module[location.module.0 as usize].push(id));
-    let (mut unverified, mut searched) = (Vec::new(), Vec::new());
-
-    for (id, locations) in by_module.into_iter().enumerate().filter(|(_, locations)| !locations.is_empty()) {
-        let (module_id, module) = (ModuleId(id as u32), tables.module(ModuleId(id as u32)).clone());
+    for (id, location) in tables.locations.iter().enumerate().skip(1) {
+        by_module[location.module.0 as usize].push(id);
+    }
+    let mut searched = Vec::new();
+    for (id, locations) in (0..).map(ModuleId).zip(by_module).filter(|(_, locations)| !locations.is_empty()) {
+        let module = tables.module(id).clone();
         let (named, unnamed): (Vec<_>, Vec<_>) =
-            locations.into_iter().partition(|&id| !tables.locations[id].frames.is_empty());
-        let has_lines = named.iter().any(|&id| tables.locations[id].frames.iter().any(|frame| frame.line != 0));
+            locations.into_iter().partition(|&location| !tables.locations[location].frames.is_empty());
         let mut status = ModuleStatus {
             path: module.path.to_string_lossy().into_owned(),
             id: module.id.clone().filter(|id| !id.is_empty()),
-            symbols: if has_lines {
-                SymbolStatus::Lines
-            } else if named.is_empty() {
-                SymbolStatus::Missing
-            } else {
-                SymbolStatus::Names
-            },
+            symbols: status_of_given_names(tables, &named),
             frames: (named.len() + unnamed.len()) as u64,
             named_frames: named.len() as u64,
         };
-
-        if id != 0 && !unnamed.is_empty() && !module.is_symbolized {
-            let found = source.find(&module);
-            let addresses: Vec<_> = unnamed.iter().map(|&id| tables.locations[id].address).collect();
-            let resolved = resolver::resolve(&found.files, module.uses_file_offsets, &addresses, |index, frames| {
-                let depth = if tables.locations[unnamed[index]].is_function { 1 } else { frames.len() };
-                tables.locations[unnamed[index]].frames =
-                    frames.iter().take(depth).map(|frame| tables.intern_frame(module_id, *frame)).collect();
-                status.named_frames += u64::from(!frames.is_empty());
-            });
-            status.symbols = status.symbols.max(match resolved {
-                Some(SymbolDetail::Dwarf) => SymbolStatus::Lines,
-                Some(SymbolDetail::SymbolTable) => SymbolStatus::Names,
-                Some(SymbolDetail::Exports) => SymbolStatus::Exports,
-                None if found.is_replaced => SymbolStatus::Mismatch,
-                None => SymbolStatus::Missing,
-            });
-            let carried = tables.embedded_symbols.remove(&module_id).filter(|_| resolved.is_none());
-            for (&location, address) in unnamed.iter().zip(&addresses) {
-                if let Some(name) = carried.as_ref().and_then(|names| names.get(address)) {
-                    tables.locations[location].frames =
-                        vec![tables.intern_frame(module_id, NamedFrame::bare(&demangle(name)))];
-                    status.named_frames += 1;
-                }
-            }
-            searched.push(status.clone());
-            let is_unverified = resolved.is_some() && module.id.is_none() && !stand_ins::is_jit_map(&module.path);
-            unverified.extend(is_unverified.then(|| module.name()));
+        let is_real_module = id != ModuleId(0);
+        if is_real_module && !unnamed.is_empty() && !module.is_symbolized {
+            searched.push(search_module(tables, source, id, &module, &unnamed, &mut status));
         }
-        for location in unnamed {
-            if tables.locations[location].frames.is_empty() {
-                let owner = if id == 0 { "[unknown]".into() } else { module.name() };
-                let name = format!("{owner}+{:#x}", tables.locations[location].address);
-                tables.locations[location].frames = vec![tables.intern_frame(module_id, NamedFrame::bare(&name))];
-            }
+        name_by_address(tables, id, &if is_real_module { module.name() } else { "[unknown]".into() }, &unnamed);
+        if is_real_module {
+            summary.modules.push(status);
         }
-        summary.modules.extend((id != 0).then_some(status));
     }
-    diagnose(summary, &searched, unverified);
+    summary.diagnostics.extend(diagnostics::diagnose(&searched));
 }
 
-fn diagnose(summary: &mut Summary, searched: &[ModuleStatus], unverified: Vec<String>) {
-    let with = |is_meant: fn(&ModuleStatus) -> bool| -> Vec<String> {
-        // `[vdso]` and the like have no file that anyone could supply.
-        let meant = searched
-            .iter()
-            .filter(|module| (module.path.contains('/') || module.path == stand_ins::KERNEL) && is_meant(module));
-        meant.map(|module| memtrace_model::names::file_name(&module.path).into()).collect()
-    };
-    let replaced = with(|module| module.symbols == SymbolStatus::Mismatch && module.named_frames == 0);
-    let rebuilt = with(|module| module.symbols == SymbolStatus::Mismatch && module.named_frames > 0);
-    let missing = with(|module| module.symbols == SymbolStatus::Missing && module.named_frames == 0);
-    let carried = with(|module| module.symbols == SymbolStatus::Missing && module.named_frames > 0);
-    let stripped = with(|module| module.symbols == SymbolStatus::Exports && module.named_frames < module.frames);
-    let is_another = ": the file at that path is another build, or newer than the trace; restore the recorded one";
-    for (code, names, before, after) in [
-        ("binary_changed", rebuilt, "no lines or inlined frames for", is_another),
-        ("binary_changed", replaced, "no names for", is_another),
-        ("missing_symbols", carried, "no lines or inlined frames for", ": no matching file was found"),
-        ("missing_symbols", missing, "no names for", ": no matching file was found"),
-        ("stripped", stripped, "only exported functions have names in", "; install or keep the debug files"),
-        (
-            "unverified_symbols",
-            unverified,
-            "the trace has no build id for",
-            ", so names are right only if the files are unchanged",
-        ),
-    ] {
-        let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
-        let message = format!("{before} {}{more}{after}", names[..names.len().min(5)].join(", "));
-        summary.diagnostics.extend((!names.is_empty()).then(|| Diagnostic { code: code.into(), message }));
+/// How good the names are that came with the trace.
+fn status_of_given_names(tables: &CodeTables, named: &[usize]) -> SymbolStatus {
+    let mut frames = named.iter().flat_map(|&location| &tables.locations[location].frames);
+    if frames.any(|frame| frame.line != 0) {
+        SymbolStatus::Lines
+    } else if named.is_empty() {
+        SymbolStatus::Missing
+    } else {
+        SymbolStatus::Names
+    }
+}
+
+/// Names `locations` from the module's files, or without any from the symbols in the trace, and updates `status`.
+fn search_module(
+    tables: &mut CodeTables,
+    source: &mut dyn SymbolSource,
+    id: ModuleId,
+    module: &Module,
+    locations: &[usize],
+    status: &mut ModuleStatus,
+) -> SearchedModule {
+    let found = source.find(module);
+    let addresses: Vec<_> = locations.iter().map(|&location| tables.locations[location].address).collect();
+    let detail = resolver::resolve(&found.files, module.uses_file_offsets, &addresses, |index, frames| {
+        let location = locations[index];
+        let depth = if tables.locations[location].is_function { 1 } else { frames.len() };
+        tables.locations[location].frames =
+            frames.iter().take(depth).map(|frame| tables.intern_frame(id, *frame)).collect();
+        status.named_frames += u64::from(!frames.is_empty());
+    });
+    status.symbols = status.symbols.max(match detail {
+        Some(SymbolDetail::Dwarf) => SymbolStatus::Lines,
+        Some(SymbolDetail::SymbolTable) => SymbolStatus::Names,
+        Some(SymbolDetail::Exports) => SymbolStatus::Exports,
+        None if found.is_replaced => SymbolStatus::Mismatch,
+        None => SymbolStatus::Missing,
+    });
+    if let (None, Some(symbols)) = (detail, tables.embedded_symbols.remove(&id)) {
+        for (&location, address) in locations.iter().zip(&addresses) {
+            if let Some(name) = symbols.get(address) {
+                tables.locations[location].frames = vec![tables.intern_frame(id, NamedFrame::bare(&demangle(name)))];
+                status.named_frames += 1;
+            }
+        }
+    }
+    let is_unverified = detail.is_some() && module.id.is_none() && !stand_ins::is_jit_map(&module.path);
+    SearchedModule { status: status.clone(), is_unverified }
+}
+
+/// Gives a name such as `libc.so.6+0x1a2b` to those of `locations` that still have none.
+fn name_by_address(tables: &mut CodeTables, module: ModuleId, module_name: &str, locations: &[usize]) {
+    for &location in locations {
+        if tables.locations[location].frames.is_empty() {
+            let name = format!("{module_name}+{:#x}", tables.locations[location].address);
+            tables.locations[location].frames = vec![tables.intern_frame(module, NamedFrame::bare(&name))];
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use addr2line::Context;
-use gimli::{DwarfSections, EndianSlice, RunTimeEndian};
+use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use memtrace_binaries::demangle::{demangle, is_mangled};
 use memtrace_binaries::symbols::{function_symbols, symbol_at};
 use memtrace_binaries::{FileLayout, MappedFile, ModuleFiles, SymbolDetail};
@@ -12,15 +12,74 @@ use rustc_hash::FxHashMap;
 
 use crate::profile::NamedFrame;
 
-/// Above the largest real debug section; a compressed one states its own size.
-const MAX_SECTION: u64 = 8 << 30;
+/// Above the largest real debug section. A compressed one states its own size, which is checked against this.
+const MAX_SECTION_BYTES: u64 = 8 << 30;
+/// Variables' locations and macros are the bulk of many files, and are not needed.
+const UNUSED_SECTIONS: [SectionId; 4] =
+    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
 
-fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u8]>>> {
-    use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
-    let load = |id: gimli::SectionId| match elf.section_by_name(id.name()) {
-        // Variables' locations are the bulk of many files, and not needed.
-        Some(section) if ![DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro].contains(&id) => {
-            let data = section.compressed_data().ok().filter(|data| data.uncompressed_size <= MAX_SECTION);
+type DwarfReader<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// A frame whose name is not demangled yet.
+#[derive(Default)]
+struct RawFrame<'a> {
+    name: Option<&'a [u8]>,
+    file: Option<&'a str>,
+    line: u32,
+}
+
+/// Calls `deliver` with each address's index and frames, outermost first. Returns how good the files turned out to
+/// be, or `None` if they are of no use.
+pub fn resolve(
+    files: &ModuleFiles,
+    are_file_offsets: bool,
+    addresses: &[u64],
+    mut deliver: impl FnMut(usize, &[NamedFrame]),
+) -> Option<SymbolDetail> {
+    let mapped = [&files.executable, &files.debug, &files.supplement].map(|file| MappedFile::open(file.as_ref()?));
+    let [executable, debug, supplement] = mapped.each_ref().map(|file| file.as_ref()?.elf());
+    if executable.is_none() && debug.is_none() {
+        return None;
+    }
+    // A separate debug file does not say where the code was in the real one.
+    let layout = if are_file_offsets { Some(FileLayout::of(executable.as_ref()?)) } else { None };
+    let symbols = function_symbols(debug.iter().chain(&executable));
+
+    let with_dwarf = debug.iter().chain(&executable).find(|elf| elf.section_by_name(".debug_info").is_some());
+    let sections = with_dwarf.and_then(load_sections);
+    let supplement_sections = supplement.as_ref().and_then(load_sections);
+    let context = with_dwarf.zip(sections.as_ref()).and_then(|(elf, sections)| {
+        let endian = if elf.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
+        let dwarf = sections.borrow_with_sup(supplement_sections.as_ref(), |data| EndianSlice::new(data, endian));
+        Context::from_dwarf(dwarf).ok()
+    });
+
+    let mut demangled = FxHashMap::<&[u8], String>::default();
+    for (index, &address) in addresses.iter().enumerate() {
+        let Some(address) = layout.as_ref().map_or(Some(address), |layout| layout.image_address_of(address)) else {
+            continue;
+        };
+        let mut frames = context.as_ref().map(|context| dwarf_frames(context, address)).unwrap_or_default();
+        let outermost = frames.pop().unwrap_or_default();
+        frames.push(RawFrame { name: better_name(outermost.name, symbol_at(&symbols, address)), ..outermost });
+
+        for name in frames.iter().filter_map(|frame| frame.name) {
+            demangled.entry(name).or_insert_with(|| demangle(name));
+        }
+        let named = (frames.iter().rev()).filter_map(|frame| {
+            Some(NamedFrame { function: &demangled[frame.name?], file: frame.file, line: frame.line })
+        });
+        deliver(index, &named.collect::<Vec<_>>());
+    }
+    let usable_detail = if context.is_some() { SymbolDetail::Dwarf } else { SymbolDetail::SymbolTable };
+    Some(files.best()?.detail.min(usable_detail))
+}
+
+/// `None` if any section that is needed cannot be read.
+fn load_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u8]>>> {
+    let load = |id: SectionId| match elf.section_by_name(id.name()) {
+        Some(section) if !UNUSED_SECTIONS.contains(&id) => {
+            let data = section.compressed_data().ok().filter(|data| data.uncompressed_size <= MAX_SECTION_BYTES);
             data.and_then(|data| data.decompress().ok()).ok_or(())
         }
         _ => Ok(Cow::default()),
@@ -28,65 +87,26 @@ fn debug_sections<'a>(elf: &object::File<'a>) -> Option<DwarfSections<Cow<'a, [u
     DwarfSections::load(load).ok()
 }
 
-/// A raw name, file and line.
-type RawFrame<'a> = (Option<&'a [u8]>, Option<&'a str>, u32);
-
-/// Innermost first.
-fn dwarf_frames<'a>(context: &'a Context<EndianSlice<'a, RunTimeEndian>>, address: u64) -> Vec<RawFrame<'a>> {
+/// The innermost frame comes first.
+fn dwarf_frames<'a>(context: &'a Context<DwarfReader<'a>>, address: u64) -> Vec<RawFrame<'a>> {
     let Ok(mut frames) = context.find_frames(address).skip_all_loads() else { return Vec::new() };
-    let raw = |frame: addr2line::Frame<'a, EndianSlice<'a, RunTimeEndian>>| {
-        let (file, line) = frame.location.map_or((None, None), |location| (location.file, location.line));
-        (frame.function.map(|function| function.name.slice()), file, line.unwrap_or(0))
+    let raw_frame = |frame: addr2line::Frame<'a, DwarfReader<'a>>| RawFrame {
+        name: frame.function.map(|function| function.name.slice()),
+        file: frame.location.as_ref().and_then(|location| location.file),
+        line: frame.location.and_then(|location| location.line).unwrap_or(0),
     };
-    std::iter::from_fn(|| frames.next().ok().flatten()).map(raw).collect()
+    std::iter::from_fn(|| frames.next().ok().flatten()).map(raw_frame).collect()
 }
 
-/// Calls `deliver` with each address's index and frames, outermost first. Returns how good the files turned out to be.
-pub fn resolve(
-    files: &ModuleFiles,
-    are_file_offsets: bool,
-    addresses: &[u64],
-    mut deliver: impl FnMut(usize, &[NamedFrame]),
-) -> Option<SymbolDetail> {
-    let [executable, debug, supplement] =
-        [&files.executable, &files.debug, &files.supplement].map(|it| MappedFile::open(it.as_ref()?));
-    let [executable, debug, supplement] = [&executable, &debug, &supplement].map(|file| file.as_ref()?.elf());
-    let has_dwarf = |elf: &&object::File| elf.section_by_name(".debug_info").is_some();
-    let best = debug.iter().chain(&executable).find(has_dwarf).or(debug.as_ref()).or(executable.as_ref())?;
-    // A separate debug file does not say where the code was in the real one.
-    let layout = if are_file_offsets { Some(FileLayout::of(executable.as_ref()?)) } else { None };
-
-    let symbols = function_symbols(debug.iter().chain(&executable));
-    let (sections, supplement) =
-        (debug_sections(best).filter(|_| has_dwarf(&best)), supplement.as_ref().and_then(debug_sections));
-    let endian = if best.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    let dwarf =
-        sections.as_ref().map(|it| it.borrow_with_sup(supplement.as_ref(), |data| EndianSlice::new(data, endian)));
-    let context = dwarf.and_then(|dwarf| Context::from_dwarf(dwarf).ok());
-
-    let mut names = FxHashMap::<&[u8], String>::default();
-    for (index, &address) in addresses.iter().enumerate() {
-        let Some(address) = layout.as_ref().map_or(Some(address), |layout| layout.image_address_of(address)) else {
-            continue;
-        };
-        let mut frames = context.as_ref().map(|context| dwarf_frames(context, address)).unwrap_or_default();
-        if frames.is_empty() {
-            frames.push((None, None, 0));
+/// Chooses between DWARF's name and the symbol table's for a function that is not inlined.
+///
+/// GCC leaves the qualified name of a C++ function with internal linkage out of DWARF. glibc's DWARF has the aliases by
+/// which it calls itself, such as `__GI_raise`.
+fn better_name<'a>(from_dwarf: Option<&'a [u8]>, from_symbol: Option<&'a [u8]>) -> Option<&'a [u8]> {
+    match (from_dwarf, from_symbol) {
+        (Some(name), Some(symbol)) if name.starts_with(b"__GI_") || (is_mangled(symbol) && !is_mangled(name)) => {
+            Some(symbol)
         }
-        // GCC leaves the qualified name of a C++ function with internal linkage out of DWARF.
-        if let Some((name, ..)) = frames.last_mut() {
-            let symbol = symbol_at(&symbols, address);
-            // glibc's has the aliases by which it calls itself, such as `__GI_raise`.
-            let is_worse =
-                |name: &[u8], symbol| name.starts_with(b"__GI_") || (is_mangled(symbol) && !is_mangled(name));
-            *name = name.filter(|name| !symbol.is_some_and(|symbol| is_worse(name, symbol))).or(symbol);
-        }
-        frames.iter().filter_map(|frame| frame.0).for_each(|raw| _ = names.entry(raw).or_insert_with(|| demangle(raw)));
-        let named = frames
-            .iter()
-            .rev()
-            .filter_map(|&(raw, file, line)| Some(NamedFrame { function: &names[raw?], file, line }));
-        deliver(index, &named.collect::<Vec<_>>());
+        _ => from_dwarf.or(from_symbol),
     }
-    Some(files.best()?.detail.min(if context.is_some() { SymbolDetail::Dwarf } else { SymbolDetail::SymbolTable }))
 }
