@@ -1,13 +1,17 @@
 //! The trace's Intel PT packets as a perf.data, which `perf script --itrace` decodes.
+//!
+//! Besides the packets, perf needs the sideband: records that name the threads, place the code, and say which thread
+//! ran when. Those are made up from the capture.
 
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use memtrace_model::api::Query;
+use memtrace_perf::{RecordHeader, ThreadIds, kind, misc, sample_type};
 
 use super::exporter::Exporter;
 use crate::error::{Error, Result};
-use crate::profile::Profile;
+use crate::profile::{Module, Profile};
 use crate::query::Selection;
 use crate::store::TraceData;
 use crate::store::capture::{Capture, interpolate};
@@ -16,158 +20,34 @@ pub const EXPORTER: Exporter = Exporter {
     label: "perf.data, whole",
     opens_in: "perf script --itrace",
     extension: "perf.data",
-    media_type: "application/octet-stream",
     is_available: |summary| summary.flow.is_some(),
     takes_selection: false,
     needs_history: true,
     ..Exporter::new("perf", write)
 };
 
-const HEADER_BYTES: u64 = 104;
+const FILE_HEADER_BYTES: u64 = 104;
 const ATTRIBUTE_BYTES: usize = 112;
 /// Any number above those of the built-in kinds of event.
-const PMU: u64 = 8;
+const PMU_TYPE: u64 = 8;
 const EVENT_ID: u64 = 1;
-const NONE: u32 = u32::MAX;
+/// As a thread's or a CPU's number.
+const ANY: u32 = u32::MAX;
 const TIME_SHIFT: u64 = 30;
-/// The bits of the CPU's control register.
-const ENABLED: u64 = 1 | 1 << 13;
-const CYC: u64 = 1 << 1;
-const MTC: u64 = 1 << 9;
-const TSC: u64 = 1 << 10;
-const NO_COMPRESSION: u64 = 1 << 11;
-const MTC_PERIOD: u64 = 15 << 14;
-const IN_USER_MODE: u16 = 2;
+const MISC_USER_MODE: u16 = 2;
+const MAX_COMM_BYTES: usize = 15;
+const MAX_PATH_BYTES: usize = 4095;
+const MAX_BUILD_ID_BYTES: usize = 20;
 
-fn words(numbers: &[u64]) -> Vec<u8> {
-    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
-}
-
-fn pair(low: u32, high: u32) -> u64 {
-    u64::from(high) << 32 | u64::from(low)
-}
-
-fn text(bytes: &[u8]) -> Vec<u8> {
-    let mut padded = bytes[..bytes.len().min(4095)].to_vec();
-    padded.resize((padded.len() + 1).next_multiple_of(8), 0);
-    padded
-}
-
-fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
-    [&kind.to_le_bytes()[..], &misc.to_le_bytes(), &(body.len() as u16 + 8).to_le_bytes(), body].concat()
-}
-
-struct Writer<'a> {
-    profile: &'a Profile,
-    capture: &'a Capture,
-    /// TSC ticks times this, shifted, are perf's times. 0 for a trace without times.
-    factor: u64,
-    tsc_by_time: Vec<(u64, u64)>,
-    /// Each with its time.
-    records: Vec<(u64, Vec<u8>)>,
-}
-
-impl Writer<'_> {
-    fn ids(&self, thread: u32) -> u64 {
-        let thread = &self.profile.threads[thread as usize];
-        let ids = pair(self.profile.processes[thread.process.0 as usize].pid, thread.tid);
-        // Formats without ids have 0, which to perf is the idle task.
-        if self.profile.contents.has_threads { ids } else { pair(1, 1) }
-    }
-
-    /// Without a time, a record comes before all others.
-    fn add(&mut self, time: Option<u64>, (ids, cpu): (u64, u32), (kind, misc): (u32, u16), body: &[&[u8]]) {
-        let tsc = time.and_then(|time| interpolate(&self.tsc_by_time, time)).unwrap_or(0);
-        let perf_time = ((u128::from(tsc) * u128::from(self.factor)) >> TIME_SHIFT) as u64;
-        let trailer = words(&[ids, perf_time, cpu.into(), EVENT_ID]);
-        self.records.push((perf_time, record(kind, misc, &[body.concat(), trailer].concat())));
-    }
-
-    fn add_sideband(&mut self) {
-        const HAS_BUILD_ID: u16 = 1 << 14;
-        const SWITCH_OUT: u16 = 1 << 13;
-        let (profile, capture) = (self.profile, self.capture);
-        for (thread, info) in (0..).zip(&profile.threads).skip(1) {
-            let ids = self.ids(thread);
-            self.add(
-                None,
-                (ids, 0),
-                (3, 0),
-                &[&words(&[ids]), &text(&info.name.as_bytes()[..info.name.len().min(15)])],
-            );
-        }
-        for (&process, mappings) in &capture.mappings {
-            let info = &profile.processes[process as usize];
-            let pid = if profile.contents.has_threads { info.pid } else { 1 };
-            let ids = pair(pid, pid);
-            for mapping in mappings {
-                let module = &profile.code.modules[mapping.module as usize];
-                let id =
-                    module.id.as_ref().and_then(|id| hex::decode(id).ok()).filter(|id| (1..=20).contains(&id.len()));
-                let mut identity = id.as_ref().map_or(Vec::new(), |id| [&[id.len() as u8, 0, 0, 0], &id[..]].concat());
-                identity.resize(24, 0);
-                let place = words(&[
-                    ids,
-                    mapping.range.start,
-                    mapping.range.end.saturating_sub(mapping.range.start),
-                    mapping.offset,
-                ]);
-                let (rights, path) = (words(&[pair(5, 2)]), text(module.path.as_os_str().as_bytes()));
-                let misc = IN_USER_MODE | id.map_or(0, |_| HAS_BUILD_ID);
-                self.add(
-                    Some(mapping.time.max(info.start_ns)),
-                    (ids, 0),
-                    (10, misc),
-                    &[&place, &identity, &rights, &path],
-                );
-            }
-        }
-        for (&number, stream) in &capture.streams {
-            let (cpu, mut running) = (if capture.is_per_cpu { number } else { 0 }, None);
-            for &(time, thread) in &stream.switches {
-                match (thread.map(|thread| self.ids(thread)), running) {
-                    (Some(ids), None) => self.add(Some(time), (ids, cpu), (12, 0), &[&words(&[ids])]),
-                    (Some(ids), _) => self.add(Some(time), (ids, cpu), (14, 0), &[]),
-                    (None, Some(ids)) => self.add(Some(time), (ids, cpu), (14, SWITCH_OUT), &[]),
-                    (None, None) => {}
-                }
-                running = thread.map(|thread| self.ids(thread)).or(running);
-            }
-        }
-        self.records.sort_by_key(|(time, _)| *time);
-    }
-
-    fn info(&self) -> Vec<u8> {
-        /// Says that context switches are in records of their own.
-        const SWITCH_RECORDS: u64 = 2;
-        let (config, is_per_cpu) = (&self.capture.config, u64::from(self.capture.is_per_cpu));
-        let time = [1, PMU, TIME_SHIFT, self.factor.max(1), 0, u64::from(self.factor > 0)];
-        let modes = [TSC, NO_COMPRESSION, is_per_cpu * SWITCH_RECORDS, 0, is_per_cpu];
-        let clocks = [
-            MTC,
-            MTC_PERIOD,
-            config.tsc_ratio.0.into(),
-            config.tsc_ratio.1.into(),
-            CYC,
-            config.nominal_ratio.into(),
-            0,
-        ];
-        record(70, 0, &words(&[&time[..], &modes, &clocks].concat()))
-    }
-
-    fn attribute(&self) -> Vec<u8> {
-        /// IP, TID, TIME, CPU and IDENTIFIER.
-        const FIELDS: u64 = 0x1_0087;
-        /// exclude_kernel, exclude_hv and sample_id_all; and context_switch.
-        const FLAGS: [u64; 2] = [0x4_0060, 1 << 26];
-        let config = &self.capture.config;
-        let mtc = if config.tsc_ratio.1 > 0 { MTC | u64::from(config.mtc_period) << 14 & MTC_PERIOD } else { 0 };
-        let control = ENABLED | if self.factor > 0 { TSC | mtc } else { 0 };
-        let flags = FLAGS[0] | (FLAGS[1] * u64::from(self.capture.is_per_cpu));
-        let mut attribute = words(&[pair(PMU as u32, ATTRIBUTE_BYTES as u32), control, 1, FIELDS, 0, flags]);
-        attribute.resize(ATTRIBUTE_BYTES, 0);
-        attribute
-    }
+/// The bits of the CPU's control register, which are also those of the event's `config`.
+mod control {
+    pub const TRACE_AND_BRANCHES: u64 = 1 | 1 << 13;
+    pub const CYC: u64 = 1 << 1;
+    pub const MTC: u64 = 1 << 9;
+    pub const TSC: u64 = 1 << 10;
+    pub const NO_RETURN_COMPRESSION: u64 = 1 << 11;
+    pub const MTC_PERIOD_SHIFT: u64 = 14;
+    pub const MTC_PERIOD: u64 = 15 << MTC_PERIOD_SHIFT;
 }
 
 fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
@@ -178,35 +58,225 @@ fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
     if !selection.is_everything() {
         return Err(Error::Query("packets cannot be cut to a selection; use perf script's --time and --tid".into()));
     }
-    let slope = |(&(tsc, time), &(later_tsc, later_time)): (&(u64, u64), &(u64, u64))| {
-        (u128::from(later_time.checked_sub(time)?) << TIME_SHIFT).checked_div((later_tsc - tsc).into())
-    };
-    let factor = capture.tsc_times.first().zip(capture.tsc_times.last()).and_then(slope).unwrap_or(0) as u64;
-    let tsc_by_time = capture.tsc_times.iter().map(|&(tsc, time)| (time, tsc)).collect();
-    let mut writer = Writer { profile: &trace.profile, capture: &capture, factor, tsc_by_time, records: Vec::new() };
-    writer.add_sideband();
+    let clock = PerfClock::new(&capture);
+    let mut records = vec![auxtrace_info(&capture, &clock)];
+    // perf decodes what it has as the times of other records pass, so the packets come first.
+    records.extend(auxtrace_records(&trace.profile, &capture));
+    records.extend(sideband_records(&trace.profile, &capture, &clock));
 
-    let mut parts = vec![writer.info()];
+    // The header is followed by the event's one id, then by its attribute with the place of that id, then by the data.
+    let ids_section = [FILE_HEADER_BYTES, 8];
+    let entry_bytes = ATTRIBUTE_BYTES as u64 + 16;
+    let attributes_section = [FILE_HEADER_BYTES + 8, entry_bytes];
+    let data_section = [FILE_HEADER_BYTES + 8 + entry_bytes, records.iter().map(|record| record.len() as u64).sum()];
+    let no_event_types_or_features = [0; 6];
+    out.write_all(b"PERFILE2")?;
+    for numbers in [
+        &[FILE_HEADER_BYTES, entry_bytes][..],
+        &attributes_section,
+        &data_section,
+        &no_event_types_or_features,
+        &[EVENT_ID],
+    ] {
+        out.write_all(&words(numbers))?;
+    }
+    for part in [attribute(&capture, &clock), words(&ids_section)].iter().chain(&records) {
+        out.write_all(part)?;
+    }
+    Ok(())
+}
+
+fn words(numbers: &[u64]) -> Vec<u8> {
+    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
+}
+
+/// Two 32-bit fields as one word.
+fn pair(first: u32, second: u32) -> u64 {
+    u64::from(second) << 32 | u64::from(first)
+}
+
+/// The first `max_bytes` of a text, with a NUL, padded to whole words.
+fn c_string(text: &[u8], max_bytes: usize) -> Vec<u8> {
+    let mut padded = text[..text.len().min(max_bytes)].to_vec();
+    padded.resize((padded.len() + 1).next_multiple_of(8), 0);
+    padded
+}
+
+fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
+    let size = (RecordHeader::BYTES + body.len()) as u16;
+    [&kind.to_le_bytes()[..], &misc.to_le_bytes(), &size.to_le_bytes(), body].concat()
+}
+
+/// perf's times are a linear function of the TSC, so the trace's times are first turned back into TSC values.
+struct PerfClock {
+    /// A TSC value times this, shifted by [`TIME_SHIFT`], is perf's time. It is 0 for a capture without times.
+    factor: u64,
+    tsc_by_time: Vec<(u64, u64)>,
+}
+
+impl PerfClock {
+    fn new(capture: &Capture) -> Self {
+        let slope = || {
+            let (first_tsc, first_time) = *capture.tsc_times.first()?;
+            let (last_tsc, last_time) = *capture.tsc_times.last()?;
+            (u128::from(last_time.checked_sub(first_time)?) << TIME_SHIFT).checked_div((last_tsc - first_tsc).into())
+        };
+        let tsc_by_time = capture.tsc_times.iter().map(|&(tsc, time)| (time, tsc)).collect();
+        Self { factor: slope().unwrap_or(0) as u64, tsc_by_time }
+    }
+
+    fn has_times(&self) -> bool {
+        self.factor > 0
+    }
+
+    fn perf_time(&self, time: u64) -> u64 {
+        let tsc = interpolate(&self.tsc_by_time, time).unwrap_or(0);
+        ((u128::from(tsc) * u128::from(self.factor)) >> TIME_SHIFT) as u64
+    }
+}
+
+/// Formats without ids have 0, which to perf is the idle task, so they get 1.
+fn id_for_perf(profile: &Profile, id: u32) -> u32 {
+    if profile.contents.has_threads { id } else { 1 }
+}
+
+fn thread_ids(profile: &Profile, thread: u32) -> ThreadIds {
+    let thread = &profile.threads[thread as usize];
+    ThreadIds { pid: id_for_perf(profile, profile.process_of(thread).pid), tid: id_for_perf(profile, thread.tid) }
+}
+
+fn attribute(capture: &Capture, clock: &PerfClock) -> Vec<u8> {
+    const SAMPLE_PERIOD: u64 = 1;
+    const SAMPLE_TYPE: u64 =
+        sample_type::IP | sample_type::TID | sample_type::TIME | sample_type::CPU | sample_type::IDENTIFIER;
+    const READ_FORMAT: u64 = 0;
+    /// `exclude_kernel`, `exclude_hv` and `sample_id_all`.
+    const FLAGS: u64 = 1 << 5 | 1 << 6 | 1 << 18;
+    const CONTEXT_SWITCH_FLAG: u64 = 1 << 26;
+
+    let mut config = control::TRACE_AND_BRANCHES;
+    if clock.has_times() {
+        config |= control::TSC;
+        let (_, crystal_ticks) = capture.config.tsc_ratio;
+        if crystal_ticks > 0 {
+            config |= control::MTC
+                | (u64::from(capture.config.mtc_period) << control::MTC_PERIOD_SHIFT) & control::MTC_PERIOD;
+        }
+    }
+    let flags = if capture.is_per_cpu { FLAGS | CONTEXT_SWITCH_FLAG } else { FLAGS };
+    let type_and_size = pair(PMU_TYPE as u32, ATTRIBUTE_BYTES as u32);
+    let mut attribute = words(&[type_and_size, config, SAMPLE_PERIOD, SAMPLE_TYPE, READ_FORMAT, flags]);
+    attribute.resize(ATTRIBUTE_BYTES, 0);
+    attribute
+}
+
+/// Says how the trace was set up, in the order that `memtrace_perf::auxtrace::IntelPtInfo` reads.
+fn auxtrace_info(capture: &Capture, clock: &PerfClock) -> Vec<u8> {
+    const INTEL_PT: u64 = 1;
+    const TIME_ZERO: u64 = 0;
+    const IS_SNAPSHOT: u64 = 0;
+    const FILTER_LENGTH: u64 = 0;
+    // The value 2 says that context switches are in records of their own.
+    let switch_records = if capture.is_per_cpu { 2 } else { 0 };
+    let (tsc_ticks, crystal_ticks) = capture.config.tsc_ratio;
+
+    let time = [TIME_SHIFT, clock.factor.max(1), TIME_ZERO, clock.has_times().into()];
+    let modes = [control::TSC, control::NO_RETURN_COMPRESSION, switch_records, IS_SNAPSHOT, capture.is_per_cpu.into()];
+    let mtc = [control::MTC, control::MTC_PERIOD, tsc_ticks.into(), crystal_ticks.into()];
+    let cyc = [control::CYC, capture.config.nominal_ratio.into()];
+    record(
+        kind::AUXTRACE_INFO,
+        0,
+        &words(&[&[INTEL_PT, PMU_TYPE][..], &time, &modes, &mtc, &cyc, &[FILTER_LENGTH]].concat()),
+    )
+}
+
+/// One record for each run of packets, which follow it.
+fn auxtrace_records(profile: &Profile, capture: &Capture) -> Vec<Vec<u8>> {
+    let reference_tsc = capture.tsc_times.last().map_or(1, |(tsc, _)| *tsc);
+    let mut records = Vec::new();
     for (index, (&number, stream)) in (0..).zip(&capture.streams) {
-        let tid = stream.thread_at(0).map_or(NONE, |thread| (writer.ids(thread) >> 32) as u32);
-        let (tid, cpu) = if capture.is_per_cpu { (NONE, number) } else { (tid, NONE) };
+        let only_thread = || stream.thread_at(0).map_or(ANY, |thread| thread_ids(profile, thread).tid);
+        let (tid, cpu) = if capture.is_per_cpu { (ANY, number) } else { (only_thread(), ANY) };
         let mut offset = 0;
-        for piece in stream.runs.iter().filter(|piece| !piece.bytes.is_empty()) {
-            let (size, reference) =
-                (piece.bytes.len().next_multiple_of(8), capture.tsc_times.last().map_or(1, |it| it.0));
-            let mut part = record(71, 0, &words(&[size as u64, offset, reference, pair(index, tid), cpu.into()]));
-            part.extend(piece.bytes.iter().chain(&[0; 8]).take(size));
-            parts.push(part);
+        for run in stream.runs.iter().filter(|run| !run.bytes.is_empty()) {
+            let size = run.bytes.len().next_multiple_of(8);
+            let mut record =
+                record(kind::AUXTRACE, 0, &words(&[size as u64, offset, reference_tsc, pair(index, tid), cpu.into()]));
+            record.extend(run.bytes.iter().chain(&[0; 8]).take(size));
+            records.push(record);
             // A hole in the offsets says that packets are missing.
             offset += size as u64 + 8;
         }
     }
-    // perf decodes what it has as the times of other records pass, so the packets come first.
-    parts.extend(writer.records.iter().map(|(_, record)| record.clone()));
+    records
+}
 
-    let (entry_bytes, data_bytes) = (ATTRIBUTE_BYTES as u64 + 16, parts.iter().map(|part| part.len() as u64).sum());
-    let (attribute_at, data_at) = (HEADER_BYTES + 8, HEADER_BYTES + 8 + entry_bytes);
-    let header = words(&[HEADER_BYTES, entry_bytes, attribute_at, entry_bytes, data_at, data_bytes, 0, 0, 0, 0, 0, 0]);
-    let head = [b"PERFILE2".to_vec(), header, words(&[EVENT_ID]), writer.attribute(), words(&[HEADER_BYTES, 8])];
-    Ok(head.iter().chain(&parts).try_for_each(|part| out.write_all(part))?)
+struct SidebandRecord {
+    /// On perf's clock.
+    time: u64,
+    thread: ThreadIds,
+    cpu: u32,
+    kind: u32,
+    misc: u16,
+    body: Vec<u8>,
+}
+
+/// The names, mappings and context switches, in order of time.
+fn sideband_records(profile: &Profile, capture: &Capture, clock: &PerfClock) -> Vec<Vec<u8>> {
+    let ids_word = |thread: ThreadIds| words(&[pair(thread.pid, thread.tid)]);
+    let mut records = Vec::new();
+    for (id, info) in (0..).zip(&profile.threads).skip(1) {
+        let thread = thread_ids(profile, id);
+        let body = [ids_word(thread), c_string(info.name.as_bytes(), MAX_COMM_BYTES)].concat();
+        records.push(SidebandRecord { time: 0, thread, cpu: 0, kind: kind::COMM, misc: 0, body });
+    }
+    for (&process, mappings) in &capture.mappings {
+        let process = &profile.processes[process as usize];
+        let pid = id_for_perf(profile, process.pid);
+        let thread = ThreadIds { pid, tid: pid };
+        for mapping in mappings {
+            let time = clock.perf_time(mapping.time.max(process.start_ns));
+            let place =
+                words(&[mapping.range.start, mapping.range.end.saturating_sub(mapping.range.start), mapping.offset]);
+            let (misc, file) = mapped_file_fields(&profile.code.modules[mapping.module as usize]);
+            let body = [ids_word(thread), place, file].concat();
+            records.push(SidebandRecord { time, thread, cpu: 0, kind: kind::MMAP2, misc, body });
+        }
+    }
+    for (&number, stream) in &capture.streams {
+        let cpu = if capture.is_per_cpu { number } else { 0 };
+        let mut last_thread = None;
+        for &(time, next_thread) in &stream.switches {
+            let (thread, kind, misc, body) = match (last_thread, next_thread.map(|id| thread_ids(profile, id))) {
+                (None, Some(first)) => (first, kind::ITRACE_START, 0, ids_word(first)),
+                (Some(_), Some(next)) => (next, kind::SWITCH, 0, Vec::new()),
+                (Some(last), None) => (last, kind::SWITCH, misc::SWITCH_OUT, Vec::new()),
+                (None, None) => continue,
+            };
+            last_thread = Some(thread);
+            records.push(SidebandRecord { time: clock.perf_time(time), thread, cpu, kind, misc, body });
+        }
+    }
+    records.sort_by_key(|record| record.time);
+
+    let encode = |SidebandRecord { time, thread, cpu, kind, misc, body }| {
+        record(kind, misc, &[body, ids_word(thread), words(&[time, cpu.into(), EVENT_ID])].concat())
+    };
+    records.into_iter().map(encode).collect()
+}
+
+/// The `misc` bits of an `MMAP2` record, and its fields from the build id on.
+fn mapped_file_fields(module: &Module) -> (u16, Vec<u8>) {
+    const READ_AND_EXECUTE: u32 = 5;
+    const MAP_PRIVATE: u32 = 2;
+    let build_id = module.id.as_ref().and_then(|id| hex::decode(id).ok());
+    let build_id = build_id.filter(|id| (1..=MAX_BUILD_ID_BYTES).contains(&id.len())).unwrap_or_default();
+    let misc = if build_id.is_empty() { MISC_USER_MODE } else { MISC_USER_MODE | misc::MMAP_BUILD_ID };
+
+    let mut fields = [&[build_id.len() as u8, 0, 0, 0], &build_id[..]].concat();
+    fields.resize(4 + MAX_BUILD_ID_BYTES, 0);
+    fields.extend(words(&[pair(READ_AND_EXECUTE, MAP_PRIVATE)]));
+    fields.extend(c_string(module.path.as_os_str().as_bytes(), MAX_PATH_BYTES));
+    (misc, fields)
 }
