@@ -1,5 +1,7 @@
 //! What an importer says about a trace as a whole: its format, its command, and what is wrong with it.
 
+use std::time::{Duration, SystemTime};
+
 use memtrace_model::diagnostic::DiagnosticKind;
 use memtrace_model::summary::{Clock, Diagnostic, Exit, Fact, Summary};
 
@@ -50,6 +52,12 @@ impl Metadata {
         if !fact.value.is_empty() && header.len() < MAX_FACTS && !header.contains(&fact) {
             header.push(fact);
         }
+    }
+
+    /// Adds the wall-clock time at which the recording began to the header.
+    pub fn add_start_time(&mut self, unix_ns: u64) {
+        let started = SystemTime::UNIX_EPOCH + Duration::from_nanos(unix_ns);
+        self.add_fact("started", humantime::format_rfc3339_seconds(started).to_string());
     }
 
     /// Adds a diagnostic, and marks the trace as incomplete if its kind means that data is missing.

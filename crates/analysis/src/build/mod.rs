@@ -23,4 +23,5 @@ mod summary;
 pub use builder::{Builder, BuiltProfile};
 pub use events::EventId;
 pub use heap::{AddressReuse, UpcomingBlock};
+pub use metadata::Metadata;
 pub use rss::RssBreakdown;

@@ -1,5 +1,7 @@
-//! memtrace-utils writes the time and RSS once, at exit. Taken as samples, they would make a timeline on which all
-//! happens at 0 and a peak that is none, so they count as samples only if a heap event follows them.
+//! The time and the RSS that memtrace-utils writes once, at exit.
+//!
+//! Taken as samples, they would make a timeline on which everything happens at 0, and a peak of RSS that is none. So
+//! they count as samples only in a file in which a heap event follows them.
 
 use memtrace_model::timeline::Rss;
 use memtrace_model::units;
@@ -7,6 +9,7 @@ use memtrace_model::units;
 use crate::build::Builder;
 use crate::profile::ProcessId;
 
+/// The figures that have been read since the last heap event.
 #[derive(Default)]
 pub struct ExitFigures {
     pub time_ns: Option<u64>,
@@ -15,26 +18,35 @@ pub struct ExitFigures {
 }
 
 impl ExitFigures {
+    /// Must be called before each heap event.
     #[inline]
-    pub fn before_event(&mut self, builder: &mut Builder) {
-        if self.time_ns.is_some() || self.rss_bytes.is_some() {
+    pub fn flush_as_samples(&mut self, builder: &mut Builder) {
+        if let Some(time_ns) = self.time_ns.take() {
             self.are_samples = true;
-            self.time_ns.take().into_iter().for_each(|time| builder.advance_to(time));
-            // These formats have one process.
-            self.rss_bytes
-                .take()
-                .into_iter()
-                .for_each(|unsplit| builder.set_rss(ProcessId(1), Rss { unsplit, ..Rss::default() }));
+            builder.advance_to(time_ns);
+        }
+        if let Some(bytes) = self.rss_bytes.take() {
+            self.are_samples = true;
+            set_total_rss(builder, bytes);
         }
     }
 
     pub fn finish(mut self, builder: &mut Builder) {
-        self.rss_bytes.into_iter().for_each(|bytes| builder.metadata.add_fact("RSS at exit", units::bytes(bytes)));
-        self.time_ns.into_iter().for_each(|time| builder.metadata.set_duration(time));
+        if let Some(bytes) = self.rss_bytes {
+            builder.metadata.add_fact("RSS at exit", units::bytes(bytes));
+        }
+        if let Some(time_ns) = self.time_ns {
+            builder.metadata.set_duration(time_ns);
+        }
         if self.are_samples {
-            self.before_event(builder);
+            self.flush_as_samples(builder);
         }
     }
+}
+
+/// Records a sample of RSS for a format that has one process and gives only a total.
+pub fn set_total_rss(builder: &mut Builder, bytes: u64) {
+    builder.set_rss(ProcessId(1), Rss { unsplit: bytes, ..Rss::default() });
 }
 
 pub fn nanoseconds_of(milliseconds: u128) -> u64 {

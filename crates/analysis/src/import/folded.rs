@@ -1,14 +1,13 @@
-//! Folded stacks: `main;parse;read 42`.
+//! Folded stacks, whose lines look like `main;parse;read 42`.
 
 use memtrace_model::diagnostic;
 use memtrace_model::metric::Metric;
 use memtrace_model::stacks;
-use memtrace_model::units::Unit;
 use rustc_hash::FxHashMap;
 
 use super::importer::Importer;
 use super::input::{HEAD_BYTES, Source};
-use super::lines::{self, Skipped};
+use super::lines::{self, SkippedLines};
 use crate::build::Builder;
 use crate::error::Result;
 use crate::profile::{StackId, TRUNCATED};
@@ -16,21 +15,34 @@ use crate::symbolize::SymbolSource;
 
 pub const IMPORTER: Importer = Importer { name: "folded", recognises, read };
 
-/// The stack, its value, and whether that had to be rounded. Lines that end in a bare CR would pass for one stack.
-fn parse(line: &[u8]) -> Option<(&[u8], i128, bool)> {
-    let at = line.iter().rposition(u8::is_ascii_whitespace).filter(|_| !is_comment(line) && !line.contains(&b'\r'))?;
-    let (stack, value) = (line[..at].trim_ascii(), std::str::from_utf8(&line[at + 1..]).ok()?);
-    let fractional =
-        || value.parse::<f64>().ok().filter(|it| it.abs() < 1e19).map(|it| (it.round() as i128, it.fract() != 0.0));
-    let (value, is_rounded) = value.parse::<i64>().ok().map(|value| (value.into(), false)).or_else(fractional)?;
-    (!stack.is_empty()).then_some((stack, value, is_rounded))
+struct StackLine<'a> {
+    /// The names, separated by semicolons.
+    frames: &'a [u8],
+    value: i128,
+    is_rounded: bool,
+}
+
+/// `None` for a comment too.
+fn parse(line: &[u8]) -> Option<StackLine<'_>> {
+    // A whole file of lines that end in a bare CR would pass for one stack.
+    if is_comment(line) || line.contains(&b'\r') {
+        return None;
+    }
+    let separator = line.iter().rposition(u8::is_ascii_whitespace)?;
+    let frames = Some(line[..separator].trim_ascii()).filter(|frames| !frames.is_empty())?;
+    let number = str::from_utf8(&line[separator + 1..]).ok()?;
+    if let Ok(value) = number.parse::<i64>() {
+        return Some(StackLine { frames, value: value.into(), is_rounded: false });
+    }
+    let value = number.parse::<f64>().ok().filter(|value| value.abs() < 1e19)?;
+    Some(StackLine { frames, value: value.round() as i128, is_rounded: value.fract() != 0.0 })
 }
 
 fn is_comment(line: &[u8]) -> bool {
     line.starts_with(b"#") || line.starts_with(b"//")
 }
 
-/// Prose may end a line in a number too, so most lines must.
+/// Prose may end a line in a number too, so at least half of the lines must.
 fn recognises(head: &[u8]) -> bool {
     let is_text = !head.iter().any(|&byte| byte < b'\t');
     let is_one_long_stack = head.len() == HEAD_BYTES && !head.contains(&b'\n') && head.contains(&b';');
@@ -40,18 +52,18 @@ fn recognises(head: &[u8]) -> bool {
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
-    let (thread, event) =
-        (builder.add_sole_thread(), builder.declare_event(Metric::Samples.name(), Metric::Samples.name(), Unit::Count));
+    let thread = builder.add_sole_thread();
+    let metric = Metric::Samples.spec();
+    let event = builder.declare_event(metric.name, metric.name, metric.unit);
+    // This spares a name that was seen before the check for UTF-8, and two look-ups.
     let mut locations = FxHashMap::from_iter([(stacks::TRUNCATED.as_bytes().to_vec(), TRUNCATED)]);
-    let mut skipped = Skipped::default();
+    let mut skipped = SkippedLines::default();
     lines::for_each(source, |line| {
-        let Some((frames, value, is_rounded)) = parse(line.text) else {
-            if !is_comment(line.text) && line.is_whole {
-                skipped.add(line);
-            } else if !is_comment(line.text) {
-                builder
-                    .metadata
-                    .diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", line.number));
+        let Some(StackLine { frames, value, is_rounded }) = parse(line.text) else {
+            match (is_comment(line.text), line.is_whole) {
+                (true, _) => {}
+                (false, true) => skipped.add(line),
+                (false, false) => line.diagnose_cut(&mut builder.metadata),
             }
             return Ok(false);
         };
@@ -61,19 +73,17 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         let mut stack = StackId(0);
         for name in frames.split(|&byte| byte == b';').filter(|name| !name.is_empty()) {
             let location = locations.get(name).copied().unwrap_or_else(|| {
-                let text = String::from_utf8_lossy(name);
-                let location = builder.tables.intern_label(&text);
-                *locations.entry(name.into()).or_insert(location)
+                let location = builder.tables.intern_label(&String::from_utf8_lossy(name));
+                locations.insert(name.into(), location);
+                location
             });
             stack = builder.tables.intern_stack(stack, location);
         }
         let site = builder.site(thread, stack);
         builder.add_sample(event, site, value);
-        builder.check_limits().map(|()| true)
+        builder.check_limits()?;
+        Ok(true)
     })?;
-    skipped
-        .message("without a stack and a number")
-        .into_iter()
-        .for_each(|it| builder.metadata.diagnose(diagnostic::SKIPPED_LINES, it));
+    skipped.diagnose(diagnostic::SKIPPED_LINES, "without a stack and a number", &mut builder.metadata);
     Ok(())
 }

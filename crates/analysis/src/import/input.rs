@@ -1,23 +1,29 @@
-//! The bytes of a trace: from a file or a pipe, plain, gzip or zstd.
+//! The bytes of a trace: from a file or a pipe, and plain, gzip or zstd.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use memtrace_model::diagnostic;
 use memtrace_model::units;
 
-use crate::build::Builder;
+use crate::build::Metadata;
 use crate::error::{Error, Result};
 
+/// A format is recognised from this much of the plain bytes.
 pub const HEAD_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 1 << 18;
 /// A compressed file may expand beyond this size only up to [`MAX_EXPANSION`] times.
-const FREE_EXPANSION_BYTES: u64 = 2 << 30;
+const UNCHECKED_EXPANSION_BYTES: u64 = 2 << 30;
 const MAX_EXPANSION: u64 = 1000;
 
+type Reader = Box<dyn Read + Send>;
+
+/// A trace that is yet to be read, in any format and compression.
 pub struct Input {
-    reader: Box<dyn Read + Send>,
+    reader: Reader,
     /// The same file, if it can be mapped.
     file: Option<File>,
     progress: Arc<AtomicU64>,
@@ -33,95 +39,109 @@ impl Input {
         Self { reader: Box::new(reader), file: None, progress: Arc::default() }
     }
 
-    /// Counts the bytes that have been read.
+    /// The number of bytes that have been read, for another thread to watch.
     pub fn progress(&self) -> Arc<AtomicU64> {
         Arc::clone(&self.progress)
     }
 }
 
-struct Counted(Box<dyn Read + Send>, Arc<AtomicU64>);
+struct CountingReader {
+    inner: Reader,
+    count: Arc<AtomicU64>,
+}
 
-impl Read for Counted {
+impl Read for CountingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|length| _ = self.1.fetch_add(*length as u64, Relaxed))
+        let length = self.inner.read(buffer)?;
+        self.count.fetch_add(length as u64, Relaxed);
+        Ok(length)
     }
 }
 
 /// Why decompression stopped early.
-enum Stop {
-    Cut,
+enum CompressionFault {
+    Truncated,
     Damaged(String),
     TooLarge,
 }
 
-/// Ends quietly at a fault, so that the importer keeps what came before.
-struct Decompressed {
-    decoder: Box<dyn Read + Send>,
-    consumed: Arc<AtomicU64>,
-    produced: u64,
-    stop: Arc<OnceLock<Stop>>,
+/// Notes a fault and then acts as if the file had ended, so that the importer keeps what came before.
+struct Decompressor {
+    decoder: Reader,
+    compressed_bytes: Arc<AtomicU64>,
+    plain_bytes: u64,
+    fault: Arc<OnceLock<CompressionFault>>,
 }
 
-impl Read for Decompressed {
+impl Read for Decompressor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.stop.get().is_some() {
+        if self.fault.get().is_some() {
             return Ok(0);
         }
-        let stop = match self.decoder.read(buffer) {
-            Ok(_) if self.produced > FREE_EXPANSION_BYTES.max(self.consumed.load(Relaxed) * MAX_EXPANSION) => {
-                Stop::TooLarge
-            }
+        let result = self.decoder.read(buffer);
+        let max_plain_bytes = UNCHECKED_EXPANSION_BYTES.max(self.compressed_bytes.load(Relaxed) * MAX_EXPANSION);
+        let fault = match result {
+            Ok(_) if self.plain_bytes > max_plain_bytes => CompressionFault::TooLarge,
             Ok(length) => {
-                self.produced += length as u64;
+                self.plain_bytes += length as u64;
                 return Ok(length);
             }
+            // The system's errors are no fault of the data.
             Err(error) if error.raw_os_error().is_some() => return Err(error),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Stop::Cut,
-            Err(error) => Stop::Damaged(error.to_string()),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => CompressionFault::Truncated,
+            Err(error) => CompressionFault::Damaged(error.to_string()),
         };
-        let _ = self.stop.set(stop);
+        self.fault.get_or_init(|| fault);
         Ok(0)
     }
 }
 
-/// The plain bytes of an input.
+/// The plain bytes of an input, which is what importers read.
 pub struct Source {
     head: Vec<u8>,
-    reader: BufReader<Box<dyn Read + Send>>,
+    reader: BufReader<Reader>,
+    /// The input's file, if that can be mapped and is not compressed.
     file: Option<File>,
     progress: Arc<AtomicU64>,
-    stop: Arc<OnceLock<Stop>>,
+    fault: Arc<OnceLock<CompressionFault>>,
 }
 
-fn peek(mut reader: Box<dyn Read + Send>, length: usize) -> io::Result<(Vec<u8>, Box<dyn Read + Send>)> {
+/// Returns the first `length` bytes, and a reader that still starts with them.
+fn peek(mut reader: Reader, length: usize) -> io::Result<(Vec<u8>, Reader)> {
     let mut head = Vec::new();
     reader.by_ref().take(length as u64).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
 }
 
 impl Source {
-    pub fn open(Input { reader, mut file, progress }: Input) -> Result<Self> {
-        let (magic, raw) = peek(Box::new(Counted(reader, Arc::clone(&progress))), 4)?;
-        let stop = Arc::new(OnceLock::new());
-        let mut guarded = |decoder: Box<dyn Read + Send>| -> Box<dyn Read + Send> {
-            file = None;
-            let (consumed, stop) = (Arc::clone(&progress), Arc::clone(&stop));
-            Box::new(Decompressed { decoder, consumed, produced: 0, stop })
+    pub fn open(Input { reader, file, progress }: Input) -> Result<Self> {
+        let (magic, raw) = peek(Box::new(CountingReader { inner: reader, count: Arc::clone(&progress) }), 4)?;
+        let fault = Arc::new(OnceLock::new());
+        let decompressor = |decoder: Reader| -> Reader {
+            Box::new(Decompressor {
+                decoder,
+                compressed_bytes: Arc::clone(&progress),
+                plain_bytes: 0,
+                fault: Arc::clone(&fault),
+            })
         };
-        let plain = match magic[..] {
-            [0x1f, 0x8b, ..] => guarded(Box::new(flate2::read::MultiGzDecoder::new(raw))),
-            // The second is a skippable frame, with which pzstd starts.
-            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => guarded(Box::new(zstd::Decoder::new(raw)?)),
-            _ => raw,
+        let (plain, file) = match magic[..] {
+            [0x1f, 0x8b, ..] => (decompressor(Box::new(flate2::read::MultiGzDecoder::new(raw))), None),
+            // The second is zstd's skippable frame, with which pzstd starts.
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                (decompressor(Box::new(zstd::Decoder::new(raw)?)), None)
+            }
+            _ => (raw, file),
         };
         let (head, plain) = peek(plain, HEAD_BYTES)?;
-        let source = Self { head, reader: BufReader::with_capacity(1 << 18, plain), file, progress, stop };
-        match source.stop.get().filter(|_| source.head.is_empty()) {
-            Some(stop) => Err(Error::Input(format!("{}, before any data", source.describe(stop)))),
+        let source = Self { head, reader: BufReader::with_capacity(BUFFER_BYTES, plain), file, progress, fault };
+        match source.fault.get().filter(|_| source.head.is_empty()) {
+            Some(fault) => Err(Error::Input(format!("{}, before any data", source.describe(fault)))),
             None => Ok(source),
         }
     }
 
+    /// The first [`HEAD_BYTES`], or all of a shorter file. Reading starts with them all the same.
     pub fn head(&self) -> &[u8] {
         &self.head
     }
@@ -137,7 +157,7 @@ impl Source {
                 copy
             }
         };
-        // SAFETY: a server's uploads never change, and recorders only append.
+        // SAFETY: the mapped bytes must not change. A server's uploads never do, and recorders only append.
         Ok(unsafe { memmap2::Mmap::map(&file) }?)
     }
 
@@ -146,32 +166,34 @@ impl Source {
         self.progress.fetch_max(offset as u64, Relaxed);
     }
 
-    fn describe(&self, stop: &Stop) -> String {
-        let offset = self.progress.load(Relaxed);
-        match stop {
-            Stop::Cut => format!("the compressed data is cut off at byte {offset}"),
-            Stop::Damaged(cause) => format!("the compressed data is damaged before byte {offset} ({cause})"),
-            Stop::TooLarge => format!(
-                "it expands to over {} and over {MAX_EXPANSION} times its size; if it is a real trace, decompress it first",
-                units::bytes(FREE_EXPANSION_BYTES)
-            ),
-        }
-    }
-
     /// Adds what decompression found to the importer's result.
-    pub fn conclude(mut self, result: Result<()>, builder: &mut Builder) -> Result<()> {
+    pub fn finish(mut self, result: Result<()>, metadata: &mut Metadata) -> Result<()> {
         if result.is_ok() && self.file.is_none() {
             // A checksum comes after the last byte that the importer needed.
             self.reader.fill_buf()?;
         }
-        let Some(stop) = self.stop.get() else { return result };
-        match (stop, result) {
-            (Stop::Cut, Ok(())) => {
-                builder.metadata.diagnose(diagnostic::TRUNCATED, self.describe(stop));
+        match (self.fault.get(), result) {
+            (None, result) => result,
+            (Some(fault @ CompressionFault::Truncated), Ok(())) => {
+                metadata.diagnose(diagnostic::TRUNCATED, self.describe(fault));
                 Ok(())
             }
-            // Damage may have changed bytes long before it was noticed.
-            _ => Err(Error::Input(self.describe(stop))),
+            // Damage may have changed bytes long before it was noticed, so nothing is kept.
+            (Some(fault), _) => Err(Error::Input(self.describe(fault))),
+        }
+    }
+
+    fn describe(&self, fault: &CompressionFault) -> String {
+        let offset = self.progress.load(Relaxed);
+        match fault {
+            CompressionFault::Truncated => format!("the compressed data is cut off at byte {offset}"),
+            CompressionFault::Damaged(cause) => {
+                format!("the compressed data is damaged before byte {offset} ({cause})")
+            }
+            CompressionFault::TooLarge => format!(
+                "it expands to over {} and over {MAX_EXPANSION} times its size; if it is a real trace, decompress it first",
+                units::bytes(UNCHECKED_EXPANSION_BYTES)
+            ),
         }
     }
 }

@@ -3,23 +3,28 @@
 use std::fmt::Display;
 use std::io::{BufRead, Read};
 
+use memtrace_model::diagnostic::{self, DiagnosticKind};
+use memtrace_model::units::counted;
+
 use super::input::Source;
+use crate::build::Metadata;
 use crate::error::{Error, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A folded stack of 100,000 long names fits.
-const MAX_LINE_LENGTH: usize = 64 << 20;
-/// Lines in a row that hold nothing, beyond which the file is not what its start claims.
-const MAX_IDLE_LINES: u64 = 1_000_000;
+const MAX_LINE_BYTES: usize = 64 << 20;
+/// After this many lines in a row without a record, the file is not what its start claims.
+const MAX_LINES_WITHOUT_RECORD: u64 = 1_000_000;
+const MAX_QUOTED_BYTES: usize = 60;
 
-/// The lines of a file's head that are not blank; the last may be cut.
+/// The lines of a file's head that are not blank. The last one may be cut.
 pub fn of_head(head: &[u8]) -> impl Iterator<Item = &[u8]> {
     let lines = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).split(|&byte| byte == b'\n');
     lines.map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty())
 }
 
 pub struct Line<'a> {
-    /// Not blank, and without trailing white space.
+    /// It is not blank, and has no trailing white space.
     pub text: &'a [u8],
     pub number: u64,
     /// False for a last line without a newline, which may have been cut.
@@ -27,57 +32,71 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
+    /// An error that gives the line's number and quotes its start.
     pub fn error(&self, cause: impl Display) -> Error {
-        let start = self.text[..self.text.len().min(60)].escape_ascii();
+        let start = self.text[..self.text.len().min(MAX_QUOTED_BYTES)].escape_ascii();
         Error::Input(format!("line {} (\"{start}\"): {cause}", self.number))
+    }
+
+    pub fn diagnose_cut(&self, metadata: &mut Metadata) {
+        metadata.diagnose(diagnostic::TRUNCATED, format!("the file ends in the middle of line {}", self.number));
     }
 }
 
-/// `visit` returns whether the line held anything.
+/// Calls `visit` with each line that is not blank. It returns whether the line held a record.
 pub fn for_each(source: &mut Source, mut visit: impl FnMut(&Line) -> Result<bool>) -> Result<()> {
-    let (mut number, mut idle) = (0, 0);
-    let mut take = |bytes: &[u8], is_whole: bool| {
+    let mut number = 0;
+    let mut lines_without_record = 0;
+    let mut take_line = |bytes: &[u8], is_whole: bool| {
         number += 1;
         let text = bytes.strip_prefix(BYTE_ORDER_MARK).filter(|_| number == 1).unwrap_or(bytes).trim_ascii_end();
         let line = Line { text, number, is_whole };
-        if bytes.len() >= MAX_LINE_LENGTH {
+        if bytes.len() >= MAX_LINE_BYTES {
             return Err(line.error("it is over 64 MiB long"));
         }
-        idle = if !text.is_empty() && visit(&line)? { 0 } else { idle + 1 };
-        if idle > MAX_IDLE_LINES { Err(line.error("a million lines in a row hold no record")) } else { Ok(()) }
+        let has_record = !text.is_empty() && visit(&line)?;
+        lines_without_record = if has_record { 0 } else { lines_without_record + 1 };
+        if lines_without_record > MAX_LINES_WITHOUT_RECORD {
+            return Err(line.error("a million lines in a row hold no record"));
+        }
+        Ok(())
     };
-    let mut long_line = Vec::new();
+
+    // Lines are taken straight from the reader's buffer. Only the one that crosses its end is copied.
+    let mut crossing_line = Vec::new();
     loop {
         let buffer = source.fill_buf()?;
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', buffer) {
-            take(&buffer[start..end], true)?;
+            take_line(&buffer[start..end], true)?;
             start = end + 1;
         }
         source.consume(start);
-        long_line.clear();
-        if source.by_ref().take(MAX_LINE_LENGTH as u64).read_until(b'\n', &mut long_line)? == 0 {
+        crossing_line.clear();
+        if source.by_ref().take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut crossing_line)? == 0 {
             return Ok(());
         }
-        take(&long_line, long_line.ends_with(b"\n"))?;
+        take_line(&crossing_line, crossing_line.ends_with(b"\n"))?;
     }
 }
 
-/// Counts lines that were passed over, for one diagnostic.
+/// Counts the lines that were passed over for one reason, so that they make one diagnostic.
 #[derive(Default)]
-pub struct Skipped {
+pub struct SkippedLines {
     count: u64,
-    first: u64,
+    first_number: Option<u64>,
 }
 
-impl Skipped {
+impl SkippedLines {
     pub fn add(&mut self, line: &Line) {
-        self.first = if self.count == 0 { line.number } else { self.first };
+        self.first_number.get_or_insert(line.number);
         self.count += 1;
     }
 
-    pub fn message(&self, reason: &str) -> Option<String> {
-        let lines = memtrace_model::units::counted(self.count, "line");
-        (self.count > 0).then(|| format!("skipped {lines} {reason}, first at line {}", self.first))
+    /// Does nothing if no line was skipped.
+    pub fn diagnose(&self, kind: DiagnosticKind, reason: &str, metadata: &mut Metadata) {
+        if let Some(first) = self.first_number {
+            metadata.diagnose(kind, format!("skipped {} {reason}, first at line {first}", counted(self.count, "line")));
+        }
     }
 }

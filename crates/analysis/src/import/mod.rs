@@ -1,4 +1,4 @@
-//! One importer for each format, recognised by content.
+//! The input formats, each recognised by its content. A new one is a file here, and its line in [`IMPORTERS`].
 
 mod exit_figures;
 mod folded;
@@ -16,13 +16,13 @@ mod record_stream;
 use crate::build::Builder;
 use crate::error::{Error, Result};
 use crate::symbolize::SymbolSource;
-
 use importer::Importer;
-pub use input::Input;
 use input::Source;
+
+pub use input::Input;
 pub use ptdump::bundle_ptdump;
 
-/// Those with a magic number come first.
+/// The first that recognises a file reads it, so those with a magic number come first.
 const IMPORTERS: &[Importer] = &[
     mtrace::IMPORTER,
     perf::IMPORTER,
@@ -33,6 +33,20 @@ const IMPORTERS: &[Importer] = &[
     pprof::IMPORTER,
     folded::IMPORTER,
 ];
+
+/// The name of the input's format, without reading more than its start.
+pub fn recognise(input: Input) -> Result<&'static str> {
+    Ok(importer_for(Source::open(input)?.head())?.name)
+}
+
+/// Feeds the whole input to the builder.
+pub fn read(input: Input, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
+    let mut source = Source::open(input)?;
+    let importer = importer_for(source.head())?;
+    builder.metadata.set_format(importer.name);
+    let result = (importer.read)(&mut source, builder, files);
+    source.finish(result, &mut builder.metadata)
+}
 
 fn importer_for(head: &[u8]) -> Result<&'static Importer> {
     if head.is_empty() {
@@ -46,17 +60,4 @@ fn importer_for(head: &[u8]) -> Result<&'static Importer> {
         let start = head[..head.len().min(8)].escape_ascii();
         Error::Input(format!("it starts with \"{start}\", which is in none of the formats {}", names.join(", ")))
     })
-}
-
-/// The name of the input's format, without reading more than its start.
-pub fn recognise(input: Input) -> Result<&'static str> {
-    Ok(importer_for(Source::open(input)?.head())?.name)
-}
-
-pub(crate) fn read(input: Input, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
-    let mut source = Source::open(input)?;
-    let importer = importer_for(source.head())?;
-    builder.metadata.set_format(importer.name);
-    let result = (importer.read)(&mut source, builder, files);
-    source.conclude(result, builder)
 }

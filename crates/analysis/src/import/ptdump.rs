@@ -1,5 +1,6 @@
-//! The dump of the processortrace crate: four files with one base name. They travel as one bundle, which is a magic
-//! line and then each file after its 64-bit length.
+//! The dump of the processortrace crate, which is four files with one base name.
+//!
+//! They travel as one bundle: a magic line, and then each file after its 64-bit length.
 
 use std::io;
 use std::path::Path;
@@ -10,85 +11,100 @@ use memtrace_pt::{Config, Errata};
 
 use super::importer::Importer;
 use super::input::Source;
-use crate::build::Builder;
+use crate::build::{Builder, Metadata};
 use crate::error::{Error, Result};
 use crate::flow;
-use crate::profile::{Module, ProcessId};
+use crate::profile::{CodeTables, Module};
 use crate::store::capture::{Capture, Mapping, Stream};
 use crate::symbolize::SymbolSource;
 
-const MAGIC: &[u8] = b"\x89ptdump\n";
-const EXTENSIONS: [&str; 4] = ["ptdump", "ptinfo", "ptsettings", "ptmap"];
-/// No run of PAD packets in a trace is this long, so a buffer that ends in one was never filled.
-const UNUSED_TAIL: usize = 1024;
-
 pub const IMPORTER: Importer = Importer { name: "ptdump", recognises: |head| head.starts_with(MAGIC), read };
 
-/// The bundle for `NAME.ptdump`; `None` for any other path.
+const MAGIC: &[u8] = b"\x89ptdump\n";
+/// The packets, the facts about the CPU, the settings, and a copy of `/proc/PID/maps`.
+const EXTENSIONS: [&str; 4] = ["ptdump", "ptinfo", "ptsettings", "ptmap"];
+/// No run of PAD packets in a trace is this long, so a buffer that ends in one was never filled.
+const UNUSED_TAIL_BYTES: usize = 1024;
+/// The packets from a PSB to its PSBEND fit in this.
+const MAX_PSB_HEADER_BYTES: usize = 256;
+
+/// The bundle for `NAME.ptdump`, or `None` for a path with another extension.
 pub fn bundle_ptdump(path: &Path) -> Option<io::Result<Vec<u8>>> {
-    let add = |mut bundle: Vec<u8>, extension: &str| {
+    (path.extension()? == EXTENSIONS[0]).then(|| bundle(path))
+}
+
+fn bundle(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bundle = MAGIC.to_vec();
+    for extension in EXTENSIONS {
         let file = path.with_extension(extension);
         let content = std::fs::read(&file).map_err(|error| {
             let remedy = "a dump needs its .ptinfo, .ptsettings and .ptmap beside it";
             io::Error::new(error.kind(), format!("{}: {error}; {remedy}", file.display()))
         })?;
-        bundle.extend((content.len() as u64).to_le_bytes().into_iter().chain(content));
-        Ok(bundle)
-    };
-    (path.extension()? == EXTENSIONS[0]).then(|| EXTENSIONS.into_iter().try_fold(MAGIC.to_vec(), add))
+        bundle.extend((content.len() as u64).to_le_bytes());
+        bundle.extend(content);
+    }
+    Ok(bundle)
 }
 
-fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
-    let map = source.map()?;
-    let mut rest = &map[MAGIC.len()..];
-    let mut next = || {
+/// The files in the order of [`EXTENSIONS`], or `None` if the bundle is cut.
+fn unbundle(bundle: &[u8]) -> Option<[&[u8]; 4]> {
+    let mut rest = &bundle[MAGIC.len()..];
+    let mut next_file = || {
         let length = u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?);
         rest.split_off(..usize::try_from(length).ok()?)
     };
-    let [Some(dump), Some(info), Some(settings), Some(maps)] = std::array::from_fn(|_| next()) else {
-        return Err(Error::Input(format!("the bundle of the dump's four files is cut off at byte {}", map.len())));
+    Some([next_file()?, next_file()?, next_file()?, next_file()?])
+}
+
+fn read(source: &mut Source, builder: &mut Builder, files: &mut dyn SymbolSource) -> Result<()> {
+    let bundle = source.map()?;
+    let Some([dump, info, settings, maps]) = unbundle(&bundle) else {
+        return Err(Error::Input(format!("the bundle of the dump's four files is cut off at byte {}", bundle.len())));
     };
     let [info, settings] = [info, settings].map(String::from_utf8_lossy);
-    let config = configuration(&info, &settings)?;
+    let config = parse_config(&info, &settings)?;
     builder.metadata.add_fact("settings", settings.trim());
 
     let thread = builder.add_sole_thread();
-    let process = builder.processes.thread_mut(thread).map_or(ProcessId(0), |it| it.process);
-    let mappings: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(|line| mapping(line, builder)).collect();
+    let mappings: Vec<_> =
+        maps.split(|&byte| byte == b'\n').filter_map(|line| parse_mapping(line, &mut builder.tables)).collect();
     if mappings.is_empty() {
         return Err(Error::Input("its .ptmap names no file with code; it should be a copy of /proc/PID/maps".into()));
     }
-    let (bytes, first_tsc) = in_order(dump, builder)?;
-    // The file has the CPU's highest frequency, which may be above that of the TSC.
+    let (packets, first_tsc) = unwrap_ring(dump, &mut builder.metadata)?;
+
     let hertz = u64::from(config.nominal_ratio) * 100_000_000;
-    let tsc_times =
-        first_tsc.filter(|_| hertz > 0).map_or(Vec::new(), |tsc| vec![(tsc, 0), (tsc + hertz, 1_000_000_000)]);
-    if !tsc_times.is_empty() {
-        builder.metadata.diagnose(
-            diagnostic::UNCERTAIN_TIMES,
-            "times may be too short: set nom_freq in the .ptinfo to the base MHz / 100",
-        );
+    let mut tsc_times = Vec::new();
+    if let Some(tsc) = first_tsc.filter(|_| hertz > 0) {
+        tsc_times = vec![(tsc, 0), (tsc + hertz, 1_000_000_000)];
+        // The file has the CPU's highest frequency, which may be above that of the TSC.
+        let message = "times may be too short: set nom_freq in the .ptinfo to the base MHz / 100";
+        builder.metadata.diagnose(diagnostic::UNCERTAIN_TIMES, message);
     }
     let mut stream = Stream { switches: vec![(0, Some(thread.0))], ..Stream::default() };
-    stream.append(&bytes, false);
-    let (streams, mappings) = ([(0, stream)].into(), [(process.0, mappings)].into());
-    flow::decode(
-        Capture { config, tsc_times, has_other_processes: true, streams, mappings, ..Capture::default() },
-        builder,
-        files,
-    )
+    stream.append(&packets, false);
+    let capture = Capture {
+        config,
+        tsc_times,
+        has_other_processes: true,
+        streams: [(0, stream)].into(),
+        mappings: [(builder.processes.process_of(thread).0, mappings)].into(),
+        ..Capture::default()
+    };
+    flow::decode(capture, builder, files)
 }
 
-fn configuration(info: &str, settings: &str) -> Result<Config> {
+fn parse_config(info: &str, settings: &str) -> Result<Config> {
+    // The lines look like `meta tsc_ratio 2 284`.
     let number = |name: &str, index: usize| {
-        let line =
+        let values =
             info.lines().find_map(|line| line.trim().strip_prefix("meta ")?.strip_prefix(name)?.strip_prefix(' '));
-        let found = line.and_then(|line| line.split_whitespace().nth(index)?.parse::<u32>().ok());
+        let found = values.and_then(|values| values.split_whitespace().nth(index)?.parse::<u32>().ok());
         found.ok_or_else(|| Error::Input(format!("its .ptinfo has no line \"meta {name}\" with a decimal number")))
     };
-    // The crate swaps the two kinds of range, so it is `TraceStop` that sets a filter.
-    let filter = |rest: &str| {
-        let (first, last) = rest.split_once(')')?.0.split_once(',')?;
+    let parse_range = |arguments: &str| {
+        let (first, last) = arguments.split_once(')')?.0.split_once(',')?;
         Some(first.trim().parse().ok()?..last.trim().parse::<u64>().ok()?.saturating_add(1))
     };
     Ok(Config {
@@ -98,26 +114,30 @@ fn configuration(info: &str, settings: &str) -> Result<Config> {
         mtc_period: number("mtc_freq", 0)?.saturating_sub(1) as u8,
         tsc_ratio: (number("tsc_ratio", 1)?, number("tsc_ratio", 0)?),
         nominal_ratio: number("nom_freq", 0)?.min(255) as u8,
-        filters: settings.split("TraceStop(").skip(1).filter_map(filter).collect(),
+        // The crate swaps the two kinds of range, so it is `TraceStop` that sets a filter.
+        filters: settings.split("TraceStop(").skip(1).filter_map(parse_range).collect(),
         ..Config::default()
     })
 }
 
-fn mapping(line: &[u8], builder: &mut Builder) -> Option<Mapping> {
+/// Reads a line of `/proc/PID/maps`. `None` unless it maps a file's code.
+fn parse_mapping(line: &[u8], tables: &mut CodeTables) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut next = || str::from_utf8(fields.next()?).ok();
-    let ((start, end), rights, offset) = (next()?.split_once('-')?, next()?, next()?);
-    let path = fields.nth(2).map(<[u8]>::trim_ascii).filter(|path| path.starts_with(b"/") && rights.contains('x'))?;
+    let mut next_field = || str::from_utf8(fields.next()?).ok();
+    let (start, end) = next_field()?.split_once('-')?;
+    let permissions = next_field()?;
+    let offset = next_field()?;
+    // The device and the inode come before the path.
+    let path = fields.nth(2)?.trim_ascii();
+    if !path.starts_with(b"/") || !permissions.contains('x') {
+        return None;
+    }
     let [start, end, offset] = [start, end, offset].map(|digits| u64::from_str_radix(digits, 16).ok());
-    Some(Mapping {
-        time: 0,
-        range: start?..end?,
-        offset: offset?,
-        module: builder.tables.intern_module(Module::at(path)).0,
-    })
+    Some(Mapping { time: 0, range: start?..end?, offset: offset?, module: tables.intern_module(Module::at(path)).0 })
 }
 
-fn tsc_in_header(mut bytes: &[u8]) -> Option<u64> {
+/// The TSC value among the packets that follow a PSB.
+fn tsc_in_psb_header(mut bytes: &[u8]) -> Option<u64> {
     loop {
         match packet::parse(bytes, Errata::default()).ok()? {
             (Packet::Tsc(tsc), _) => return Some(tsc),
@@ -127,30 +147,31 @@ fn tsc_in_header(mut bytes: &[u8]) -> Option<u64> {
     }
 }
 
-/// The buffer is a ring, and where it was last written is not saved. Also returns the first time.
-fn in_order(dump: &[u8], builder: &mut Builder) -> Result<(Vec<u8>, Option<u64>)> {
-    let next = |&at: &usize| packet::find_psb(dump, at + packet::PSB.len());
-    let starts: Vec<usize> = std::iter::successors(packet::find_psb(dump, 0), next).collect();
-    let Some(&first) = starts.first() else {
+/// Returns the packets in order, and the TSC value at their start.
+///
+/// The buffer is a ring, and the dump does not say where it was last written. If it has wrapped, that is between the
+/// two PSBs where time goes back. The packets after the newest PSB run into old ones at an unknown byte, so they are
+/// left out.
+fn unwrap_ring(dump: &[u8], metadata: &mut Metadata) -> Result<(Vec<u8>, Option<u64>)> {
+    let next_psb = |&offset: &usize| packet::find_psb(dump, offset + packet::PSB.len());
+    let psbs: Vec<usize> = std::iter::successors(packet::find_psb(dump, 0), next_psb).collect();
+    let (Some(&first), Some(&last)) = (psbs.first(), psbs.last()) else {
         return Err(Error::Input("its .ptdump has no PSB packet, so it is no Intel PT trace, or an empty one".into()));
     };
-    let time = |at: usize| tsc_in_header(&dump[at..dump.len().min(at + 256)]);
-    if dump.len() < UNUSED_TAIL || dump.ends_with(&[0; UNUSED_TAIL]) {
-        return Ok((dump.to_vec(), time(first)));
+    let tsc_at = |psb: usize| tsc_in_psb_header(&dump[psb..dump.len().min(psb + MAX_PSB_HEADER_BYTES)]);
+    if dump.len() < UNUSED_TAIL_BYTES || dump.ends_with(&[0; UNUSED_TAIL_BYTES]) {
+        return Ok((dump.to_vec(), tsc_at(first)));
     }
-    // The packets after the newest header run into old ones at an unknown byte, so they cannot be trusted.
-    let seam = starts.windows(2).find(|pair| time(pair[0]).zip(time(pair[1])).is_some_and(|(a, b)| b < a));
-    builder.metadata.diagnose(
-        diagnostic::WRAPPED,
-        "the buffer wrapped, so the oldest packets are gone, and those after the last PSB are left out",
-    );
-    Ok(match seam {
-        Some(&[newest, oldest]) => ([&dump[oldest..], &dump[..newest]].concat(), time(oldest)),
-        _ if time(first).is_none() && starts.len() > 1 => {
-            return Err(Error::Input(
-                "its buffer wrapped and has no TSC packets to find the start by; set tsc_en".into(),
-            ));
-        }
-        _ => (dump[first..starts[starts.len() - 1]].to_vec(), time(first)),
-    })
+    let message = "the buffer wrapped, so the oldest packets are gone, and those after the last PSB are left out";
+    metadata.diagnose(diagnostic::WRAPPED, message);
+
+    let goes_back =
+        |pair: &&[usize]| tsc_at(pair[0]).zip(tsc_at(pair[1])).is_some_and(|(before, after)| after < before);
+    if let Some(&[newest, oldest]) = psbs.windows(2).find(goes_back) {
+        return Ok(([&dump[oldest..], &dump[..newest]].concat(), tsc_at(oldest)));
+    }
+    if tsc_at(first).is_none() && psbs.len() > 1 {
+        return Err(Error::Input("its buffer wrapped and has no TSC packets to find the start by; set tsc_en".into()));
+    }
+    Ok((dump[first..last].to_vec(), tsc_at(first)))
 }

@@ -1,11 +1,11 @@
-//! The stream of memtrace-utils: a 16-bit length, then a bincode record with fixed-width little-endian integers.
+//! The stream of memtrace-utils. Each record is a 16-bit length, and then bincode with fixed-width little-endian integers.
 
 use std::collections::BTreeMap;
-use std::io::Read;
-
-use serde::Deserialize;
+use std::io::{self, Read};
 
 use memtrace_model::diagnostic;
+use memtrace_model::units::{bytes, counted};
+use serde::Deserialize;
 
 use super::exit_figures::{ExitFigures, nanoseconds_of};
 use super::importer::Importer;
@@ -16,10 +16,13 @@ use crate::profile::{HeapDetail, Module, ModuleId, StackId, ThreadId};
 use crate::symbolize::SymbolSource;
 
 pub const IMPORTER: Importer =
-    Importer { name: "memtrace-stream", recognises: |head| head.starts_with(&[6, 0, 0, 0, 0, 0]), read };
+    Importer { name: "memtrace-stream", recognises: |head| head.starts_with(VERSION_RECORD_START), read };
 
-/// An image's size is the sum of its segments, without the gaps or a fixed-address program's offset from 0.
-const IMAGE_SLACK: u64 = 16 << 20;
+/// The length and the tag of the first record.
+const VERSION_RECORD_START: &[u8] = &[6, 0, 0, 0, 0, 0];
+/// An image's stated size is the sum of its segments. It lacks the gaps between them, and a fixed-address program's
+/// offset from 0, so this much is added.
+const IMAGE_SLACK_BYTES: u64 = 16 << 20;
 const KNOWN_TAGS: u32 = 9;
 const MAX_UNKNOWN_RECORDS: u64 = 1_000_000;
 
@@ -28,82 +31,121 @@ const MAX_UNKNOWN_RECORDS: u64 = 1_000_000;
 enum Record<'a> {
     Version(u16),
     Exec(&'a [u8]),
-    Image { name: &'a [u8], bias: u64, size: u64 },
-    PageInfo { size: u64, pages: u64 },
-    Trace { address: u64, parent: u64 },
-    Alloc { address: u64, size: u64, trace: u64 },
-    Free { address: u64 },
-    Duration { milliseconds: u128 },
-    Rss { bytes: u64 },
+    Image {
+        name: &'a [u8],
+        bias: u64,
+        size: u64,
+    },
+    PageInfo {
+        size: u64,
+        pages: u64,
+    },
+    /// Defines the next stack.
+    Trace {
+        address: u64,
+        parent: u64,
+    },
+    Alloc {
+        address: u64,
+        size: u64,
+        trace: u64,
+    },
+    Free {
+        address: u64,
+    },
+    Duration {
+        milliseconds: u128,
+    },
+    Rss {
+        bytes: u64,
+    },
 }
 
-struct Interpreter<'a> {
-    builder: &'a mut Builder,
-    thread: ThreadId,
-    program: Vec<u8>,
-    /// By load bias: the end, and the module.
-    images: BTreeMap<u64, (u64, ModuleId)>,
-    figures: ExitFigures,
+enum Framing {
+    Record,
+    End,
+    EndWithinRecord,
+}
+
+/// Reads the next record's bytes into `buffer`.
+fn read_frame(source: &mut Source, buffer: &mut Vec<u8>) -> io::Result<Framing> {
+    let mut read_up_to = |length: u16, buffer: &mut Vec<u8>| {
+        buffer.clear();
+        source.by_ref().take(length.into()).read_to_end(buffer)
+    };
+    read_up_to(2, buffer)?;
+    let length = match buffer[..] {
+        [] => return Ok(Framing::End),
+        [low, high] => u16::from_le_bytes([low, high]),
+        _ => return Ok(Framing::EndWithinRecord),
+    };
+    Ok(if read_up_to(length, buffer)? == usize::from(length) { Framing::Record } else { Framing::EndWithinRecord })
 }
 
 fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) -> Result<()> {
     builder.metadata.contents.heap = HeapDetail::Blocks;
     let thread = builder.add_sole_thread();
-    let mut interpreter =
-        Interpreter { builder, thread, program: Vec::new(), images: BTreeMap::new(), figures: ExitFigures::default() };
-    let (mut offset, mut unknown, mut bytes) = (0u64, 0, Vec::new());
+    let mut reader =
+        Reader { builder, thread, program: Vec::new(), images: BTreeMap::new(), exit_figures: ExitFigures::default() };
+    let mut offset = 0u64;
+    let mut unknown_records = 0;
+    let mut buffer = Vec::new();
     let is_cut = loop {
-        let mut fill = |length: usize, bytes: &mut Vec<u8>| {
-            bytes.clear();
-            source.by_ref().take(length as u64).read_to_end(bytes).map(|found| found == length)
-        };
-        if !fill(2, &mut bytes)? {
-            break !bytes.is_empty();
-        }
-        if !fill(u16::from_le_bytes([bytes[0], bytes[1]]).into(), &mut bytes)? {
-            break true;
+        match read_frame(source, &mut buffer)? {
+            Framing::Record => {}
+            Framing::End => break false,
+            Framing::EndWithinRecord => break true,
         }
         let error = |cause: &str| Error::Input(format!("the record at byte {offset} {cause}"));
-        if bytes.first_chunk().is_some_and(|tag| u32::from_le_bytes(*tag) >= KNOWN_TAGS) {
-            unknown += 1;
-            if unknown > MAX_UNKNOWN_RECORDS {
+        if buffer.first_chunk().is_some_and(|tag| u32::from_le_bytes(*tag) >= KNOWN_TAGS) {
+            unknown_records += 1;
+            if unknown_records > MAX_UNKNOWN_RECORDS {
                 return Err(error("is the millionth of an unknown kind; the stream has lost its framing"));
             }
         } else {
-            let record = bincode::deserialize(&bytes).map_err(|_| error("is too short for its kind"))?;
-            interpreter.take(record).ok_or_else(|| error("names a stack that is not defined yet"))?;
-            interpreter.builder.check_limits()?;
+            let record = bincode::deserialize(&buffer).map_err(|_| error("is too short for its kind"))?;
+            reader.apply(record).ok_or_else(|| error("names a stack that is not defined yet"))?;
+            reader.builder.check_limits()?;
         }
-        offset += 2 + bytes.len() as u64;
+        offset += 2 + buffer.len() as u64;
     };
-    let Interpreter { builder, figures, .. } = interpreter;
+
+    let Reader { builder, exit_figures, .. } = reader;
     if is_cut {
-        builder
-            .metadata
-            .diagnose(diagnostic::TRUNCATED, format!("the stream ends in the middle of the record at byte {offset}"));
-    } else if figures.time_ns.is_none() {
-        builder.metadata.diagnose(
-            diagnostic::TRUNCATED,
-            "the stream has no closing record: it is cut, or the program did not exit normally",
-        );
+        let message = format!("the stream ends in the middle of the record at byte {offset}");
+        builder.metadata.diagnose(diagnostic::TRUNCATED, message);
+    } else if exit_figures.time_ns.is_none() {
+        let message = "the stream has no closing record: it is cut, or the program did not exit normally";
+        builder.metadata.diagnose(diagnostic::TRUNCATED, message);
     }
-    if unknown > 0 {
-        builder.metadata.diagnose(
-            diagnostic::SKIPPED_RECORDS,
-            format!("skipped {} of an unknown kind", memtrace_model::units::counted(unknown, "record")),
-        );
+    if unknown_records > 0 {
+        let message = format!("skipped {} of an unknown kind", counted(unknown_records, "record"));
+        builder.metadata.diagnose(diagnostic::SKIPPED_RECORDS, message);
     }
-    figures.finish(builder);
+    exit_figures.finish(builder);
     Ok(())
 }
 
-impl Interpreter<'_> {
-    /// Stacks have the same numbers in the stream as in the builder.
-    fn stack(&self, number: u64) -> Option<StackId> {
-        (number < self.builder.tables.stack_count() as u64).then_some(StackId(number as u32))
-    }
+struct Image {
+    module: ModuleId,
+    /// No address from here on is in it. Its true end is not known.
+    max_end: u64,
+}
 
-    fn take(&mut self, record: Record) -> Option<()> {
+struct Reader<'a> {
+    builder: &'a mut Builder,
+    thread: ThreadId,
+    /// The path of the executable, whose image has no name.
+    program: Vec<u8>,
+    /// By load bias. Their slack makes images overlap, so they are no address map: an address belongs to the nearest
+    /// one below it, in whichever order they came.
+    images: BTreeMap<u64, Image>,
+    exit_figures: ExitFigures,
+}
+
+impl Reader<'_> {
+    /// `None` if the record names a stack that is not defined.
+    fn apply(&mut self, record: Record) -> Option<()> {
         match record {
             Record::Version(version) => self.builder.metadata.add_fact("stream version", version.to_string()),
             Record::Exec(path) => {
@@ -113,32 +155,46 @@ impl Interpreter<'_> {
             Record::Image { name, bias, size } => {
                 let module =
                     self.builder.tables.intern_module(Module::at(if name.is_empty() { &self.program } else { name }));
-                self.images.insert(bias, (bias.saturating_add(size).saturating_add(IMAGE_SLACK), module));
+                self.images.insert(
+                    bias,
+                    Image { module, max_end: bias.saturating_add(size).saturating_add(IMAGE_SLACK_BYTES) },
+                );
             }
             Record::PageInfo { size, pages } => {
-                self.builder.metadata.add_fact("host memory", memtrace_model::units::bytes(size.saturating_mul(pages)))
+                self.builder.metadata.add_fact("host memory", bytes(size.saturating_mul(pages)))
             }
             Record::Trace { address, parent } => {
+                let parent = self.stack(parent)?;
                 // The stream has return addresses, which may be on the line after the call.
-                let address = address.saturating_sub(1);
-                let image = self.images.range(..=address).next_back().filter(|(_, (end, _))| address < *end);
-                let (module, offset) =
-                    image.map_or((ModuleId(0), address), |(bias, (_, module))| (*module, address - bias));
-                let (parent, location) = (self.stack(parent)?, self.builder.tables.intern_address(module, offset));
+                let (module, address) = self.resolve(address.saturating_sub(1));
+                let location = self.builder.tables.intern_address(module, address);
                 self.builder.tables.push_stack(parent, location);
             }
             Record::Alloc { address: 0, .. } => self.builder.failed_alloc(self.thread),
             Record::Alloc { address, size, trace } => {
-                self.figures.before_event(self.builder);
+                self.exit_figures.flush_as_samples(self.builder);
                 self.builder.alloc(self.thread, self.stack(trace)?, address, size, AddressReuse::LeaksOldBlock);
             }
             Record::Free { address } => {
-                self.figures.before_event(self.builder);
+                self.exit_figures.flush_as_samples(self.builder);
                 self.builder.free(self.thread, address);
             }
-            Record::Duration { milliseconds } => self.figures.time_ns = Some(nanoseconds_of(milliseconds)),
-            Record::Rss { bytes } => self.figures.rss_bytes = Some(bytes),
+            Record::Duration { milliseconds } => self.exit_figures.time_ns = Some(nanoseconds_of(milliseconds)),
+            Record::Rss { bytes } => self.exit_figures.rss_bytes = Some(bytes),
         }
         Some(())
+    }
+
+    /// Stacks have the same numbers in the stream as in the builder.
+    fn stack(&self, number: u64) -> Option<StackId> {
+        (number < self.builder.tables.stack_count() as u64).then_some(StackId(number as u32))
+    }
+
+    /// The module at a runtime address, and the address within its image.
+    fn resolve(&self, address: u64) -> (ModuleId, u64) {
+        match self.images.range(..=address).next_back() {
+            Some((bias, image)) if address < image.max_end => (image.module, address - bias),
+            _ => (ModuleId(0), address),
+        }
     }
 }

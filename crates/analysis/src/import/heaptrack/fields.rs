@@ -1,15 +1,18 @@
-//! The numbers and strings on one line.
+//! The numbers and strings on one line of a heaptrack file.
 
 use crate::error::Result;
 use crate::import::lines::Line;
 
 #[inline]
-pub fn hexadecimal(digits: &[u8]) -> Option<u128> {
-    (1..=32).contains(&digits.len()).then_some(())?;
+pub fn parse_hexadecimal(digits: &[u8]) -> Option<u128> {
+    if !(1..=32).contains(&digits.len()) {
+        return None;
+    }
     digits.iter().try_fold(0, |value, &digit| Some(value << 4 | u128::from(char::from(digit).to_digit(16)?)))
 }
 
-/// What follows a line's type.
+/// The fields of a line that are yet to be read. They are separated by spaces.
+#[derive(Clone, Copy)]
 pub struct Fields<'a> {
     pub line: &'a Line<'a>,
     pub rest: &'a [u8],
@@ -17,16 +20,17 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     #[inline]
-    pub fn word(&mut self) -> &'a [u8] {
-        let (word, rest) =
-            self.rest.split_at(self.rest.iter().position(|&byte| byte == b' ').unwrap_or(self.rest.len()));
+    fn word(&mut self) -> &'a [u8] {
+        let length = self.rest.iter().position(|&byte| byte == b' ').unwrap_or(self.rest.len());
+        let (word, rest) = self.rest.split_at(length);
         self.rest = rest.get(1..).unwrap_or(&[]);
         word
     }
 
+    /// memtrace-utils writes its times with 128 bits.
     #[inline]
     pub fn wide_number(&mut self) -> Result<u128> {
-        hexadecimal(self.word()).ok_or_else(|| self.line.error("a hexadecimal number was expected"))
+        parse_hexadecimal(self.word()).ok_or_else(|| self.line.error("a hexadecimal number was expected"))
     }
 
     #[inline]
@@ -45,14 +49,23 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// The entry of `table` that the next field refers to.
+    #[inline]
+    pub fn entry_of<'t, T>(&mut self, table: &'t [T], what: &str) -> Result<&'t T> {
+        Ok(&table[self.index(table.len(), what)?])
+    }
+
     /// The rest of the line. Its stated size is not trusted, since an editor may have changed the encoding.
-    pub fn last_string(&mut self, is_sized: bool) -> Result<&'a [u8]> {
-        is_sized.then(|| self.number()).transpose()?;
+    pub fn last_string(&mut self, has_size: bool) -> Result<&'a [u8]> {
+        if has_size {
+            self.number()?;
+        }
         Ok(self.rest)
     }
 
-    pub fn inner_string(&mut self, is_sized: bool) -> Result<&'a [u8]> {
-        if !is_sized {
+    /// A string that other fields follow. Without a stated size, it cannot hold a space.
+    pub fn inner_string(&mut self, has_size: bool) -> Result<&'a [u8]> {
+        if !has_size {
             return Ok(self.word());
         }
         let length = usize::try_from(self.number()?).unwrap_or(usize::MAX);
