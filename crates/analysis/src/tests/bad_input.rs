@@ -1,8 +1,8 @@
 //! Files that are made to do harm get a refusal that says where and why.
 
+use super::files::read;
 use super::fixtures::stream_record;
 use super::perf_fixtures::{self, Order};
-use super::read;
 
 const ORDER: Order = Order { is_big_endian: false };
 
@@ -72,6 +72,9 @@ fn losses_that_perf_reports_twice_count_once() {
     let trace =
         read(&[perf_fixtures::pipe(None), lost, b"[ perf record: Woken up 1 times ]\n".into()].concat()).unwrap();
     let summary = trace.summary();
-    assert!(!summary.complete && summary.diagnostics.iter().any(|it| it.message.contains("lost 249 records")));
+    assert!(
+        !summary.complete
+            && summary.diagnostics.iter().any(|diagnostic| diagnostic.message.contains("lost 249 records"))
+    );
     assert_eq!(summary.events[0].samples, 4);
 }

@@ -12,7 +12,7 @@ pub struct Fixture {
     /// The format and totals, then the stacks of the default metric.
     pub snapshot: &'static [&'static str],
     pub is_text: bool,
-    /// Every cut can be told from a whole file.
+    /// Whether every cut can be told from a whole file.
     pub has_end_mark: bool,
 }
 
@@ -36,7 +36,8 @@ snapshot=1\ntime=900\nmem_heap_B=1100\nmem_heap_extra_B=8\nheap_tree=peak\nn3: 1
  n0: 10 in 2 places, all below massif's threshold (1.00%)\nsnapshot=2\ntime=1000\nmem_heap_B=100\nheap_tree=empty\n";
 
 fn mtrace() -> Vec<u8> {
-    let (mut file, mut encoder) = (Vec::new(), Encoder::default());
+    let mut file = Vec::new();
+    let mut encoder = Encoder::default();
     let mut writer = Writer::new(&mut file).unwrap();
     encoder.record(&Record::Start { command: b"./app".into(), host: Vec::new(), unix_ns: 0 });
     encoder.record(&Record::Heap { sample_bytes: 0 });
@@ -65,8 +66,9 @@ pub fn stream_record(tag: u32, fields: &[&[u8]]) -> Vec<u8> {
 
 /// With a record over 1024 bytes, a failed call that parts an allocation from its free, and an unknown record.
 fn stream() -> Vec<u8> {
-    let numbers =
-        |tag, values: &[u64]| stream_record(tag, &[&values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>()]);
+    let numbers = |tag, values: &[u64]| {
+        stream_record(tag, &[&values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>()])
+    };
     let path = format!("/{}/app", "d".repeat(2000));
     let text = [&(path.len() as u64).to_le_bytes(), path.as_bytes()].concat();
     let image = stream_record(2, &[&text, &0x5000u64.to_le_bytes(), &0x20u64.to_le_bytes()]);
@@ -80,9 +82,9 @@ fn stream() -> Vec<u8> {
 
 fn pprof() -> Vec<u8> {
     let mut out = Vec::new();
-    [(1, 2), (3, 4)]
-        .into_iter()
-        .for_each(|(name, unit)| message::encode(field::SAMPLE_TYPE, &ValueType { name, unit }, &mut out));
+    for (name, unit) in [(1, 2), (3, 4)] {
+        message::encode(field::SAMPLE_TYPE, &ValueType { name, unit }, &mut out);
+    }
     for (locations, values) in [(vec![2, 1], vec![3, 30]), (vec![9, 1], vec![1, -10])] {
         message::encode(field::SAMPLE, &Sample { locations, values }, &mut out);
     }
@@ -95,9 +97,9 @@ fn pprof() -> Vec<u8> {
         let lines = functions.iter().map(|&function| Line { function, line: 1 }).collect();
         message::encode(field::LOCATION, &Location { id, mapping: 1, address: 0x5020, lines }, &mut out);
     }
-    (1..=3).for_each(|id| {
-        message::encode(field::FUNCTION, &Function { id, name: id + 4, ..Function::default() }, &mut out)
-    });
+    for id in 1..=3 {
+        message::encode(field::FUNCTION, &Function { id, name: id + 4, ..Function::default() }, &mut out);
+    }
     for text in ["", "samples", "count", "cpu", "nanoseconds", "main", "_Z5parsei", "grow", "/bin/app"] {
         string::encode(field::STRING, &text.into(), &mut out);
     }

@@ -4,18 +4,20 @@ use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, St
 use memtrace_model::api::Query;
 use memtrace_pt::{ExecutionMode, Instruction};
 
-use super::{export, read};
+use super::files::{export, read, save_fuzz_seed};
 
 /// Calls the `ret` at its end, makes a system call, and starts again.
 const CODE: &[u8] = b"\xe8\x04\0\0\0\x0f\x05\xeb\xf7\xc3";
 const BASE: u64 = 0x1000;
+/// The offsets of the instructions of one round, in the order in which they run.
 const ROUND: [u64; 4] = [7, 0, 9, 5];
 /// The TSC runs at 2 GHz from here.
 const FIRST_TSC: u64 = (3 << 56) + 1000;
 
 /// Two threads take turns of 10 µs on two CPUs and swap CPUs each time. The second makes twice as many calls.
-pub fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
-    let (mut file, mut encoder) = (Vec::new(), Encoder::default());
+fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut encoder = Encoder::default();
     let mut writer = Writer::new(&mut file).unwrap();
     let thread = |tid| Record::Thread { process: ProcessId(1), tid, name: b"app".into() };
     let start = [
@@ -29,7 +31,9 @@ pub fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
         thread(7),
         thread(8),
     ];
-    start.iter().for_each(|record| encoder.record(record));
+    for record in &start {
+        encoder.record(record);
+    }
     encoder.switch_to(ThreadId(1));
     encoder.record(&Record::FlowMapping {
         time: 0,
@@ -44,8 +48,10 @@ pub fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
 
     let mut cpus: [memtrace_pt::Encoder; 2] = Default::default();
     for (turn, thread) in (0..turns).flat_map(|turn| [(turn, 1), (turn, 2)]) {
-        let (stream, time) = ((turn + thread) as u32 % 2, turn * 10_000);
-        let (cpu, follows_loss) = (&mut cpus[stream as usize], loses_packets && (turn, thread) == (2, 1));
+        let stream = (turn + thread) as u32 % 2;
+        let time = turn * 10_000;
+        let cpu = &mut cpus[stream as usize];
+        let follows_loss = loses_packets && (turn, thread) == (2, 1);
         if follows_loss {
             *cpu = Default::default();
         }
@@ -96,14 +102,21 @@ fn a_thread_keeps_its_calls_from_cpu_to_cpu() {
 fn a_full_buffer_is_a_gap() {
     let trace = read(&file(4, true)).unwrap();
     assert_eq!((trace.summary().complete, trace.summary().flow.as_ref().unwrap().gaps), (false, 1));
-    assert!(trace.summary().diagnostics.iter().any(|it| it.message.contains("the buffer was full")));
+    assert!(trace.summary().diagnostics.iter().any(|diagnostic| diagnostic.message.contains("the buffer was full")));
 }
 
 #[test]
 fn an_export_names_its_code_and_seeds_the_fuzzers() {
-    let (own, perf) = (file(3, false), export(&read(&file(3, false)).unwrap(), "perf", None).unwrap());
-    assert!(read(&perf).unwrap().summary().diagnostics.iter().any(|it| it.message.contains("[code] is not at hand")));
-    for folder in std::env::var("MEMTRACE_SEEDS").iter() {
-        std::fs::write(format!("{folder}/flow"), &own).and(std::fs::write(format!("{folder}/perf-pt"), &perf)).unwrap();
-    }
+    let own = file(3, false);
+    let perf = export(&read(&own).unwrap(), "perf", None).unwrap();
+    assert!(
+        read(&perf)
+            .unwrap()
+            .summary()
+            .diagnostics
+            .iter()
+            .any(|diagnostic| diagnostic.message.contains("[code] is not at hand"))
+    );
+    save_fuzz_seed("flow", &own);
+    save_fuzz_seed("perf-pt", &perf);
 }

@@ -4,18 +4,17 @@ use std::io::Write;
 
 use proptest::prelude::*;
 
+use super::files::{export, folded, read, save_fuzz_seed};
 use super::fixtures::{self, Fixture};
-use super::{export, folded, read};
 use crate::export::EXPORTERS;
 use crate::{Error, Trace};
 
 /// Allocations, allocated bytes, temporary, peak and leaked; or each event's samples and period.
 fn totals(trace: &Trace) -> String {
     let summary = trace.summary();
-    let heap = summary
-        .heap
-        .iter()
-        .flat_map(|it| [it.allocations, it.allocated_bytes, it.temporary, Some(it.peak_bytes), it.leaked_bytes]);
+    let heap = summary.heap.iter().flat_map(|heap| {
+        [heap.allocations, heap.allocated_bytes, heap.temporary, Some(heap.peak_bytes), heap.leaked_bytes]
+    });
     let heap = heap.map(|figure| figure.map_or("-".into(), |figure| figure.to_string()));
     let events = summary.events.iter().map(|event| format!("{} {}/{}", event.name, event.samples, event.period));
     heap.chain(events).collect::<Vec<_>>().join(" ")
@@ -43,10 +42,7 @@ fn is_recognised_without_a_name_plain_or_compressed() {
             assert_eq!(snapshot(&trace), expected, "{name}");
             assert!(trace.summary().complete, "{name}: {:?}", trace.summary().diagnostics);
         }
-        // fuzz/run starts from these.
-        std::env::var("MEMTRACE_SEEDS")
-            .into_iter()
-            .for_each(|folder| std::fs::write(format!("{folder}/{name}"), &bytes).unwrap());
+        save_fuzz_seed(name, &bytes);
     }
 }
 
@@ -120,9 +116,24 @@ fn round_trips_through_the_exports() {
 }
 
 #[test]
+fn an_export_is_offered_exactly_where_it_works() {
+    for Fixture { name, bytes, .. } in fixtures::all() {
+        let trace = read(&bytes).unwrap();
+        for exporter in EXPORTERS {
+            let works = export(&trace, exporter.name, None).is_ok();
+            assert_eq!((exporter.is_available)(trace.summary()), works, "{name} as {}", exporter.name);
+        }
+    }
+}
+
+#[test]
 fn rss_is_in_bytes_or_pages_as_each_format_has_it() {
-    let summary =
-        |name| read(&fixtures::all().into_iter().find(|it| it.name == name).unwrap().bytes).unwrap().summary().clone();
+    let summary = |name| {
+        read(&fixtures::all().into_iter().find(|fixture| fixture.name == name).unwrap().bytes)
+            .unwrap()
+            .summary()
+            .clone()
+    };
     assert_eq!(summary("heaptrack").peak_rss_bytes, Some(0x100 * 4096));
     let dialect = summary("heaptrack-dialect");
     assert_eq!((dialect.peak_rss_bytes, dialect.timed, dialect.duration_ns), (None, false, 20_000_000));
@@ -138,6 +149,7 @@ proptest! {
     ) {
         for Fixture { name, mut bytes, .. } in fixtures::all() {
             for &(share, byte, action) in &edits {
+                // The actions insert, replace and remove a byte.
                 let at = (share * bytes.len() as f64) as usize;
                 bytes.splice(at..at + usize::from(action > 0), (action < 2).then_some(byte));
             }

@@ -71,7 +71,7 @@ fn build(steps: &[Step], mode: ReadMode) -> Trace {
     Trace(pipeline::finish(builder, mode, &mut NoFiles).unwrap())
 }
 
-/// Moments are indexes of steps.
+/// A block in the model. Its moments are indexes of steps.
 #[derive(Default)]
 struct Block {
     thread: usize,
@@ -83,19 +83,23 @@ struct Block {
     is_temporary: bool,
 }
 
+/// All blocks, and the time of each step.
 fn model(steps: &[Step]) -> (Vec<Block>, Vec<u64>) {
-    let (mut blocks, mut times, mut now) = (Vec::<Block>::new(), Vec::new(), 0);
-    let (mut live, mut last) = (BTreeMap::new(), [None; 4]);
+    let mut blocks = Vec::<Block>::new();
+    let mut times = Vec::new();
+    let mut now = 0;
+    let mut live = BTreeMap::new();
+    let mut last_allocated = [None; 4];
     for (at, step) in steps.iter().enumerate() {
         match *step {
             Step::Wait(time) => now += time,
             Step::Alloc { thread, function, address, size } => {
-                last[thread] = Some(blocks.len());
+                last_allocated[thread] = Some(blocks.len());
                 live.insert((thread / 2, address), blocks.len());
                 blocks.push(Block { thread, function, size: size as i64, born: at, ..Block::default() });
             }
             Step::Free { thread, address } => {
-                let previous = last[thread].take();
+                let previous = last_allocated[thread].take();
                 if let Some(index) = live.remove(&(thread / 2, address)) {
                     (blocks[index].freed, blocks[index].is_temporary) = (Some(at), previous == Some(index));
                 }
@@ -115,13 +119,14 @@ fn live_before(block: &Block, moment: usize) -> i64 {
     if block.born < moment && !has_ended { block.size } else { 0 }
 }
 
+/// By function: a metric's value over the steps from `start` to before `end`.
 fn expected(blocks: &[&Block], metric: &str, start: usize, end: usize) -> BTreeMap<String, i64> {
     let total = |moment: &usize| blocks.iter().map(|block| live_before(block, *moment)).sum::<i64>();
     let peak = (start..=end).rev().max_by_key(total).unwrap();
     let mut values = BTreeMap::new();
     for block in blocks {
-        let (is_born, is_freed) =
-            ((start..end).contains(&block.born), block.freed.is_some_and(|at| (start..end).contains(&at)));
+        let is_born = (start..end).contains(&block.born);
+        let is_freed = block.freed.is_some_and(|at| (start..end).contains(&at));
         *values.entry(format!("f{}", block.function)).or_default() += match metric {
             "allocations" => i64::from(is_born),
             "allocated_bytes" => i64::from(is_born) * block.size,
@@ -154,7 +159,7 @@ proptest! {
         for (a, b, thread) in selections.into_iter().chain([(0.0, 1.0, None), (0.0, 0.5, None), (0.3, 1.0, None)]) {
             let (from, to) = ((f64::min(a, b) * length) as u64, (f64::max(a, b) * length) as u64);
             let (start, end) = (times.partition_point(|&time| time < from), times.partition_point(|&time| time <= to));
-            let chosen: Vec<_> = blocks.iter().filter(|block| thread.is_none_or(|it| it == block.thread)).collect();
+            let chosen: Vec<_> = blocks.iter().filter(|block| thread.is_none_or(|thread| thread == block.thread)).collect();
             let mut query = Query {
                 from: Some(format!("{from}ns")),
                 to: Some(format!("{to}ns")),
@@ -168,12 +173,19 @@ proptest! {
                 prop_assert_eq!(found, expected(&chosen, &metric.name, start, end), "{:?}", query);
             }
 
-            let (heap, timeline) = (trace.summary_of(&query).unwrap().heap.unwrap(), trace.timeline_with_bands(&query, 7, 0).unwrap());
+            let heap = trace.summary_of(&query).unwrap().heap.unwrap();
+            let timeline = trace.timeline_with_bands(&query, 7, 5).unwrap();
             let sum = |metric| expected(&chosen, metric, start, end).values().sum::<i64>() as u64;
             let levels = timeline.heap.unwrap();
             prop_assert_eq!(heap.peak_bytes, sum("peak_bytes"));
             prop_assert_eq!(levels.iter().map(|level| level.max).max(), Some(heap.peak_bytes));
             prop_assert_eq!(levels.last().unwrap().last, sum("live_bytes"));
+            // Only a function that stays under a hundredth of the peak has no band.
+            let without_band = 5 * (heap.peak_bytes / 100);
+            for (step, level) in levels.iter().enumerate() {
+                let in_bands: u64 = timeline.bands.iter().map(|band| band.live[step].unwrap()).sum();
+                prop_assert!((in_bands..=in_bands + without_band).contains(&level.max), "{:?}", query);
+            }
             prop_assert_eq!(timeline.allocations.unwrap().iter().sum::<u64>(), sum("allocations"));
         }
     }
@@ -189,7 +201,11 @@ fn a_day_with_one_short_spike_still_shows_it() {
     let half_a_day = [Step::Wait(43_200_000_000_000)];
     let trace = build(&[&half_a_day[..], &spike, &half_a_day].concat(), ReadMode::History);
     let levels = trace.timeline_with_bands(&Query::default(), 101, 0).unwrap().heap.unwrap();
-    let raised: Vec<_> =
-        levels.iter().enumerate().filter(|(_, level)| level.max > 0).map(|(at, it)| (at, it.max, it.last)).collect();
+    let raised: Vec<_> = levels
+        .iter()
+        .enumerate()
+        .filter(|(_, level)| level.max > 0)
+        .map(|(step, level)| (step, level.max, level.last))
+        .collect();
     assert_eq!((levels.len(), raised), (101, vec![(50, 5000, 0)]));
 }

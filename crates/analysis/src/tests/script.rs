@@ -1,0 +1,191 @@
+//! Plays a program's events straight into the builder, on a clock of its own, so that a long run takes milliseconds.
+//!
+//! A stack is written as in a folded file, from the outermost frame on: `main;load:12;libc!strdup`. A number after a
+//! colon is a line of `app.c`, and `libc!` puts a frame into the C library.
+
+use memtrace_format::{ThreadState, sample_weight};
+use memtrace_model::metric::Metric;
+use memtrace_model::summary::Exit;
+use memtrace_model::timeline::Rss;
+use rustc_hash::FxHashMap;
+
+use crate::build::{AddressReuse, Builder, EventId, Metadata, RssBreakdown};
+use crate::profile::{HeapDetail, Module, NamedFrame, ProcessId, StackId, ThreadId};
+use crate::{NoFiles, ReadMode, Trace, pipeline};
+
+pub const MILLISECOND: u64 = 1_000_000;
+const PID: u32 = 100;
+const PAGE_BYTES: u64 = 4096;
+
+/// What the recorder was asked for.
+#[derive(Clone, Copy, Default)]
+pub struct Recording {
+    /// The mean distance between heap samples, or 0 to record every block.
+    pub sample_bytes: u64,
+    pub has_cpu_and_waits: bool,
+    /// Only questions about a range need it, and it takes most of a short script's time.
+    pub has_history: bool,
+}
+
+impl Recording {
+    fn mode(self) -> ReadMode<'static> {
+        if self.has_history { ReadMode::History } else { ReadMode::Totals }
+    }
+}
+
+/// A heap block that the script has allocated.
+pub struct Block {
+    /// `None` if sampling passed it by.
+    recorded_address: Option<u64>,
+}
+
+/// One program with one thread, as memtrace's recorder would describe it.
+pub struct Script {
+    builder: Builder,
+    recording: Recording,
+    process: ProcessId,
+    thread: ThreadId,
+    cpu_event: Option<EventId>,
+    stacks: FxHashMap<String, StackId>,
+    /// Addresses are never used twice, and blocks lie in the order of their allocation.
+    next_address: u64,
+    /// By stack: the sum of its blocks' chances of being sampled since the last that was. Taking a block whenever this
+    /// reaches 1 gives the recorder's rate without its randomness.
+    sampling_chances: FxHashMap<StackId, f64>,
+    now_ns: u64,
+}
+
+impl Script {
+    pub fn new(recording: Recording) -> Self {
+        let mut builder = pipeline::start(recording.mode()).unwrap();
+        let contents = &mut builder.metadata.contents;
+        contents.heap = HeapDetail::Blocks;
+        contents.has_block_lifetimes = true;
+        contents.has_mappings = true;
+        contents.has_threads = true;
+        contents.records_exit = true;
+        if recording.sample_bytes > 0 {
+            builder.declare_heap_sampling(recording.sample_bytes);
+        }
+        let cpu_event = recording.has_cpu_and_waits.then(|| {
+            builder.declare_thread_states();
+            builder.declare_event("cpu-clock", Metric::CpuTime.name(), Metric::CpuTime.spec().unit)
+        });
+        let process = builder.add_process(PID, "app".into());
+        Self {
+            thread: builder.add_thread(process, PID, "app".into()),
+            builder,
+            recording,
+            process,
+            cpu_event,
+            stacks: FxHashMap::default(),
+            next_address: 1 << 20,
+            sampling_chances: FxHashMap::default(),
+            now_ns: 0,
+        }
+    }
+
+    /// For what an importer or the recorder says about the trace as a whole.
+    pub fn metadata(&mut self) -> &mut Metadata {
+        &mut self.builder.metadata
+    }
+
+    pub fn alloc(&mut self, stack: &str, size: u64) -> Block {
+        let stack = self.stack(stack);
+        let address = self.next_address;
+        self.next_address += size.max(1).next_multiple_of(16);
+        let chance = self.sampling_chances.entry(stack).or_insert(0.5);
+        *chance += 1.0 / sample_weight(size, self.recording.sample_bytes);
+        if *chance < 1.0 {
+            return Block { recorded_address: None };
+        }
+        *chance -= 1.0;
+        self.builder.alloc(self.thread, stack, address, size, AddressReuse::FreesOldBlock);
+        Block { recorded_address: Some(address) }
+    }
+
+    pub fn free(&mut self, blocks: impl IntoIterator<Item = Block>) {
+        for address in blocks.into_iter().filter_map(|block| block.recorded_address) {
+            self.builder.free(self.thread, address);
+        }
+    }
+
+    /// Maps pages directly, and keeps them.
+    pub fn map(&mut self, stack: &str, size: u64) {
+        let stack = self.stack(stack);
+        let start = self.next_address.next_multiple_of(PAGE_BYTES);
+        self.next_address = start + size;
+        self.builder.map(self.thread, stack, start..self.next_address);
+    }
+
+    /// Sets the resident anonymous bytes. The allocator's include the live heap.
+    pub fn set_rss(&mut self, breakdown: RssBreakdown) {
+        let anonymous = breakdown.allocator + breakdown.direct_mappings + breakdown.other;
+        self.builder.set_rss(self.process, Rss { anonymous, ..Rss::default() });
+        self.builder.set_rss_breakdown(self.process, breakdown);
+    }
+
+    /// Lets time pass while the thread is blocked in `stack`.
+    pub fn wait(&mut self, stack: &str, length_ns: u64) {
+        let stack = self.stack(stack);
+        self.builder.set_thread_state(self.thread, ThreadState::Blocked, stack);
+        self.advance(length_ns);
+        self.builder.set_thread_state(self.thread, ThreadState::Running, StackId(0));
+    }
+
+    /// Lets time pass while the thread runs in `stack`.
+    pub fn run(&mut self, stack: &str, length_ns: u64) {
+        let stack = self.stack(stack);
+        self.advance(length_ns);
+        if let Some(event) = self.cpu_event {
+            let site = self.builder.site(self.thread, stack);
+            self.builder.add_sample(event, site, length_ns.into());
+        }
+    }
+
+    /// Replaces the program's image, which drops its memory.
+    pub fn exec(&mut self) {
+        self.builder.end_process(self.process);
+        self.process = self.builder.add_process(PID, "app".into());
+        self.thread = self.builder.add_thread(self.process, PID, "app".into());
+    }
+
+    /// Ends the trace. Without an exit, the program outlives its recording.
+    pub fn finish(mut self, exit: Option<Exit>) -> Trace {
+        if let Some(exit) = exit {
+            self.builder.metadata.set_exit(exit);
+            self.builder.end_process(self.process);
+        }
+        Trace(pipeline::finish(self.builder, self.recording.mode(), &mut NoFiles).unwrap())
+    }
+
+    /// Ends the trace with a normal exit.
+    pub fn exit(self) -> Trace {
+        self.finish(Some(Exit::Code(0)))
+    }
+
+    fn advance(&mut self, length_ns: u64) {
+        self.now_ns += length_ns;
+        self.builder.advance_to(self.now_ns);
+    }
+
+    fn stack(&mut self, text: &str) -> StackId {
+        if let Some(&known) = self.stacks.get(text) {
+            return known;
+        }
+        let tables = &mut self.builder.tables;
+        let mut stack = StackId(0);
+        for frame in text.split(';') {
+            let (path, frame) = frame.strip_prefix("libc!").map_or(("/app", frame), |name| ("/lib/libc.so.6", name));
+            let frame = match frame.rsplit_once(':').and_then(|(function, line)| Some((function, line.parse().ok()?))) {
+                Some((function, line)) => NamedFrame { function, file: Some("app.c"), line },
+                None => NamedFrame::bare(frame),
+            };
+            let module = tables.intern_module(Module::at(path.as_bytes()));
+            let location = tables.intern_location(module, 0, [frame]);
+            stack = tables.intern_stack(stack, location);
+        }
+        self.stacks.insert(text.into(), stack);
+        stack
+    }
+}
