@@ -1,8 +1,7 @@
-//! A service whose history doubles for as long as it runs, beside a bounded cache. With an argument it is healthy.
+//! Loses one vector. All else that stays allocated is the standard library's own.
 
 use std::collections::HashMap;
 use std::hint::black_box;
-use std::time::{Duration, Instant};
 
 #[derive(Default)]
 struct Service {
@@ -13,7 +12,7 @@ struct Service {
 impl Service {
     #[inline(never)]
     fn look_up(&mut self, key: u64) {
-        self.cache.insert(key % 5000, "x".repeat(500));
+        self.cache.insert(key % 50, "x".repeat(500));
     }
 
     #[inline(never)]
@@ -23,16 +22,11 @@ impl Service {
 }
 
 fn main() {
-    let (mut service, start, is_healthy) = (Service::default(), Instant::now(), std::env::args().len() > 1);
+    let mut service = Service::default();
     println!("started");
-    for key in 0..45_000 {
+    for key in 0..1000 {
         service.look_up(key);
-        if !is_healthy {
-            service.record(key);
-        }
-        if key % 150 == 0 {
-            std::thread::sleep(Duration::from_micros(key * 35).saturating_sub(start.elapsed()));
-        }
+        service.record(key);
     }
-    black_box(&service);
+    std::mem::forget(black_box(service.history));
 }
