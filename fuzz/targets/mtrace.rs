@@ -1,3 +1,5 @@
+//! Fuzzes the importer of memtrace's own format.
+
 #![no_main]
 
 use memtrace_format::{MAGIC, VERSION, varint};

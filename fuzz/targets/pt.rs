@@ -1,3 +1,5 @@
+//! Fuzzes the Intel PT decoder, and all that follows it.
+
 #![no_main]
 
 use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, ThreadId, Writer};
@@ -7,15 +9,18 @@ const START: &[u8] = b"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\
 
 // The input is settings, code and packets, which go through the decoder and on to every query.
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Some(([flags, model, period, code_length], rest)) = bytes.split_first_chunk().map(|(head, rest)| (*head, rest))
-    else {
-        return;
-    };
+    let Some((&[flags, model, period, code_length], rest)) = bytes.split_first_chunk() else { return };
     let (code, packets) = rest.split_at(rest.len().min(code_length.into()));
-    let (is_stepped, cpu, mtc_period) = (flags & 1 != 0, [6, model.into(), 0], period.into());
-    let setup =
-        FlowSetup { is_stepped, cpu, mtc_period, tsc_ratio: [284, 2], nominal_ratio: (flags >> 1).into(), control: 0 };
-    let (mut file, mut encoder) = (Vec::new(), Encoder::default());
+    let setup = FlowSetup {
+        is_stepped: flags & 1 != 0,
+        cpu: [6, model.into(), 0],
+        mtc_period: period.into(),
+        tsc_ratio: [284, 2],
+        nominal_ratio: (flags >> 1).into(),
+        control: 0,
+    };
+    let mut file = Vec::new();
+    let mut encoder = Encoder::default();
     let mut writer = Writer::new(&mut file).unwrap();
     encoder.record(&Record::Flow(setup));
     encoder.record(&Record::Module { path: b"[code]".into(), id: Vec::new() });

@@ -20,7 +20,15 @@ pub enum FindingKind {
 
 impl FindingKind {
     pub fn label(self) -> &'static str {
-        ["Growing", "Leak", "RSS gap", "Peak", "Stall", "Churn", "Hot"][self as usize]
+        match self {
+            Self::Growth => "Growing",
+            Self::Leak => "Leak",
+            Self::RssGap => "RSS gap",
+            Self::Peak => "Peak",
+            Self::Stall => "Stall",
+            Self::Churn => "Churn",
+            Self::Hot => "Hot",
+        }
     }
 }
 

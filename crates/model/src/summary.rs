@@ -8,7 +8,6 @@ use crate::units::Unit;
 
 pub const CPU_METRIC: &str = "cpu_ns";
 pub const WAIT_METRIC: &str = "wait_ns";
-pub const FLOW_METRICS: [&str; 3] = ["flow_ns", "instructions", "calls"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -60,7 +59,7 @@ impl Summary {
         self.flow.as_ref().is_some_and(|flow| flow.span.is_some())
     }
 
-    /// Why its figures cannot be held against another run's.
+    /// Says why its figures cannot be compared with another run's, as the end of a sentence about the trace.
     pub fn flaw(&self, allows_failure: bool) -> Option<String> {
         match self.exit {
             _ if !self.complete => Some("is incomplete".into()),
@@ -82,13 +81,14 @@ impl Summary {
 
     /// The share of code addresses that have a function name.
     pub fn named_share(&self) -> f64 {
-        let (all, named) =
-            self.modules.iter().fold((0, 0), |(all, named), it| (all + it.frames, named + it.named_frames));
+        let all: u64 = self.modules.iter().map(|module| module.frames).sum();
+        let named: u64 = self.modules.iter().map(|module| module.named_frames).sum();
         if all == 0 { 1.0 } else { named as f64 / all as f64 }
     }
 
+    /// Whether the runtime's frames are folded in this metric's stacks, unless a query says otherwise.
     pub fn folds_by_default(&self, metric: &str) -> bool {
-        self.metrics.iter().any(|it| it.name == metric && it.folds)
+        self.metrics.iter().any(|info| info.name == metric && info.folds)
     }
 }
 
