@@ -1,10 +1,12 @@
+//! Man pages and shell completions, generated from a program's options.
+
 use std::fs::{File, create_dir_all};
 use std::path::Path;
 
 use anyhow::Result;
 use clap_complete::Shell;
 
-/// Man pages and shell completions, laid out as under `/usr/share`.
+/// Writes them into `share`, laid out as under `/usr/share`.
 pub fn write_manuals(mut command: clap::Command, share: &Path) -> Result<()> {
     let name = command.get_name().to_owned();
     create_dir_all(share.join("man/man1"))?;

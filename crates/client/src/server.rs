@@ -1,109 +1,111 @@
-use std::io::{Read, Write};
-use std::sync::Arc;
+//! Requests to the REST API of a memtrace server.
+
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use memtrace_model::api::{self, Failure, Status};
 use memtrace_model::names::printable;
 use memtrace_model::summary::Summary;
-use memtrace_model::team::Caller;
+use memtrace_model::team::{Caller, DEFAULT_PROJECT};
 use serde::de::DeserializeOwned;
-use ureq::config::ConfigBuilder;
-use ureq::http::{Response, StatusCode, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::AgentScope;
+use ureq::http::{Response, StatusCode, Uri, header};
 use ureq::{Agent, Body, RequestBuilder, SendBody};
+
+use crate::agent::agent_config;
+use crate::retry::RetryableError;
 
 pub const DEFAULT_SERVER: &str = "http://127.0.0.1:7878";
 
+/// One request sends for at most this long, so that a dead connection is noticed. The next goes on from there.
+const PART_TIMEOUT: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// After this many polls the user is told what the wait is for.
+const SILENT_POLLS: u64 = 10;
+const MAX_ERROR_BYTES: u64 = 1 << 16;
+
+/// The names and values of a query string.
+pub(crate) type Parameters<'a> = &'a [(&'a str, String)];
+
+enum Credential {
+    Absent,
+    Token(String),
+    /// The user has a token, but it is for another server.
+    Withheld,
+}
+
+/// A server's address, and the token to send there. Routes are given without the `/api/v1/` before them.
 pub struct Server {
     url: String,
     agent: Agent,
-    token: Option<String>,
-    withholds_token: bool,
+    credential: Credential,
 }
 
-pub(crate) type Parameters<'a> = &'a [(&'a str, String)];
-
-/// One request sends for at most this long, so that a dead connection is noticed. The next goes on from there.
-const PART_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// A failure that may pass.
-#[derive(Debug)]
-pub(crate) struct Setback {
-    message: String,
-    /// How long the server asks to be left alone.
-    pub retry_after: Option<Duration>,
-    pub is_conflict: bool,
+fn token_from_environment() -> Option<String> {
+    std::env::var("MEMTRACE_TOKEN").ok().filter(|token| !token.is_empty())
 }
 
-impl std::fmt::Display for Setback {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Setback {}
-
-fn configuration(host: &str) -> ConfigBuilder<AgentScope> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc doubles the time to install")]
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let config = Agent::config_builder()
-        .http_status_as_error(false)
-        .timeout_connect(Some(Duration::from_secs(15)))
-        .tls_config(tls.build());
-    if matches!(host, "localhost" | "[::1]") || host.starts_with("127.") { config.proxy(None) } else { config }
-}
-
-/// Downloads a file from any server, without the token. False if there is none.
-pub fn fetch(url: &str, out: &mut dyn Write, time: Duration, most_bytes: u64) -> Result<bool> {
-    let agent: Agent =
-        configuration(url.parse::<Uri>()?.host().unwrap_or_default()).timeout_global(Some(time)).build().into();
-    let answer = agent.get(url).call()?;
-    match answer.status() {
-        StatusCode::OK => {
-            Ok(std::io::copy(&mut answer.into_body().into_with_config().limit(most_bytes).reader(), out)
-                .map(|_| true)?)
-        }
-        StatusCode::NOT_FOUND => Ok(false),
-        status => bail!("it answered {status}"),
-    }
+fn has_same_origin(first: &str, second: &str) -> bool {
+    let origin = |url: &str| url.parse::<Uri>().ok().map(|uri| (uri.scheme().cloned(), uri.authority().cloned()));
+    origin(first) == origin(second)
 }
 
 impl Server {
     /// A server that the user chose with `--server`, or by default. It gets `MEMTRACE_TOKEN`.
     pub fn chosen(url: &str) -> Result<Self> {
+        Self::new(url, token_from_environment().map_or(Credential::Absent, Credential::Token))
+    }
+
+    /// The server of a link, which may be anyone's. It gets the token only if it is the configured server.
+    pub fn linked(url: &str) -> Result<Self> {
+        let configured = std::env::var("MEMTRACE_SERVER").unwrap_or_else(|_| DEFAULT_SERVER.into());
+        let credential = match token_from_environment() {
+            Some(token) if has_same_origin(url, &configured) => Credential::Token(token),
+            Some(_) => Credential::Withheld,
+            None => Credential::Absent,
+        };
+        Self::new(url, credential)
+    }
+
+    fn new(url: &str, credential: Credential) -> Result<Self> {
         let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
         let Some(host) = uri.as_ref().and_then(Uri::host) else {
             bail!("{url:?} is not a server's address; write it like {DEFAULT_SERVER}");
         };
-        // No redirects, which could lead the token elsewhere; no overall deadline, which a slow link would miss.
-        let config = configuration(host).max_redirects(0);
-        let token = std::env::var("MEMTRACE_TOKEN").ok().filter(|token| !token.is_empty());
-        Ok(Self { url: url.trim_end_matches('/').into(), agent: config.build().into(), token, withholds_token: false })
-    }
-
-    /// The server of a link, which may be anyone's: it gets the token only if it is the configured server.
-    pub fn linked(url: &str) -> Result<Self> {
-        let mut server = Self::chosen(url)?;
-        let origin = |url: &str| url.parse::<Uri>().ok().map(|uri| (uri.scheme().cloned(), uri.authority().cloned()));
-        if origin(url) != origin(&std::env::var("MEMTRACE_SERVER").unwrap_or_else(|_| DEFAULT_SERVER.into())) {
-            server.withholds_token = server.token.take().is_some();
-        }
-        Ok(server)
+        // A redirect could lead the token elsewhere. There is no overall deadline, since a slow link would miss it.
+        let agent = agent_config(host).max_redirects(0).build().into();
+        Ok(Self { url: url.trim_end_matches('/').into(), agent, credential })
     }
 
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// The project that a request goes to.
+    /// The project that a request goes to: the named one, or else the token's own, or else the default one.
     pub fn project(&self, named: Option<String>) -> Result<String> {
         match named {
             Some(project) => Ok(project),
-            None => Ok(self.get::<Caller>("session", &[])?.project.unwrap_or_else(|| "default".into())),
+            None => Ok(self.get::<Caller>("session", &[])?.project.unwrap_or_else(|| DEFAULT_PROJECT.into())),
+        }
+    }
+
+    /// Waits until the trace is indexed.
+    pub fn summary_when_ready(&self, id: &str) -> Result<Summary> {
+        let mut polls = 0;
+        loop {
+            let trace: api::Trace = self.get(&format!("traces/{id}"), &[])?;
+            match (trace.status, trace.summary) {
+                (Status::Ready, Some(summary)) => return Ok(summary),
+                (Status::Ready | Status::Failed, _) => {
+                    bail!("the server could not read the trace: {}", trace.error.unwrap_or_default())
+                }
+                (Status::Queued | Status::Indexing, _) => {}
+            }
+            if polls == SILENT_POLLS {
+                eprintln!("memtrace: waiting for the server to index the trace");
+            }
+            polls += 1;
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -111,35 +113,19 @@ impl Server {
         self.parse(self.download(route, parameters)?)
     }
 
-    /// Waits until the trace is indexed.
-    pub fn summary_when_ready(&self, id: &str) -> Result<(api::Trace, Summary)> {
-        let mut pauses = 0;
-        loop {
-            let mut trace: api::Trace = self.get(&format!("traces/{id}"), &[])?;
-            match (trace.status, trace.summary.take()) {
-                (Status::Ready, Some(summary)) => return Ok((trace, summary)),
-                (Status::Ready | Status::Failed, _) => {
-                    bail!("the server could not read the trace: {}", trace.error.unwrap_or_default())
-                }
-                _ if pauses == 10 => eprintln!("memtrace: waiting for the server to index the trace"),
-                _ => {}
-            }
-            pauses += 1;
-            std::thread::sleep(Duration::from_millis(200));
-        }
+    pub fn download(&self, route: &str, parameters: Parameters) -> Result<impl Read + use<>> {
+        let request = self.prepare(self.agent.get(self.address(route)), parameters);
+        self.successful_body(request.call())
     }
 
-    pub fn download(&self, route: &str, parameters: Parameters) -> Result<impl Read + use<>> {
-        self.body_of(self.prepare(self.agent.get(self.address(route)), parameters).call())
+    pub(crate) fn post<T: DeserializeOwned>(&self, route: &str, parameters: Parameters) -> Result<T> {
+        let request = self.prepare(self.agent.post(self.address(route)), parameters);
+        self.parse(self.successful_body(request.send_empty())?)
     }
 
     pub(crate) fn post_json<T: DeserializeOwned>(&self, route: &str, parameters: Parameters, body: &[u8]) -> Result<T> {
         let request = self.prepare(self.agent.post(self.address(route)), parameters);
-        self.parse(self.body_of(request.content_type("application/json").send(body))?)
-    }
-
-    pub(crate) fn post<T: DeserializeOwned>(&self, route: &str, parameters: Parameters) -> Result<T> {
-        self.parse(self.body_of(self.prepare(self.agent.post(self.address(route)), parameters).send_empty())?)
+        self.parse(self.successful_body(request.content_type("application/json").send(body))?)
     }
 
     pub(crate) fn patch<T: DeserializeOwned>(
@@ -149,10 +135,15 @@ impl Server {
         content: &mut dyn Read,
         length: u64,
     ) -> Result<T> {
-        let request = self.agent.patch(self.address(route)).config().timeout_send_body(Some(PART_TIMEOUT));
-        let request = self.prepare(request.timeout_recv_response(Some(2 * PART_TIMEOUT)).build(), parameters);
-        let request = request.header("Content-Length", length);
-        self.parse(self.body_of(request.content_type("application/octet-stream").send(SendBody::from_reader(content)))?)
+        let request = self
+            .prepare(self.agent.patch(self.address(route)), parameters)
+            .header(header::CONTENT_LENGTH, length)
+            .content_type("application/octet-stream")
+            .config()
+            .timeout_send_body(Some(PART_TIMEOUT))
+            .timeout_recv_response(Some(2 * PART_TIMEOUT))
+            .build();
+        self.parse(self.successful_body(request.send(SendBody::from_reader(content)))?)
     }
 
     fn address(&self, route: &str) -> String {
@@ -161,42 +152,80 @@ impl Server {
 
     fn prepare<B>(&self, request: RequestBuilder<B>, parameters: Parameters) -> RequestBuilder<B> {
         let request = request.query_pairs(parameters.iter().map(|(name, value)| (*name, value.as_str())));
-        match &self.token {
-            Some(token) => request.header("Authorization", format!("Bearer {token}")),
-            None => request,
+        match &self.credential {
+            Credential::Token(token) => request.header(header::AUTHORIZATION, format!("Bearer {token}")),
+            Credential::Absent | Credential::Withheld => request,
         }
     }
 
-    fn body_of(&self, answer: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>> {
-        let remedy = "start one with `memtrace serve`, or name yours with --server";
-        let unanswered = |error| Setback {
-            message: format!("no answer from the server at {} ({error}); {remedy}", self.url),
-            retry_after: None,
-            is_conflict: false,
-        };
-        let (head, body) = answer.map_err(unanswered)?.into_parts();
-        let (status, body) = (head.status, body.into_reader());
+    /// Turns any other response into an error, which is a [`RetryableError`] if the failure may pass.
+    fn successful_body(&self, response: Result<Response<Body>, ureq::Error>) -> Result<impl Read + use<>> {
+        let response = response.map_err(|error| RetryableError::NoAnswer { url: self.url.clone(), error })?;
+        let (head, body) = response.into_parts();
+        let status = head.status;
         if status.is_success() {
-            return Ok(body);
+            return Ok(body.into_reader());
         }
-        let message = match serde_json::from_reader::<_, Failure>(body.take(1 << 16)) {
+        let message = match serde_json::from_reader::<_, Failure>(body.into_reader().take(MAX_ERROR_BYTES)) {
             Ok(failure) => printable(&failure.error),
             Err(_) => format!("{} answered {status}; check that it is a memtrace server", self.url),
         };
-        let seconds = head.headers.get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
-        match status.as_u16() {
-            code @ (408 | 409 | 429 | 502..=504) => {
-                bail!(Setback { message, retry_after: seconds.map(Duration::from_secs), is_conflict: code == 409 })
-            }
-            401 if self.withholds_token => {
-                bail!("{0} needs a token, which goes only to your own server; set MEMTRACE_SERVER={0}", self.url)
-            }
-            _ => bail!(message),
+        if RetryableError::covers(status) {
+            let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            bail!(RetryableError::Status { status, message, retry_after: seconds.map(Duration::from_secs) });
         }
+        if status == StatusCode::UNAUTHORIZED && matches!(self.credential, Credential::Withheld) {
+            bail!("{0} needs a token, which goes only to your own server; set MEMTRACE_SERVER={0}", self.url);
+        }
+        bail!(message)
     }
 
     fn parse<T: DeserializeOwned>(&self, body: impl Read) -> Result<T> {
-        let parsed = serde_json::from_reader(std::io::BufReader::new(body));
+        let parsed = serde_json::from_reader(BufReader::new(body));
         parsed.with_context(|| format!("{} does not answer like a memtrace server", self.url))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stub_server::{Reply, StubServer};
+
+    fn error_for(reply: Reply, credential: Credential) -> anyhow::Error {
+        let stub = StubServer::start([reply]);
+        Server::new(&stub.url, credential).unwrap().get::<u64>("session", &[]).unwrap_err()
+    }
+
+    #[test]
+    fn only_failures_that_may_pass_are_retryable() {
+        let is_retryable =
+            |status: &u16| error_for(Reply::error(*status, "no"), Credential::Absent).is::<RetryableError>();
+        let statuses = [400, 401, 403, 404, 408, 409, 413, 422, 429, 500, 502, 503, 504, 507];
+        assert_eq!(statuses.into_iter().filter(is_retryable).collect::<Vec<_>>(), [408, 409, 429, 502, 503, 504]);
+        assert!(error_for(Reply::Hangup, Credential::Absent).is::<RetryableError>());
+    }
+
+    #[test]
+    fn a_foreign_answer_is_named_as_such() {
+        let error = error_for(Reply::ok("<html>"), Credential::Absent);
+        assert!(error.to_string().ends_with("does not answer like a memtrace server"), "{error}");
+    }
+
+    #[test]
+    fn a_withheld_token_is_not_sent_and_the_refusal_says_why() {
+        let stub = StubServer::start([Reply::ok("1"), Reply::error(401, "no")]);
+        let get = |credential| Server::new(&stub.url, credential).unwrap().get::<u64>("session", &[]);
+        assert_eq!(get(Credential::Token("secret".into())).unwrap(), 1);
+        assert!(get(Credential::Withheld).unwrap_err().to_string().contains("set MEMTRACE_SERVER=http://127.0.0.1:"));
+        let sent: Vec<_> = stub.requests().into_iter().map(|request| request.authorization).collect();
+        assert_eq!(sent, [Some("Bearer secret".into()), None]);
+    }
+
+    #[test]
+    fn an_origin_is_scheme_host_and_port() {
+        assert!(has_same_origin("https://a.example/prefix", "https://a.example"));
+        for other in ["http://a.example", "https://a.example:8443", "https://a.example.org", "https://a.example@b"] {
+            assert!(!has_same_origin(other, "https://a.example"), "{other}");
+        }
     }
 }

@@ -1,66 +1,78 @@
 //! Source files, which leave the machine only from a folder that the user names.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use memtrace_model::api::{SourceFile, SourceText};
 use memtrace_model::names::printable;
 use memtrace_model::summary::{Summary, SymbolStatus};
 use memtrace_model::units::counted;
 use serde::de::IgnoredAny;
 
-use crate::Server;
+use crate::server::Server;
 
 /// A trace can name any path, so only what looks like code is read.
 const EXTENSIONS: &str = "c h cc cpp cxx c++ hh hpp hxx h++ inl ipp tcc inc cu rs go zig s asm y l";
-const MAX_FILE: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// Parses the value of `--sources`.
 pub fn parse_folder(text: &str) -> Result<PathBuf, String> {
     Path::new(text).canonicalize().ok().filter(|path| path.is_dir()).ok_or_else(|| "there is no such folder".into())
 }
 
-/// The recorded path, or for a build elsewhere, its end under `root`. A bare file name is too likely another file's.
-fn locate(root: &Path, recorded: &Path) -> Option<PathBuf> {
-    let parts: Vec<_> = recorded.components().collect();
-    let skips = 0..parts.len().saturating_sub(1).max(1);
-    let is_code = |path: &Path| {
-        path.extension().is_some_and(|found| EXTENSIONS.split(' ').any(|it| found.eq_ignore_ascii_case(it)))
-    };
-    let candidates = skips.filter_map(|skip| root.join(parts[skip..].iter().collect::<PathBuf>()).canonicalize().ok());
-    candidates.into_iter().find(|path| path.starts_with(root) && path.is_file() && is_code(path))
+fn is_code(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
-/// Those of `paths` that are under `root`. Says on stderr what it leaves out.
-pub fn read_sources<'a>(root: &Path, paths: impl IntoIterator<Item = &'a str>, summary: &Summary) -> Vec<SourceText> {
+/// Finds a recorded path under `root`. For a program that was built elsewhere, ever shorter ends of the path are tried,
+/// but not the bare file name, which is too likely another file's.
+fn locate(root: &Path, recorded: &Path) -> Option<PathBuf> {
+    let components: Vec<_> = recorded.components().collect();
+    let starts = 0..components.len().saturating_sub(1).max(1);
+    starts
+        .filter_map(|start| root.join(PathBuf::from_iter(&components[start..])).canonicalize().ok())
+        .find(|path| path.starts_with(root) && path.is_file() && is_code(path))
+}
+
+/// When the newest of the trace's binaries with line numbers was written, if any of them is on this machine.
+fn build_time(summary: &Summary) -> Option<SystemTime> {
     let with_lines = summary.modules.iter().filter(|module| module.symbols == SymbolStatus::Lines);
-    let built = with_lines.filter_map(|module| Path::new(&module.path).metadata().ok()?.modified().ok()).max();
-    let read = |recorded: &str| {
-        let path = locate(root, Path::new(recorded))?;
-        let status = path.metadata().ok()?;
-        let outcome = match built.zip(status.modified().ok()) {
-            Some((built, changed)) if changed > built => {
-                Err("it has changed since the build, so its lines may not fit".into())
-            }
-            _ if status.len() > MAX_FILE => Err("it is over 1 MiB".into()),
-            _ => std::fs::read(&path).map_err(|error| error.to_string()),
-        };
-        let warn =
-            |why: &String| eprintln!("memtrace: warning: {} is left out: {why}", printable(&path.to_string_lossy()));
-        let text = String::from_utf8_lossy(&outcome.inspect_err(warn).ok()?).replace('\0', "");
-        Some(SourceText { path: recorded.into(), text })
-    };
-    let sources: Vec<_> = paths.into_iter().filter_map(read).collect();
+    with_lines.filter_map(|module| Path::new(&module.path).metadata().ok()?.modified().ok()).max()
+}
+
+fn read_text(path: &Path, build_time: Option<SystemTime>) -> Result<String> {
+    let metadata = path.metadata()?;
+    let is_newer = build_time.zip(metadata.modified().ok()).is_some_and(|(built, changed)| changed > built);
+    ensure!(!is_newer, "it has changed since the build, so its lines may not fit");
+    ensure!(metadata.len() <= MAX_FILE_BYTES, "it is over 1 MiB");
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).replace('\0', ""))
+}
+
+/// Reads those of `paths` that are under `root`. Says on standard error what it leaves out.
+pub fn read_sources<'a>(root: &Path, paths: impl IntoIterator<Item = &'a str>, summary: &Summary) -> Vec<SourceText> {
+    let build_time = build_time(summary);
+    let mut sources = Vec::new();
+    for recorded in paths {
+        let Some(path) = locate(root, Path::new(recorded)) else { continue };
+        match read_text(&path, build_time) {
+            Ok(text) => sources.push(SourceText { path: recorded.into(), text }),
+            Err(error) => eprintln!("memtrace: warning: {} is left out: {error}", printable(&path.to_string_lossy())),
+        }
+    }
     if sources.is_empty() {
         eprintln!(
-            "memtrace: warning: no source of the trace's functions was taken from {}; name the folder with the program's sources, and build with -g",
+            "memtrace: warning: no source of the trace's functions was taken from {}; name the folder with the \
+             program's sources, and build with -g",
             root.display()
         );
     }
     sources
 }
 
+/// Waits for the trace's index, which says what files it uses, and sends those that are under `root`.
 pub fn send_sources(server: &Server, id: &str, root: &Path) -> Result<()> {
-    let (_, summary) = server.summary_when_ready(id)?;
+    let summary = server.summary_when_ready(id)?;
     let files: Vec<SourceFile> = server.get(&format!("traces/{id}/sources"), &[])?;
     let sources = read_sources(root, files.iter().map(|file| file.path.as_str()), &summary);
     for source in &sources {
@@ -68,4 +80,28 @@ pub fn send_sources(server: &Server, id: &str, root: &Path) -> Result<()> {
     }
     eprintln!("memtrace: sent {} from {}", counted(sources.len() as u64, "source file"), root.display());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_code_under_the_root_is_found() {
+        let folder = tempfile::tempdir().unwrap();
+        let outside = folder.path().canonicalize().unwrap();
+        let root = outside.join("root");
+        std::fs::create_dir_all(root.join("src")).unwrap();
+        for name in ["root/src/main.c", "root/src/key.pem", "root/top.c", "outside.c"] {
+            std::fs::write(outside.join(name), "").unwrap();
+        }
+        std::os::unix::fs::symlink(outside.join("outside.c"), root.join("src/link.c")).unwrap();
+
+        for recorded in ["src/main.c", "/built/elsewhere/src/main.c"] {
+            assert_eq!(locate(&root, Path::new(recorded)), Some(root.join("src/main.c")));
+        }
+        for recorded in ["src/key.pem", "../outside.c", "src/link.c", "/built/elsewhere/top.c"] {
+            assert_eq!(locate(&root, Path::new(recorded)), None, "{recorded}");
+        }
+    }
 }

@@ -1,4 +1,8 @@
 //! Gets one file to the server, through cut connections, restarts and a full queue.
+//!
+//! An upload is named by the SHA-256 of its file. Each attempt asks the server how much of that has arrived, sends the
+//! rest in parts, and then posts to the route that makes a trace or a symbol file of it. The client therefore keeps no
+//! state that a failure could put out of step.
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -12,100 +16,135 @@ use memtrace_model::names::printable;
 use memtrace_model::team::UploadState;
 use serde::de::DeserializeOwned;
 
-use crate::Server;
-use crate::server::{Parameters, Setback};
+use crate::retry::{Backoff, RetryableError};
+use crate::server::{Parameters, Server};
 
-/// Pauses double from the first, so these take half a minute.
-const MAX_TRIES: u32 = 8;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const MAX_QUEUEING: Duration = Duration::from_secs(30 * 60);
 /// Proxies often limit the size of a request.
 const MAX_PART_BYTES: u64 = 32 << 20;
 
-struct Transfer<'a> {
+/// The request that completes an upload.
+pub struct Completion<'a> {
+    pub route: &'a str,
+    pub parameters: Parameters<'a>,
+    /// Whether the route answers for a file that it has had before, without the file's being sent again.
+    pub recognises_repeats: bool,
+}
+
+pub struct Transfer<'a> {
     server: &'a Server,
-    parameters: Parameters<'a>,
+    completion: Completion<'a>,
     file: File,
     length: u64,
     sha256: String,
+    part_bytes: u64,
     bar: ProgressBar,
-    /// The most that the server has had.
-    furthest: u64,
+    /// The most bytes that the server has confirmed, by which progress is measured.
+    max_offset: u64,
 }
 
-impl Transfer<'_> {
-    fn with(&self, name: &'static str, value: impl ToString) -> Vec<(&str, String)> {
-        let wanted = self.parameters.iter().filter(|(key, _)| name == "upload" || *key == "project");
-        wanted.cloned().chain([(name, value.to_string())]).collect()
+impl<'a> Transfer<'a> {
+    pub fn new(server: &'a Server, path: &Path, completion: Completion<'a>) -> Result<Self> {
+        let file = open_regular_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // A recording may still be growing, so only what it has by now is hashed and sent.
+        let length = file.metadata()?.len();
+        let sha256 = sha256_of((&file).take(length))?;
+        let template = "uploading {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}, {eta}";
+        let bar = ProgressBar::new(length)
+            .with_style(ProgressStyle::with_template(template)?.progress_chars("=> "))
+            .with_message(printable(&path.file_name().unwrap_or_default().to_string_lossy()))
+            .with_finish(ProgressFinish::AndClear);
+        Ok(Self { server, completion, file, length, sha256, part_bytes: MAX_PART_BYTES, bar, max_offset: 0 })
     }
 
-    /// `may_be_known`: the server may have the file already, from a try whose answer was lost.
-    fn attempt<T: DeserializeOwned>(&mut self, route: &str, may_be_known: bool) -> Result<T> {
-        let parts = format!("uploads/{}", self.sha256);
-        let UploadState { mut offset } = self.server.get(&parts, &self.with("size", self.length))?;
-        if may_be_known && offset == 0 {
-            match self.server.post(route, &self.with("upload", &self.sha256)) {
-                Err(error)
-                    if error.downcast_ref().is_some_and(|it: &Setback| it.is_conflict || it.retry_after.is_some()) => {}
-                other => return other,
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Sends the file, and returns the answer to the completing request.
+    pub fn run<T: DeserializeOwned>(self) -> Result<T> {
+        self.run_with(std::thread::sleep)
+    }
+
+    fn run_with<T: DeserializeOwned>(mut self, mut sleep: impl FnMut(Duration)) -> Result<T> {
+        let mut backoff = Backoff::default();
+        let mut last_progress = Instant::now();
+        let mut last_notice = String::new();
+        loop {
+            let offset_before = self.max_offset;
+            let error = match self.attempt() {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error.downcast::<RetryableError>()?,
+            };
+            if self.max_offset > offset_before {
+                backoff = Backoff::default();
+                last_progress = Instant::now();
+            }
+            let Some(pause) = backoff.next_pause(error.retry_after(), last_progress.elapsed()) else {
+                return Err(error.into());
+            };
+            let notice = format!("memtrace: {}; trying again", error.cause());
+            if notice != last_notice {
+                self.bar.suspend(|| eprintln!("{notice}"));
+                last_notice = notice;
+            }
+            sleep(pause);
+        }
+    }
+
+    fn attempt<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let UploadState { offset } =
+            self.server.get(&self.parts_route(), &self.part_parameters("size", self.length))?;
+        // The server may have the file already, from an attempt whose answer was lost.
+        if self.completion.recognises_repeats && offset == 0 {
+            let needs_file = |error: &RetryableError| error.is_conflict() || error.retry_after().is_some();
+            match self.complete() {
+                Err(error) if error.downcast_ref().is_some_and(needs_file) => {}
+                answer => return answer,
             }
         }
+        self.send_parts(offset)?;
+        self.complete()
+    }
+
+    fn send_parts(&mut self, mut offset: u64) -> Result<()> {
         // An empty file is sent too, so that the server says what is wrong with it.
-        while offset < self.length || offset == 0 {
-            self.furthest = self.furthest.max(offset);
-            self.bar.set_position(offset);
-            (&self.file).seek(SeekFrom::Start(offset))?;
-            let size = (self.length - offset).min(MAX_PART_BYTES);
-            let mut content = self.bar.wrap_read((&self.file).take(size));
-            let state: UploadState = self.server.patch(&parts, &self.with("offset", offset), &mut content, size)?;
-            ensure!(state.offset >= offset + size, "{} does not keep what it is sent", self.server.url());
-            offset = state.offset.max(1);
+        if self.length == 0 {
+            return self.send_part(0).map(drop);
         }
-        self.server.post(route, &self.with("upload", &self.sha256))
+        while offset < self.length {
+            offset = self.send_part(offset)?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many bytes the server has afterwards.
+    fn send_part(&mut self, offset: u64) -> Result<u64> {
+        self.max_offset = self.max_offset.max(offset);
+        self.bar.set_position(offset);
+        self.file.seek(SeekFrom::Start(offset))?;
+        let size = (self.length - offset).min(self.part_bytes);
+        let mut content = self.bar.wrap_read((&self.file).take(size));
+        let parameters = self.part_parameters("offset", offset);
+        let state: UploadState = self.server.patch(&self.parts_route(), &parameters, &mut content, size)?;
+        ensure!(state.offset >= offset + size, "{} does not keep what it is sent", self.server.url());
+        Ok(state.offset)
+    }
+
+    fn complete<T: DeserializeOwned>(&self) -> Result<T> {
+        let parameters = [self.completion.parameters, &[("upload", self.sha256.clone())]].concat();
+        self.server.post(self.completion.route, &parameters)
+    }
+
+    fn parts_route(&self) -> String {
+        format!("uploads/{}", self.sha256)
+    }
+
+    /// Parts belong to a project, but take none of the completing request's other parameters.
+    fn part_parameters(&self, name: &'static str, value: u64) -> Vec<(&'a str, String)> {
+        let project = self.completion.parameters.iter().filter(|(key, _)| *key == "project");
+        project.cloned().chain([(name, value.to_string())]).collect()
     }
 }
 
-/// Sends the file and then posts to `route`. Returns the answer and the file's size.
-pub fn send<T: DeserializeOwned>(
-    server: &Server,
-    route: &str,
-    parameters: Parameters,
-    path: &Path,
-) -> Result<(T, u64)> {
-    let file = open_regular_file(path).with_context(|| format!("cannot read {}", path.display()))?;
-    // A recording may still be growing.
-    let length = file.metadata()?.len();
-    let sha256 = sha256_of((&file).take(length))?;
-    let style =
-        ProgressStyle::with_template("uploading {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}, {eta}")?;
-    let bar = ProgressBar::new(length)
-        .with_style(style.progress_chars("=> "))
-        .with_message(printable(&path.file_name().unwrap_or_default().to_string_lossy()))
-        .with_finish(ProgressFinish::AndClear);
-    let mut transfer = Transfer { server, parameters, file, length, sha256, bar, furthest: 0 };
-
-    let (mut tries, mut progressed, mut said) = (0, Instant::now(), String::new());
-    loop {
-        let before = transfer.furthest;
-        let error = match transfer.attempt(route, route == "traces") {
-            Ok(answer) => return Ok((answer, length)),
-            Err(error) => error,
-        };
-        if transfer.furthest > before {
-            (tries, progressed) = (0, Instant::now());
-        }
-        let pause = match error.downcast_ref::<Setback>().map(|setback| setback.retry_after) {
-            Some(Some(pause)) if progressed.elapsed().saturating_add(pause) < MAX_QUEUEING => pause.max(FIRST_PAUSE),
-            Some(None) if tries + 1 < MAX_TRIES => {
-                tries += 1;
-                FIRST_PAUSE * (1 << (tries - 1))
-            }
-            _ => return Err(error),
-        };
-        let cause = error.to_string().split(';').next().unwrap_or_default().to_owned();
-        if std::mem::replace(&mut said, cause) != said {
-            transfer.bar.suspend(|| eprintln!("memtrace: {said}; trying again"));
-        }
-        std::thread::sleep(pause);
-    }
-}
+#[cfg(test)]
+mod tests;

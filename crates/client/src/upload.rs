@@ -1,15 +1,19 @@
+//! Uploading a trace with its binaries, and the options that say where to.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use memtrace_binaries::{ElfFile, ModuleFiles};
+use memtrace_binaries::ModuleFiles;
 use memtrace_model::api::{Accepted, SymbolKind, SymbolOffer};
 use memtrace_model::names::{printable, shell_word};
 use memtrace_model::units;
 use serde::de::IgnoredAny;
 
+use crate::server::{DEFAULT_SERVER, Server};
 use crate::sources::{parse_folder, send_sources};
-use crate::transfer::send;
-use crate::{DEFAULT_SERVER, Server};
+use crate::transfer::{Completion, Transfer};
+
+const OFFERS_PER_REQUEST: usize = 1000;
 
 /// A project on a server.
 #[derive(clap::Args, Clone, Debug)]
@@ -36,8 +40,10 @@ pub struct Destination {
 }
 
 fn parse_label(text: &str) -> Result<(String, String), String> {
-    let parts = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    parts.map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write a label as KEY=VALUE".into())
+    match text.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err("write a label as KEY=VALUE".into()),
+    }
 }
 
 /// A binary that a trace names, with the regular ELF files on this machine that really have its id.
@@ -49,34 +55,58 @@ pub struct NamedModule {
     pub is_known_by_path: bool,
 }
 
+/// How many of the symbol files that a project lacked were sent, and how many could not be.
+#[derive(Default)]
+pub struct SymbolCounts {
+    pub sent: u64,
+    pub failed: u64,
+}
+
+/// A file on this machine that the server may want.
+struct OfferedFile<'a> {
+    offer: SymbolOffer,
+    path: &'a Path,
+}
+
 impl Place {
     fn parameters(&self) -> Vec<(&'static str, String)> {
         self.project.iter().map(|project| ("project", project.clone())).collect()
     }
 
-    /// Sends the files that the project lacks, and lists them on stderr. Returns how many were sent, and how many failed.
-    pub fn send_symbols(&self, modules: &[NamedModule]) -> Result<(u64, u64)> {
-        let (server, parameters, mut counts) = (Server::chosen(&self.server)?, self.parameters(), (0, 0));
-        for offers in offers_for(modules).chunks(1000) {
-            let offered = serde_json::to_vec(&offers.iter().map(|(offer, _)| offer).collect::<Vec<_>>())?;
-            let wanted: Vec<SymbolOffer> = server.post_json("symbols/wanted", &parameters, &offered)?;
-            for (offer, path) in offers.iter().filter(|(offer, _)| wanted.contains(offer)) {
-                let (route, name) =
-                    (format!("symbols/{}/{}", offer.id, offer.kind.name()), printable(&path.to_string_lossy()));
-                let owner = modules.iter().find(|module| module.id == offer.id).map(|module| &module.path);
-                let owner = owner.filter(|owner| owner.file_name() != path.file_name());
-                let purpose = owner.map(|it| format!(", for {}", printable(&it.to_string_lossy()))).unwrap_or_default();
-                let result = send::<IgnoredAny>(&server, &route, &parameters, path);
-                *if result.is_ok() { &mut counts.0 } else { &mut counts.1 } += 1;
-                match result {
-                    Ok((_, length)) => eprintln!("memtrace: sent {name} ({}){purpose}", units::bytes(length)),
+    /// Sends the files that the project lacks, and lists them on standard error.
+    pub fn send_symbols(&self, modules: &[NamedModule]) -> Result<SymbolCounts> {
+        let server = Server::chosen(&self.server)?;
+        let mut counts = SymbolCounts::default();
+        for files in offered_files(modules).chunks(OFFERS_PER_REQUEST) {
+            let offers: Vec<_> = files.iter().map(|file| &file.offer).collect();
+            let wanted: Vec<SymbolOffer> =
+                server.post_json("symbols/wanted", &self.parameters(), &serde_json::to_vec(&offers)?)?;
+            for file in files.iter().filter(|file| wanted.contains(&file.offer)) {
+                let name = printable(&file.path.to_string_lossy());
+                match self.send_symbol_file(&server, file) {
+                    Ok(length) => {
+                        counts.sent += 1;
+                        eprintln!("memtrace: sent {name} ({}){}", units::bytes(length), purpose_of(file, modules));
+                    }
                     Err(error) => {
-                        eprintln!("memtrace: warning: {name} was not sent, so names may be missing: {error:#}")
+                        counts.failed += 1;
+                        eprintln!("memtrace: warning: {name} was not sent, so names may be missing: {error:#}");
                     }
                 }
             }
         }
         Ok(counts)
+    }
+
+    /// Returns the file's length.
+    fn send_symbol_file(&self, server: &Server, file: &OfferedFile) -> Result<u64> {
+        let route = format!("symbols/{}/{}", file.offer.id, file.offer.kind.name());
+        let parameters = self.parameters();
+        let completion = Completion { route: &route, parameters: &parameters, recognises_repeats: false };
+        let transfer = Transfer::new(server, file.path, completion)?;
+        let length = transfer.length();
+        transfer.run::<IgnoredAny>()?;
+        Ok(length)
     }
 }
 
@@ -84,15 +114,21 @@ impl Destination {
     /// Sends the binaries that the server lacks, and then the trace, which is worth having even without them. Returns
     /// its link.
     pub fn upload(&self, trace: &Path, modules: &[NamedModule]) -> Result<String> {
-        let (server, mut parameters) = (Server::chosen(&self.place.server)?, self.place.parameters());
-        // Without retries, so that a wrong address or token is told at once.
+        let server = Server::chosen(&self.place.server)?;
+        // This request is not retried, so that a wrong address or token is reported at once.
         server.get::<IgnoredAny>("session", &[])?;
         self.place.send_symbols(modules)?;
+
+        let mut parameters = self.place.parameters();
         parameters.extend(self.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
         let by_path = modules.iter().filter(|module| module.is_known_by_path);
         parameters.extend(by_path.map(|module| ("module", format!("{}={}", module.id, module.path.display()))));
-        let (accepted, _): (Accepted, _) = send(&server, "traces", &parameters, trace)?;
-        if let Some(Err(error)) = self.sources.as_ref().map(|root| send_sources(&server, &accepted.id, root)) {
+        let completion = Completion { route: "traces", parameters: &parameters, recognises_repeats: true };
+        let accepted: Accepted = Transfer::new(&server, trace, completion)?.run()?;
+
+        if let Some(root) = &self.sources
+            && let Err(error) = send_sources(&server, &accepted.id, root)
+        {
             eprintln!("memtrace: warning: not all source files were sent: {}", printable(&format!("{error:#}")));
         }
         Ok(format!("{}/traces/{}", server.url(), printable(&accepted.id)))
@@ -104,25 +140,37 @@ impl Destination {
         words.extend(self.place.project.iter().map(|project| format!("--project={project}")));
         words.extend(self.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
         words.extend(self.sources.iter().map(|root| format!("--sources={}", root.display())));
-        format!("memtrace upload {}", words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "))
+        let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
+        format!("memtrace upload {}", quoted.join(" "))
     }
 }
 
-/// An executable precedes its debug file, which the server may need it to check.
-fn offers_for(modules: &[NamedModule]) -> Vec<(SymbolOffer, &Path)> {
-    let mut offers: Vec<(SymbolOffer, &Path)> = Vec::new();
+/// One file for each id and kind. An executable precedes its debug file, which the server may need it to check.
+fn offered_files(modules: &[NamedModule]) -> Vec<OfferedFile<'_>> {
+    let mut offered: Vec<OfferedFile> = Vec::new();
     for NamedModule { id, files, .. } in modules {
         let supplement_id = files.supplement.as_ref().and_then(|file| file.build_id.as_ref()).unwrap_or(id);
-        let all = [
+        for (id, kind, file) in [
             (id, SymbolKind::Executable, &files.executable),
             (id, SymbolKind::Debuginfo, &files.debug),
             (supplement_id, SymbolKind::Debuginfo, &files.supplement),
-        ];
-        for (id, kind, file) in all {
-            let is_new = !offers.iter().any(|(offer, _)| offer.id == *id && offer.kind == kind);
-            let offer = |file: &'_ ElfFile| SymbolOffer { id: id.clone(), kind, detail: file.detail as u8 };
-            offers.extend(file.iter().filter(|_| is_new).map(|file| (offer(file), file.path.as_path())));
+        ] {
+            let is_new = !offered.iter().any(|known| known.offer.id == *id && known.offer.kind == kind);
+            if is_new && let Some(file) = file {
+                let offer = SymbolOffer { id: id.clone(), kind, detail: file.detail as u8 };
+                offered.push(OfferedFile { offer, path: &file.path });
+            }
         }
     }
-    offers
+    offered
+}
+
+/// Names the module that a file is for, unless the file's own name says so.
+fn purpose_of(file: &OfferedFile, modules: &[NamedModule]) -> String {
+    match modules.iter().find(|module| module.id == file.offer.id) {
+        Some(module) if module.path.file_name() != file.path.file_name() => {
+            format!(", for {}", printable(&module.path.to_string_lossy()))
+        }
+        _ => String::new(),
+    }
 }

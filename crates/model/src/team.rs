@@ -6,6 +6,9 @@ use crate::api::SymbolKind;
 use crate::summary::SymbolStatus;
 use crate::units::Unit;
 
+/// The project of an upload that names none, and whose token has none.
+pub const DEFAULT_PROJECT: &str = "default";
+
 /// Each may do all that the one before may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use memtrace_binaries::{ElfFile, ModuleFiles};
-use memtrace_client::{NamedModule, Place, Server};
+use memtrace_client::{NamedModule, Place, Server, SymbolCounts};
 use memtrace_model::names::printable;
 use memtrace_model::units::counted;
 
@@ -56,7 +56,7 @@ pub fn run(SymbolsCommand::Upload { paths, place }: SymbolsCommand) -> Result<()
         Ok(NamedModule { path: file.path.clone(), id, files: found, is_known_by_path: false })
     };
     let modules = files.iter().map(module).collect::<Result<Vec<_>>>()?;
-    let (sent, failed) = place.send_symbols(&modules)?;
+    let SymbolCounts { sent, failed } = place.send_symbols(&modules)?;
     ensure!(failed == 0, "{} could not be sent", counted(failed, "file"));
     let project = printable(&Server::chosen(&place.server)?.project(place.project)?);
     match sent {
