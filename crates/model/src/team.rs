@@ -9,7 +9,7 @@ use crate::units::Unit;
 /// The project of an upload that names none, and whose token has none.
 pub const DEFAULT_PROJECT: &str = "default";
 
-/// Each may do all that the one before may.
+/// Each role may do all that the one before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -20,8 +20,14 @@ pub enum Role {
 }
 
 impl Role {
+    pub const ALL: [Self; 3] = [Self::Read, Self::Upload, Self::Admin];
+
     pub fn name(self) -> &'static str {
-        ["read", "upload", "admin"][self as usize]
+        match self {
+            Self::Read => "read",
+            Self::Upload => "upload",
+            Self::Admin => "admin",
+        }
     }
 }
 
@@ -29,18 +35,16 @@ impl std::str::FromStr for Role {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        [Self::Read, Self::Upload, Self::Admin]
-            .into_iter()
-            .find(|role| role.name() == name)
-            .ok_or("choose read, upload or admin")
+        Self::ALL.into_iter().find(|role| role.name() == name).ok_or("choose read, upload or admin")
     }
 }
 
+/// How a caller was authenticated.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Proof {
-    /// None is needed yet.
+    /// The server has no tokens yet, and needs none.
     Open,
     Token,
     Cookie,
@@ -52,10 +56,10 @@ pub enum Proof {
 pub struct Caller {
     pub name: String,
     pub role: Role,
-    /// The only one that it may use.
+    /// The only project that the caller may use.
     pub project: Option<String>,
     pub proof: Proof,
-    /// The id of its token.
+    /// The id of the caller's token.
     pub token: Option<String>,
 }
 
@@ -88,19 +92,19 @@ pub struct Token {
     pub secret: Option<String>,
 }
 
-/// `None` keeps everything.
+/// The limits beyond which the oldest traces are deleted. Without a limit, everything is kept.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Retention {
     #[cfg_attr(feature = "openapi", schema(minimum = 1, maximum = 36500))]
     pub max_age_days: Option<u32>,
-    /// Of traces and their indexes.
+    /// The total size of the traces and their indexes.
     #[cfg_attr(feature = "openapi", schema(minimum = 1, maximum = 9007199254740991u64))]
     pub max_bytes: Option<u64>,
 }
 
-/// What is left out stays as it is.
+/// A change to a trace. What is left out stays as it is.
 #[derive(Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
@@ -115,7 +119,7 @@ pub struct TraceChange {
 pub struct Project {
     pub name: String,
     pub traces: u64,
-    /// With their indexes.
+    /// The size of its traces and their indexes.
     pub size_bytes: u64,
 }
 
@@ -131,7 +135,7 @@ pub struct UploadState {
 pub struct ModuleReport {
     pub project: String,
     pub id: String,
-    /// As a trace has it; `None` if no trace uses the module yet.
+    /// The module's path in some trace, if any trace uses it.
     pub path: Option<String>,
     pub traces: u64,
     /// What the project's files can give.
