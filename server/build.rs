@@ -30,7 +30,7 @@ fn main() -> Result<()> {
 
     // The compiler notices a change to a file that it has embedded, but not a new file beside it.
     println!("cargo::rerun-if-changed={}", workspace().join("web").display());
-    Ok(fs::write(out.join("migrations.rs"), table(files_in("migrations")?))?)
+    Ok(())
 }
 
 /// Writes `viewer_bg.wasm`, and `viewer.js`, which loads it.
@@ -41,20 +41,6 @@ fn generate_glue(module: &Path, folder: &Path) -> Result<()> {
     // tsconfig.json needs the declarations at a fixed place.
     fs::copy(folder.join("viewer.d.ts"), target_folder().join("viewer.d.ts"))?;
     Ok(())
-}
-
-fn files_in(folder: &str) -> Result<Vec<PathBuf>> {
-    let folder = workspace().join(folder);
-    println!("cargo::rerun-if-changed={}", folder.display());
-    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
-}
-
-/// A Rust slice of names and contents.
-fn table(paths: Vec<PathBuf>) -> String {
-    let row = |path: &PathBuf| format!("({:?}, include_bytes!({path:?})),\n", path.file_name().unwrap_or_default());
-    format!("&[\n{}]", paths.iter().map(row).collect::<String>())
 }
 
 fn has_wasm_target(rustc: &Path) -> bool {

@@ -1,8 +1,30 @@
 //! `memtrace`: reports on traces, and serves them to a team.
+//!
+//! From the top, each layer imports only from those below it:
+//!
+//! - `cli` has the commands, and `http` the routes.
+//! - `services` puts a server together.
+//! - `jobs` indexes traces, and `upkeep` expires them.
+//! - `traces` and `symbols` keep the catalogue and the blobs in step, and `uploads` receives their files.
+//! - `storage` has the catalogue and the blobs.
+
+#![forbid(unsafe_code)]
 
 mod cli;
+mod error;
 mod http;
-mod service;
+mod ids;
+mod jobs;
+mod runtime;
+mod services;
+mod settings;
+mod storage;
+mod symbols;
+#[cfg(test)]
+mod test_app;
+mod traces;
+mod upkeep;
+mod uploads;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -12,19 +34,15 @@ use memtrace_model::names::printable;
 
 fn main() -> ExitCode {
     let command = cli::Command::parse();
-    let is_gate = matches!(command, cli::Command::Check(_));
-    let error = match command.run() {
-        Ok(status) => return status,
-        Err(error) => error,
-    };
-    let io_kind = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
-        Some(memtrace_analysis::Error::Io(error)) => Some(error.kind()),
-        _ => cause.downcast_ref::<std::io::Error>().map(std::io::Error::kind),
-    };
-    // `memtrace export | head`
-    if !is_gate && error.chain().any(|cause| io_kind(cause) == Some(ErrorKind::BrokenPipe)) {
-        return ExitCode::SUCCESS;
+    let is_check = matches!(command, cli::Command::Check(_));
+    match command.run() {
+        Ok(status) => status,
+        // A reader that has seen enough, as in `memtrace export | head`, is no failure. For `check` it must not be a
+        // success, since that would mean that the trace has passed.
+        Err(error) if !is_check && error::has_io_error(&error, ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("memtrace: {}", printable(&format!("{error:#}")));
+            ExitCode::from(2)
+        }
     }
-    eprintln!("memtrace: {}", printable(&format!("{error:#}")));
-    ExitCode::from(2)
 }

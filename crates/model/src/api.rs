@@ -9,63 +9,90 @@ use crate::stacks::Stacks;
 use crate::summary::{Clock, MetricInfo, Summary};
 use crate::units::parse_moment;
 
-/// The part of a trace that a question is about, and how to count it. Command line, API and viewer share the names.
+/// The part of a trace that a question is about, and how to count it.
+///
+/// This is the one list of the parameters. Query strings, the API's description, the viewer's links and the command
+/// line's flags are all derived from it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
 pub struct Query {
     /// One of the summary's `metrics`; by default the first.
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[cfg_attr(
+        feature = "clap",
+        arg(
+            help = "What to count, such as leaked_bytes or allocations [default: the trace's first, peak_bytes for a heap]"
+        )
+    )]
     pub metric: Option<String>,
+
     /// The start of the range, such as `1s`.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME", help = "The start of the range, such as 1s"))]
     pub from: Option<String>,
+
     /// Its end, such as `2.5s`.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TIME", help = "The end of the range, such as 2.5s"))]
     pub to: Option<String>,
+
     /// A process id or name.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PID|NAME", help = "Only the processes with this id or name"))]
     pub process: Option<String>,
+
     /// A thread id or name.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "TID|NAME", help = "Only the threads with this id or name"))]
     pub thread: Option<String>,
-    /// Whether to hide the frames of allocators and standard libraries, so that their callers bear the cost.
-    pub fold: Option<bool>,
+
     /// Only the stacks through this function. Its name is whole, or without parameters and template arguments.
+    #[cfg_attr(feature = "clap", arg(long, value_name = "FUNCTION"))]
+    #[cfg_attr(feature = "clap", arg(help = "Only the stacks through this function, such as Cache::put"))]
     pub focus: Option<String>,
+
+    /// Whether to hide the frames of allocators and standard libraries, so that their callers bear the cost.
+    #[cfg_attr(
+        feature = "clap",
+        arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true"),
+        arg(help = "Hide allocator and standard library frames [default: for heap and waits, except in JSON and exports]")
+    )]
+    pub fold: Option<bool>,
+
     /// Functions whose callers bear their cost, one name to a line.
+    // The command line joins these from a repeated flag.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub hide: Option<String>,
+
     /// Leaks to set aside, in LeakSanitizer's syntax: lines such as `leak:Cache::*`.
+    // The command line reads these from a file.
+    #[cfg_attr(feature = "clap", arg(skip))]
     pub suppress: Option<String>,
 }
 
 impl Query {
-    /// The parameters that are set, by name.
-    pub fn parameters(&self) -> Vec<(&'static str, String)> {
-        let fold = self.fold.map(|fold| fold.to_string());
-        let all = [
-            ("metric", &self.metric),
-            ("from", &self.from),
-            ("to", &self.to),
-            ("process", &self.process),
-            ("thread", &self.thread),
-            ("fold", &fold),
-            ("focus", &self.focus),
-            ("hide", &self.hide),
-            ("suppress", &self.suppress),
-        ];
-        all.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))).collect()
-    }
+    /// The parameters that say how to count. Every other one selects a part of the trace.
+    pub const COUNTING_PARAMETERS: [&str; 4] = ["metric", "fold", "hide", "suppress"];
 
-    /// Start and end, in nanoseconds or on the given clock. An empty parameter is the same as none.
+    /// The start and the end, in nanoseconds or on the given clock. An empty parameter is the same as none.
     pub fn range(&self, clock: Option<&Clock>) -> Result<(Option<u64>, Option<u64>), String> {
-        let on_clock = |text: &str| match (parse_moment(text)?, clock) {
-            ((moment, suffix), _) if moment == 0 || suffix == clock.map(|clock| clock.suffix.as_str()) => Ok(moment),
-            (_, Some(Clock { name, suffix, .. })) => {
-                Err(format!("this trace's clock counts {name}; write a moment like 1500{suffix}"))
-            }
-            (_, None) => Err(format!("{text:?} is not a time; write one like 2.5s")),
-        };
-        let parse = |moment: &Option<String>| given(moment).map(on_clock).transpose();
+        let parse = |parameter| given(parameter).map(|text| parse_on_clock(text, clock)).transpose();
         match (parse(&self.from)?, parse(&self.to)?) {
             (Some(from), Some(to)) if from > to => Err("`from` is later than `to`; swap them".into()),
             range => Ok(range),
         }
     }
+}
+
+/// A moment must be written in the unit of the trace's clock, except that zero is the same in every unit.
+fn parse_on_clock(text: &str, clock: Option<&Clock>) -> Result<u64, String> {
+    let (moment, suffix) = parse_moment(text)?;
+    if moment == 0 || suffix == clock.map(|clock| clock.suffix.as_str()) {
+        return Ok(moment);
+    }
+    Err(match clock {
+        Some(Clock { name, suffix, .. }) => {
+            format!("this trace's clock counts {name}; write a moment like 1500{suffix}")
+        }
+        None => format!("{text:?} is not a time; write one like 2.5s"),
+    })
 }
 
 /// A parameter's value, unless it is absent or empty.
@@ -81,6 +108,19 @@ pub enum Status {
     Indexing,
     Ready,
     Failed,
+}
+
+impl Status {
+    pub const ALL: [Self; 4] = [Self::Queued, Self::Indexing, Self::Ready, Self::Failed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Indexing => "indexing",
+            Self::Ready => "ready",
+            Self::Failed => "failed",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,7 +139,7 @@ pub struct Trace {
     pub progress: Option<f32>,
     #[serde(default)]
     pub note: String,
-    /// Retention leaves it alone.
+    /// Whether retention spares it.
     #[serde(default)]
     pub pinned: bool,
     /// The formats that it can be exported in, once it is ready.

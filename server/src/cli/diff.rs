@@ -1,4 +1,4 @@
-//! `memtrace diff`.
+//! `memtrace diff`, and its tables of changes, which `check` prints too.
 
 use std::path::PathBuf;
 
@@ -7,15 +7,14 @@ use clap::Args;
 use memtrace_analysis::ReadMode;
 use memtrace_model::api::{Query, given};
 use memtrace_model::diff::{Change, Diff};
-use memtrace_model::names::{place, shorten};
+use memtrace_model::names::source_location;
 use memtrace_model::units::Unit;
 
-use super::narrowing::View;
-use super::print_json;
-use super::report::{NAME_WIDTH, clipped, print};
-use super::source::{Source, check_focus};
+use super::output::{function_cell, print_json, print_lines};
+use super::query::QueryFlags;
+use super::source::{TraceSource, check_focus};
 
-const ROWS: usize = 20;
+const MAX_ROWS: usize = 20;
 
 #[derive(Args)]
 pub struct DiffOptions {
@@ -24,13 +23,58 @@ pub struct DiffOptions {
     /// The later trace
     after: PathBuf,
     #[command(flatten)]
-    view: View,
+    flags: QueryFlags,
     /// Print every changed function, as JSON
     #[arg(long)]
     json: bool,
 }
 
-/// `1.20 MB -> 1.50 MB (+300 kB, +25.0%)`.
+pub fn run(options: &DiffOptions) -> Result<()> {
+    let mut query = options.flags.query_for(&options.after)?;
+    let mode = ReadMode::for_query(&query);
+    let before = TraceSource::open(&options.before, mode)?;
+    let after = TraceSource::open(&options.after, mode)?;
+    let summary_before = before.summary(&Query::default())?;
+    let summary_after = after.summary(&Query::default())?;
+    check_focus(&[(&before, &summary_before), (&after, &summary_after)], &query)?;
+
+    let summaries = [&summary_before, &summary_after];
+    let metric = match given(&query.metric) {
+        Some(name) => name.to_owned(),
+        None => Diff::default_metric(summaries).map_err(Error::msg)?,
+    };
+    if query.fold.is_none() && !options.json {
+        query.fold = Some(summary_after.folds_by_default(&metric));
+    }
+    query.metric = Some(metric);
+    let trees = [before.tree(&query).context("the trace before")?, after.tree(&query).context("the trace after")?];
+    let diff = Diff::of(&trees, summaries).map_err(Error::msg)?;
+    if options.json { print_json(&diff) } else { print_lines(&describe(&diff)) }
+}
+
+fn describe(diff: &Diff) -> Vec<String> {
+    let metric = &diff.metric;
+    let total = describe_change(metric.unit, diff.before, diff.after);
+    let mut lines = vec![format!("{} ({}): {total}", metric.label, metric.name)];
+    lines.extend(diff.warnings.iter().map(|warning| format!("! {warning}")));
+    let culprits = if diff.after > diff.before { &diff.culprits[..] } else { &[] };
+    for (title, changes) in
+        [("The increase comes from", culprits), ("Function, with all that it calls", &diff.functions)]
+    {
+        if !changes.is_empty() {
+            lines.push(String::new());
+            lines.extend(change_table(title, metric.unit, &changes[..changes.len().min(MAX_ROWS)]));
+        }
+    }
+    match diff.functions.len() {
+        0 => lines.push("No function changed.".into()),
+        count if count > MAX_ROWS => lines.push(format!("and {} more; --json lists them all", count - MAX_ROWS)),
+        _ => {}
+    }
+    lines
+}
+
+/// Such as `1.20 MB -> 1.50 MB (+300 kB, +25.0%)`.
 pub fn describe_change(unit: Unit, before: i64, after: i64) -> String {
     let difference = after.saturating_sub(before);
     let share = if before > 0 && difference != 0 {
@@ -41,58 +85,18 @@ pub fn describe_change(unit: Unit, before: i64, after: i64) -> String {
     format!("{} -> {} ({}{share})", unit.format(before), unit.format(after), unit.format_change(difference))
 }
 
-pub fn row(figures: &[String], change: &Change) -> String {
+/// Some figures, and then the function that has changed and its source location.
+pub fn change_row(figures: &[String], change: &Change) -> String {
     let figures: String = figures.iter().map(|figure| format!("{figure:>12}")).collect();
-    let place = place(change.file.as_deref(), change.line).unwrap_or_default();
-    format!("{figures}  {:<NAME_WIDTH$}  {place}", clipped(&shorten(&change.function), NAME_WIDTH))
+    let location = source_location(change.file.as_deref(), change.line).unwrap_or_default();
+    format!("{figures}  {}  {location}", function_cell(&change.function))
 }
 
-pub fn rows(unit: Unit, changes: &[Change]) -> impl Iterator<Item = String> {
-    changes
-        .iter()
-        .map(move |it| row(&[unit.format(it.before), unit.format(it.after), unit.format_change(it.difference())], it))
-}
-
-pub fn heading(title: &str) -> String {
-    format!("{:>12}{:>12}{:>12}  {title}", "before", "after", "change")
-}
-
-pub fn run(options: &DiffOptions) -> Result<()> {
-    let mut query = options.view.query(&options.after)?;
-    let keep = ReadMode::for_query(&query);
-    let (before, after) = (Source::open(&options.before, keep)?, Source::open(&options.after, keep)?);
-    let summaries = [&before.summary(&Query::default())?, &after.summary(&Query::default())?];
-    check_focus(&[(&before, summaries[0]), (&after, summaries[1])], &query)?;
-    let metric = given(&query.metric)
-        .map_or_else(|| Diff::default_metric(summaries), |name| Ok(name.into()))
-        .map_err(Error::msg)?;
-    query.fold = query.fold.or((!options.json).then(|| summaries[1].folds_by_default(&metric)));
-    query.metric = Some(metric);
-    let trees = [before.tree(&query).context("the trace before")?, after.tree(&query).context("the trace after")?];
-    let diff = Diff::of(&trees, summaries).map_err(Error::msg)?;
-    if options.json {
-        return print_json(&diff);
+pub fn change_table(title: &str, unit: Unit, changes: &[Change]) -> Vec<String> {
+    let mut lines = vec![format!("{:>12}{:>12}{:>12}  {title}", "before", "after", "change")];
+    for change in changes {
+        let figures = [unit.format(change.before), unit.format(change.after), unit.format_change(change.difference())];
+        lines.push(change_row(&figures, change));
     }
-    let unit = diff.metric.unit;
-    let mut lines = vec![format!(
-        "{} ({}): {}",
-        diff.metric.label,
-        diff.metric.name,
-        describe_change(unit, diff.before, diff.after)
-    )];
-    lines.extend(diff.warnings.iter().map(|warning| format!("! {warning}")));
-    let culprits = if diff.after > diff.before { &diff.culprits[..] } else { &[] };
-    for (title, changes) in
-        [("The increase comes from", culprits), ("Function, with all that it calls", &diff.functions)]
-    {
-        if !changes.is_empty() {
-            lines.extend([String::new(), heading(title)].into_iter().chain(rows(unit, changes).take(ROWS)));
-        }
-    }
-    match diff.functions.len() {
-        0 => lines.push("No function changed.".into()),
-        count if count > ROWS => lines.push(format!("and {} more; --json lists them all", count - ROWS)),
-        _ => {}
-    }
-    print(&lines)
+    lines
 }

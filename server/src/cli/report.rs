@@ -1,162 +1,221 @@
-//! Reports as text.
+//! `memtrace report`: one screen about a trace.
 
-use std::io::{Write, stdout};
+use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::Args;
+use memtrace_analysis::ReadMode;
 use memtrace_model::api::{Functions, Query};
-use memtrace_model::finding::Finding;
-use memtrace_model::names::{place, printable, shorten};
-use memtrace_model::summary::{CPU_METRIC, Exit, ProcessInfo, Summary, ThreadInfo, WAIT_METRIC};
+use memtrace_model::metric::{Aggregation, Metric};
+use memtrace_model::names::source_location;
+use memtrace_model::summary::{EventTotal, Exit, Flow, Heap, Summary};
 use memtrace_model::units::{bytes, count, counted, duration};
 
-use super::source::Source;
+use super::output::{function_cell, print_json, print_lines, truncate};
+use super::query::{QueryFlags, to_parameters};
+use super::source::{TraceSource, check_focus};
 
-/// Shared by the tables of one screen.
-const ROWS: usize = 15;
-pub const NAME_WIDTH: usize = 56;
+/// The tables of one screen share these rows.
+const TABLE_ROWS: usize = 15;
 
-pub fn print_summary(source: &Source, summary: Summary, query: Query) -> Result<()> {
-    let mut lines = [describe(&summary, &query), findings(&summary, &query)].concat();
+#[derive(Args)]
+pub struct ReportOptions {
+    /// A file, - for standard input, or the link of an uploaded trace
+    trace: PathBuf,
+    #[command(flatten)]
+    flags: QueryFlags,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
 
-    let has = |name: &&str| summary.metrics.iter().any(|metric| metric.name == *name);
-    let heap_metrics =
-        [if query.from.is_some() { "growth_bytes" } else { "peak_bytes" }, "leaked_bytes", "allocations"];
-    let knows_leaks = summary.heap.as_ref().is_some_and(|heap| heap.leaked_bytes.is_some());
-    let heap = heap_metrics.into_iter().filter(|name| knows_leaks || *name != "leaked_bytes");
-    let mut metrics: Vec<&str> = heap.chain([CPU_METRIC, WAIT_METRIC]).filter(has).collect();
-    metrics.extend(summary.flow.iter().flat_map(|flow| [flow.time_ns.map_or("instructions", |_| "flow_ns"), "calls"]));
-    if let Some(metric) = &query.metric {
-        metrics = vec![metric];
-    } else if summary.heap.is_none() && summary.flow.is_none() && !has(&WAIT_METRIC) {
-        metrics = summary.metrics.iter().take(1).map(|metric| metric.name.as_str()).collect();
+pub fn run(options: &ReportOptions) -> Result<()> {
+    let query = options.flags.query_for(&options.trace)?;
+    let source = TraceSource::open(&options.trace, ReadMode::for_query(&query))?;
+    let summary = source.summary(&query)?;
+    check_focus(&[(&source, &summary)], &query)?;
+    if options.json {
+        return print_json(&summary);
     }
+    let mut lines = [overview(&summary, &query), findings(&summary, &query)].concat();
+    let metrics = table_metrics(&summary, &query);
     for &metric in &metrics {
         let fold = query.fold.or(Some(summary.folds_by_default(metric)));
-        let functions =
-            source.functions(&Query { metric: Some(metric.into()), fold, ..query.clone() }, ROWS / metrics.len())?;
-        lines.extend(table(&functions));
+        let query = Query { metric: Some(metric.into()), fold, ..query.clone() };
+        lines.extend(table(&source.functions(&query, TABLE_ROWS / metrics.len())?));
     }
-    print(&lines)
+    print_lines(&lines)
 }
 
-pub fn print(lines: &[String]) -> Result<()> {
-    let mut out = stdout().lock();
-    Ok(lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line.trim_end())))?)
-}
-
-fn describe(summary: &Summary, query: &Query) -> Vec<String> {
-    let mut lines: Vec<String> = summary.command.iter().map(|command| clipped(command, 160)).collect();
-    let facts = [
-        Some(summary.format.clone()),
-        Some(if summary.complete { "complete" } else { "INCOMPLETE" }.into()),
-        summary.estimated.then(|| "heap ESTIMATED".into()),
-        (summary.duration_ns > 0).then(|| duration(summary.duration_ns)),
-        summary.clock.as_ref().map(|clock| format!("{} {}", count(clock.length), clock.name)),
-        summary.exit.map(|exit| match exit {
-            Exit::Code(code) => format!("exit status {code}"),
-            Exit::Signal(signal) => format!("killed by signal {signal}"),
-        }),
-        (summary.threads > 0)
-            .then(|| format!("{}, {}", counted(summary.processes, "process"), counted(summary.threads, "thread"))),
-    ];
-    lines.push(facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
-    let mut row = |label: &str, value: String| lines.push(format!("  {label:<13} {value}"));
-    summary.header.iter().for_each(|fact| row(&fact.name, clipped(&fact.value, 140)));
-    let selection = query.parameters().into_iter().filter(|(name, _)| !matches!(*name, "metric" | "fold" | "suppress"));
-    selection.for_each(|(name, value)| row(name, value.replace('\n', ", ")));
-
-    if let Some(heap) = &summary.heap {
-        let or_unknown = |value: Option<String>| value.unwrap_or_else(|| "not in this format".into());
-        let when = heap.peak_ns.map(|time| format!(" at {}", duration(time))).unwrap_or_default();
-        let about = |figure: String| if summary.estimated { format!("about {figure}") } else { figure };
-        row("peak heap", about(bytes(heap.peak_bytes)) + &when);
-        row("leaked", or_unknown(heap.leaked_bytes.map(bytes).map(about)));
-        let temporary = heap.temporary.map(|brief| format!(", {} temporary", count(brief))).unwrap_or_default();
-        let counts = heap.allocations.zip(heap.allocated_bytes);
-        let counts = counts.map(|(all, size)| about(format!("{} ({}){temporary}", count(all), bytes(size))));
-        row("allocations", or_unknown(counts));
-        row("peak RSS", summary.peak_rss_bytes.map_or("not sampled".into(), bytes));
+/// The metrics that get a table: the one that was asked for, or those that say most about such a trace.
+fn table_metrics<'a>(summary: &'a Summary, query: &'a Query) -> Vec<&'a str> {
+    if let Some(metric) = &query.metric {
+        return vec![metric];
     }
+    let has = |metric: &Metric| summary.metrics.iter().any(|available| available.name == metric.name());
+    // A profile of events has many metrics, and its importer has put the most telling one first.
+    if summary.heap.is_none() && summary.flow.is_none() && !has(&Metric::WaitTime) {
+        return summary.metrics.iter().take(1).map(|metric| metric.name.as_str()).collect();
+    }
+    let mut metrics = vec![if query.from.is_some() { Metric::GrowthBytes } else { Metric::PeakBytes }];
+    if Metric::LeakedBytes.total(summary).is_some() {
+        metrics.push(Metric::LeakedBytes);
+    }
+    metrics.extend([Metric::Allocations, Metric::CpuTime, Metric::WaitTime]);
+    metrics.retain(has);
     if let Some(flow) = &summary.flow {
-        let time = flow.time_ns.map(|time| format!(" in {}", duration(time))).unwrap_or_default();
-        row("traced", format!("{}, {}{time}", counted(flow.instructions, "instruction"), counted(flow.calls, "call")));
+        metrics.extend([if flow.time_ns.is_some() { Metric::FlowTime } else { Metric::Instructions }, Metric::Calls]);
     }
-    for event in summary.events.iter().filter(|event| event.samples > 0) {
-        let (samples, time) = (counted(event.samples, "sample"), duration(event.period as u64));
-        match event.metric.as_str() {
-            CPU_METRIC => row("CPU time", format!("{time} in {samples} of {}", event.name)),
-            WAIT_METRIC => row("blocked", format!("{time} in {}, summed over threads", counted(event.samples, "wait"))),
-            _ => row("event", format!("{}: {samples}, total {}", event.name, event.period)),
+    metrics.into_iter().map(Metric::name).collect()
+}
+
+fn labelled(label: &str, value: &str) -> String {
+    format!("  {label:<13} {value}")
+}
+
+/// The command, what kind of trace it is, the selection, the headline figures, and what is missing.
+fn overview(summary: &Summary, query: &Query) -> Vec<String> {
+    let mut lines: Vec<String> = summary.command.iter().map(|command| truncate(command, 160)).collect();
+    lines.push(status_line(summary));
+    lines.extend(summary.header.iter().map(|fact| labelled(&fact.name, &truncate(&fact.value, 140))));
+    for (name, value) in to_parameters(query) {
+        // The tables show how they count, but not which functions are hidden.
+        if name == "hide" || !Query::COUNTING_PARAMETERS.contains(&name.as_str()) {
+            lines.push(labelled(&name, &value.replace('\n', ", ")));
         }
     }
+    if let Some(heap) = &summary.heap {
+        lines.extend(heap_lines(heap, summary));
+    }
+    lines.extend(summary.flow.iter().map(flow_line));
+    lines.extend(summary.events.iter().filter(|event| event.samples > 0).map(event_line));
     lines.extend(summary.diagnostics.iter().map(|diagnostic| format!("! {}", diagnostic.message)));
     lines
 }
 
-fn findings(summary: &Summary, query: &Query) -> Vec<String> {
-    let line = |finding: &Finding| {
-        let place = place(finding.file.as_deref(), finding.line).map(|place| format!("  ({place})"));
-        format!("  {:<8} {}{}", finding.kind.label(), finding.message, place.unwrap_or_default())
-    };
-    let lines: Vec<_> =
-        summary.growth_note.iter().map(|note| format!("  {note}")).chain(summary.findings.iter().map(line)).collect();
-    let is_narrowed =
-        [&query.from, &query.to, &query.process, &query.thread, &query.focus].iter().any(|it| it.is_some());
-    let title = if is_narrowed { "Findings, in the whole trace" } else { "Findings" };
-    if lines.is_empty() { lines } else { [vec![String::new(), title.into()], lines].concat() }
+fn status_line(summary: &Summary) -> String {
+    let mut facts = vec![summary.format.clone(), if summary.complete { "complete" } else { "INCOMPLETE" }.into()];
+    if summary.estimated {
+        facts.push("heap ESTIMATED".into());
+    }
+    if summary.duration_ns > 0 {
+        facts.push(duration(summary.duration_ns));
+    }
+    if let Some(clock) = &summary.clock {
+        facts.push(format!("{} {}", count(clock.length), clock.name));
+    }
+    match summary.exit {
+        Some(Exit::Code(code)) => facts.push(format!("exit status {code}")),
+        Some(Exit::Signal(signal)) => facts.push(format!("killed by signal {signal}")),
+        None => {}
+    }
+    if summary.threads > 0 {
+        facts.extend([counted(summary.processes, "process"), counted(summary.threads, "thread")]);
+    }
+    facts.join(", ")
 }
 
-fn table(functions: &Functions) -> Vec<String> {
-    let (metric, unit) = (&functions.metric, functions.metric.unit);
-    let title =
-        if metric.label == metric.name { metric.name.clone() } else { format!("{} ({})", metric.label, metric.name) };
-    let mut lines = vec![String::new(), format!("{title}: {}", unit.format(functions.total))];
-    for row in functions.functions.iter().filter(|row| row.own != 0) {
-        let place = place(row.file.as_deref(), row.line).or(row.module.clone()).unwrap_or_default();
-        // Growth has both signs, and shares of its net total would mislead.
-        let has_share = metric.name != "growth_bytes" && functions.total > 0 && row.own > 0;
-        let share =
-            if has_share { format!("{:.1}%", row.own as f64 * 100.0 / functions.total as f64) } else { String::new() };
-        let name = clipped(&shorten(&row.function), NAME_WIDTH);
-        lines.push(format!("  {:>11} {share:>6}  {name:<NAME_WIDTH$}  {place}", unit.format(row.own)));
+fn heap_lines(heap: &Heap, summary: &Summary) -> [String; 4] {
+    let about = if summary.estimated { "about " } else { "" };
+    let or_unknown = |figure: Option<String>| figure.unwrap_or_else(|| "not in this format".into());
+    let peak_time = heap.peak_ns.map(|time| format!(" at {}", duration(time))).unwrap_or_default();
+    let leaked = heap.leaked_bytes.map(|size| format!("{about}{}", bytes(size)));
+    let temporary = heap.temporary.map(|number| format!(", {} temporary", count(number))).unwrap_or_default();
+    let allocations = heap.allocations.zip(heap.allocated_bytes);
+    let allocations =
+        allocations.map(|(number, size)| format!("{about}{} ({}){temporary}", count(number), bytes(size)));
+    [
+        labelled("peak heap", &format!("{about}{}{peak_time}", bytes(heap.peak_bytes))),
+        labelled("leaked", &or_unknown(leaked)),
+        labelled("allocations", &or_unknown(allocations)),
+        labelled("peak RSS", &summary.peak_rss_bytes.map_or("not sampled".into(), bytes)),
+    ]
+}
+
+fn flow_line(flow: &Flow) -> String {
+    let time = flow.time_ns.map(|time| format!(" in {}", duration(time))).unwrap_or_default();
+    labelled("traced", &format!("{}, {}{time}", counted(flow.instructions, "instruction"), counted(flow.calls, "call")))
+}
+
+fn event_line(event: &EventTotal) -> String {
+    let samples = counted(event.samples, "sample");
+    let time = duration(event.period as u64);
+    match Metric::named(&event.metric) {
+        Some(Metric::CpuTime) => labelled("CPU time", &format!("{time} in {samples} of {}", event.name)),
+        Some(Metric::WaitTime) => {
+            labelled("blocked", &format!("{time} in {}, summed over threads", counted(event.samples, "wait")))
+        }
+        _ => labelled("event", &format!("{}: {samples}, total {}", event.name, event.period)),
+    }
+}
+
+fn findings(summary: &Summary, query: &Query) -> Vec<String> {
+    if summary.growth_note.is_none() && summary.findings.is_empty() {
+        return Vec::new();
+    }
+    let is_narrowed = to_parameters(query).iter().any(|(name, _)| !Query::COUNTING_PARAMETERS.contains(&name.as_str()));
+    let title = if is_narrowed { "Findings, in the whole trace" } else { "Findings" };
+    let mut lines = vec![String::new(), title.into()];
+    lines.extend(summary.growth_note.iter().map(|note| format!("  {note}")));
+    for finding in &summary.findings {
+        let location = source_location(finding.file.as_deref(), finding.line).map(|location| format!("  ({location})"));
+        lines.push(format!("  {:<8} {}{}", finding.kind.label(), finding.message, location.unwrap_or_default()));
     }
     lines
 }
 
-pub fn clipped(text: &str, width: usize) -> String {
-    if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
+fn table(Functions { metric, total, functions }: &Functions) -> Vec<String> {
+    let title =
+        if metric.label == metric.name { metric.name.clone() } else { format!("{} ({})", metric.label, metric.name) };
+    let mut lines = vec![String::new(), format!("{title}: {}", metric.unit.format(*total))];
+    // A change has both signs, and shares of its net total would mislead.
+    let is_change = Metric::named(&metric.name).is_some_and(|known| known.spec().aggregation == Aggregation::Change);
+    for row in functions.iter().filter(|row| row.own != 0) {
+        let has_share = !is_change && *total > 0 && row.own > 0;
+        let share = if has_share { format!("{:.1}%", row.own as f64 * 100.0 / *total as f64) } else { String::new() };
+        let location = source_location(row.file.as_deref(), row.line).or(row.module.clone()).unwrap_or_default();
+        let cost = metric.unit.format(row.own);
+        lines.push(format!("  {cost:>11} {share:>6}  {}  {location}", function_cell(&row.function)));
+    }
+    lines
 }
 
-/// A title, whether a thread has anything to show there, and what.
-type Column = (&'static str, fn(&ThreadInfo) -> bool, fn(&ThreadInfo) -> String);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-const COLUMNS: [Column; 5] = [
-    ("ALLOCATIONS", |it| it.allocations > 0, |it| count(it.allocations)),
-    ("BYTES", |it| it.allocations > 0, |it| bytes(it.allocated_bytes)),
-    ("SAMPLES", |it| it.samples > 0, |it| count(it.samples)),
-    ("CPU", |it| it.cpu_ns.is_some(), |it| duration(it.cpu_ns.unwrap_or(0))),
-    ("BLOCKED", |it| it.wait_ns.is_some(), |it| duration(it.wait_ns.unwrap_or(0))),
-];
+    fn summary_with(metrics: &[Metric], heap: Option<Heap>) -> Summary {
+        Summary { metrics: metrics.iter().map(|metric| metric.info()).collect(), heap, ..Summary::default() }
+    }
 
-pub fn print_processes(processes: &[ProcessInfo], is_estimated: bool) -> Result<()> {
-    if processes.is_empty() {
-        return print(&["this trace does not tell processes and threads apart".into()]);
+    #[test]
+    fn the_tables_suit_the_trace_and_the_question() {
+        let metrics: Vec<_> = Metric::all().filter(|metric| *metric != Metric::WaitTime).collect();
+        let heap = summary_with(&metrics, Some(Heap { leaked_bytes: Some(0), ..Heap::default() }));
+        let whole = Query::default();
+        assert_eq!(table_metrics(&heap, &whole), ["peak_bytes", "leaked_bytes", "allocations", "cpu_ns"]);
+
+        let range = Query { from: Some("1s".into()), ..Query::default() };
+        let without_leaks = summary_with(&metrics, Some(Heap::default()));
+        assert_eq!(table_metrics(&without_leaks, &range), ["growth_bytes", "allocations", "cpu_ns"]);
+        assert_eq!(table_metrics(&summary_with(&[Metric::Samples, Metric::CpuTime], None), &whole), ["samples"]);
     }
-    let threads = processes.iter().flat_map(|process| &process.threads);
-    let columns: Vec<_> = COLUMNS.into_iter().filter(|(_, is_used, _)| threads.clone().any(is_used)).collect();
-    let row = |pid: &str, tid: &str, name: &str, figures: Vec<String>, command: &str| {
-        let figures: String = figures.iter().map(|figure| format!(" {figure:>12}")).collect();
-        format!("{pid:>8} {tid:>8}  {name:<18}{figures}  {command}")
-    };
-    let mut lines = vec![row("PID", "TID", "NAME", columns.iter().map(|it| it.0.into()).collect(), "COMMAND")];
-    for process in processes {
-        for (index, thread) in process.threads.iter().enumerate() {
-            let (pid, command) =
-                if index == 0 { (process.pid.to_string(), clipped(&process.command, 100)) } else { Default::default() };
-            let figures = columns.iter().map(|(_, _, figure)| figure(thread)).collect();
-            lines.push(row(&pid, &thread.tid.to_string(), &thread.name, figures, &command));
-        }
+
+    #[test]
+    fn the_overview_marks_estimates_and_repeats_the_selection() {
+        let heap = Heap { peak_bytes: 2000, ..Heap::default() };
+        let summary = Summary { format: "mtrace".into(), estimated: true, ..summary_with(&[], Some(heap)) };
+        let query =
+            Query { thread: Some("io".into()), fold: Some(true), hide: Some("f\ng".into()), ..Query::default() };
+        let expected = [
+            "mtrace, INCOMPLETE, heap ESTIMATED",
+            "  thread        io",
+            "  hide          f, g",
+            "  peak heap     about 2.00 kB",
+            "  leaked        not in this format",
+            "  allocations   not in this format",
+            "  peak RSS      not sampled",
+        ];
+        assert_eq!(overview(&summary, &query), expected);
     }
-    lines.extend(is_estimated.then(|| "! heap figures are estimates".into()));
-    print(&lines)
 }

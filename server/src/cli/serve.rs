@@ -1,4 +1,4 @@
-//! The commands that run until they are stopped: a server, and a worker.
+//! `memtrace serve` and `memtrace worker`, which run until a signal stops them.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,10 +8,13 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use memtrace_model::names::shell_word;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::http::{ProxyOptions, router};
-use crate::service::{Service, Settings, Storage, parse_duration};
+use crate::services::Services;
+use crate::settings::{Settings, parse_duration};
+use crate::storage::StorageLocation;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LogFormat {
@@ -19,10 +22,11 @@ enum LogFormat {
     Json,
 }
 
+// What a server and a worker both take.
 #[derive(Args)]
 pub struct NodeOptions {
     #[command(flatten)]
-    storage: Storage,
+    storage: StorageLocation,
     /// How the log on standard error is written
     #[arg(long, env = "MEMTRACE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -31,14 +35,15 @@ pub struct NodeOptions {
 }
 
 impl NodeOptions {
-    async fn open(&self) -> Result<Arc<Service>> {
+    /// Starts the log, and opens the storage.
+    async fn open(&self) -> Result<Arc<Services>> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
         match self.log_format {
             LogFormat::Text => log.init(),
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
         ensure!(self.settings.lease_time >= Duration::from_secs(1), "--lease-time is at least 1s");
-        Service::open(&self.storage, self.settings.clone()).await
+        Services::open(&self.storage, self.settings.clone()).await
     }
 }
 
@@ -61,83 +66,106 @@ pub async fn work(options: NodeOptions) -> Result<()> {
         options.storage.is_shared(),
         "a worker needs the --database and --store of its servers; a single server indexes by itself"
     );
-    let (workers, mut signalled) = (options.open().await?.start_workers(), signals()?);
+    let services = options.open().await?;
+    let mut signals = StopSignals::install()?;
+    let workers = services.start_workers();
     println!("memtrace: indexing for {}", options.storage);
-    signalled().await;
+    signals.next().await;
     workers.stop().await;
     Ok(())
 }
 
 pub async fn serve(options: ServeOptions) -> Result<()> {
-    let (storage, addresses) = (&options.node.storage, resolve(&options.listen).await?);
+    let storage = &options.node.storage;
+    let address = ListenAddress::resolve(&options.listen).await?;
     let has_workers = options.node.settings.jobs != Some(0) || storage.is_shared();
     ensure!(has_workers, "with --jobs 0 nothing would be indexed; workers need --database and --store");
-    let service = options.node.open().await?;
-    let is_on_loopback = is_loopback(&addresses);
+    let services = options.node.open().await?;
     ensure!(
-        is_on_loopback || options.proxy.proxy_secret.is_some() || !service.catalogue.tokens().await?.is_empty(),
+        address.is_loopback() || options.proxy.is_enabled() || !services.catalogue.tokens.list().await?.is_empty(),
         "others could reach {}, so it needs a token first: memtrace token create {} --role admin NAME",
         options.listen,
-        if storage.database.is_some() {
-            "--database URL".into()
-        } else {
-            format!("--data {}", shell_word(&storage.data.to_string_lossy()))
-        },
+        catalogue_flag(storage),
     );
-    let listener = listen(&addresses).await?;
+    let listener = address.bind().await?;
     let announcement = format!("memtrace: serving {storage} at http://{}", listener.local_addr()?);
-    let app = router(Arc::clone(&service), options.proxy, is_on_loopback);
-    run(listener, service, app, options.shutdown_time, || println!("{announcement}")).await
+    let app = router(services.clone(), options.proxy, address.is_loopback());
+    serve_until_signal(listener, &services, app, options.shutdown_time, || println!("{announcement}")).await
 }
 
-pub async fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
-    Ok(tokio::net::lookup_host(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; write it as HOST:PORT"))?
-        .collect())
+/// The flag that leads another command to the same catalogue. A database's URL may hold a password, and is not shown.
+fn catalogue_flag(storage: &StorageLocation) -> String {
+    match storage.database {
+        Some(_) => "--database URL".into(),
+        None => format!("--data {}", shell_word(&storage.data.to_string_lossy())),
+    }
 }
 
-pub fn is_loopback(addresses: &[SocketAddr]) -> bool {
-    addresses.iter().all(|address| address.ip().is_loopback())
+/// All that the value of `--listen` resolves to.
+pub struct ListenAddress(Vec<SocketAddr>);
+
+impl ListenAddress {
+    pub async fn resolve(address: &str) -> Result<Self> {
+        let found = tokio::net::lookup_host(address).await;
+        Ok(Self(found.with_context(|| format!("cannot listen on {address}; write it as HOST:PORT"))?.collect()))
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.0.iter().all(|address| address.ip().is_loopback())
+    }
+
+    pub async fn bind(&self) -> Result<TcpListener> {
+        let first = self.0.first().map(ToString::to_string).unwrap_or_default();
+        let listener = TcpListener::bind(&self.0[..]).await;
+        listener.with_context(|| format!("cannot listen on {first} (choose another HOST:PORT with --listen)"))
+    }
 }
 
-pub async fn listen(addresses: &[SocketAddr]) -> Result<TcpListener> {
-    let context = || {
-        format!(
-            "cannot listen on {} (choose another HOST:PORT with --listen)",
-            addresses.first().map_or_else(String::new, ToString::to_string)
-        )
-    };
-    TcpListener::bind(addresses).await.with_context(context)
+struct StopSignals {
+    interrupt: Signal,
+    terminate: Signal,
 }
 
-/// Each call of the result waits for SIGINT or SIGTERM.
-fn signals() -> Result<impl AsyncFnMut()> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move || tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} })
+impl StopSignals {
+    fn install() -> Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
 }
 
+/// Serves requests, and runs jobs and the upkeep. `announce` is called once a signal would be handled.
+///
 /// Stopping at any moment is safe: what was acknowledged is on disk, and jobs resume at the next start. Requests that
-/// are running get some time, or until a second signal.
-pub async fn run(
+/// are running get `grace` to end, or until a second signal.
+pub async fn serve_until_signal(
     listener: TcpListener,
-    service: Arc<Service>,
+    services: &Services,
     app: axum::Router,
     grace: Duration,
     announce: impl FnOnce(),
 ) -> Result<()> {
-    let (mut signalled, (stop, stopped)) = (signals()?, tokio::sync::oneshot::channel());
-    let workers = service.start_workers();
-    tokio::spawn(service.keep_up());
+    let mut signals = StopSignals::install()?;
+    let workers = services.start_workers();
+    services.start_upkeep();
     announce();
-    let stopping = async {
-        signalled().await;
+
+    let stop = CancellationToken::new();
+    let server = axum::serve(listener, app).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let deadline = async {
+        signals.next().await;
         tracing::info!("stopping");
-        let _ = (stop.send(()), tokio::time::timeout(grace, signalled()).await);
+        stop.cancel();
+        let _ = tokio::time::timeout(grace, signals.next()).await;
     };
     tokio::select! {
-        served = axum::serve(listener, app).with_graceful_shutdown(async { _ = stopped.await }) => served?,
-        () = stopping => {}
+        result = server => result?,
+        () = deadline => {}
     }
     workers.stop().await;
     Ok(())

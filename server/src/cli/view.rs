@@ -2,20 +2,23 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use memtrace_analysis::{ReadMode, Trace};
 use memtrace_client::{parse_folder, read_sources};
-use tempfile::NamedTempFile;
 
-use super::serve::{is_loopback, listen, resolve, run};
-use super::source::{as_link, read_file};
-use super::upload::copy_of_stream;
+use super::input::{RegularFile, read_file};
+use super::query::as_link;
+use super::serve::{ListenAddress, serve_until_signal};
 use crate::http::{ProxyOptions, router};
-use crate::service::{Service, Settings, Storage};
+use crate::services::Services;
+use crate::settings::Settings;
+use crate::storage::StorageLocation;
+use crate::storage::catalogue::{IndexResult, TraceMetadata};
+
+const PROJECT: &str = "local";
 
 #[derive(Args)]
 pub struct ViewOptions {
@@ -35,62 +38,64 @@ pub struct ViewOptions {
     no_open: bool,
 }
 
-pub async fn view(options: ViewOptions) -> Result<()> {
-    let has_link = options.baseline.iter().chain([&options.trace]).any(|argument| as_link(argument).is_some());
-    ensure!(
-        !has_link || options.baseline.is_none(),
-        "--baseline is for two files; compare uploaded traces on their server's page"
-    );
+pub async fn run(options: ViewOptions) -> Result<()> {
+    if let Some(baseline) = &options.baseline {
+        let are_files = as_link(baseline).is_none() && as_link(&options.trace).is_none();
+        ensure!(are_files, "--baseline is for two files; compare uploaded traces on their server's page");
+    }
     if let Some(link) = as_link(&options.trace) {
         show(link, options.no_open);
         return Ok(());
     }
-    let addresses = resolve(&options.listen).await?;
+    let address = ListenAddress::resolve(&options.listen).await?;
     ensure!(
-        is_loopback(&addresses),
+        address.is_loopback(),
         "the viewer has no sign-in, so it stays on loopback; use `ssh -L`, or `memtrace serve`"
     );
-    let listener = listen(&addresses).await?;
+    let listener = address.bind().await?;
     let data = tempfile::Builder::new().prefix("memtrace-view-").tempdir()?;
-    let service = Service::open(&Storage::folder(data.path()), Settings::default()).await?;
-    let (id, _copy) = take_in(&service, &options.trace, options.sources.as_deref(), data.path()).await?;
-    let (page, _other_copy) = match &options.baseline {
-        Some(baseline) => take_in(&service, baseline, None, data.path())
-            .await
-            .map(|(before, copy)| (format!("compare?before={before}&after={id}"), copy))?,
-        None => (format!("traces/{id}"), None),
+    let services = Services::open(&StorageLocation::folder(data.path()), Settings::default()).await?;
+
+    // The server links to these files, so they must stay for as long as it runs.
+    let trace = RegularFile::of(&options.trace, data.path())?;
+    let id = add_trace(&services, trace.path(), options.sources.as_deref()).await?;
+    let baseline = options.baseline.as_deref().map(|path| RegularFile::of(path, data.path())).transpose()?;
+    let page = match &baseline {
+        Some(baseline) => format!("compare?before={}&after={id}", add_trace(&services, baseline.path(), None).await?),
+        None => format!("traces/{id}"),
     };
+
     let link = format!("http://{}/{page}", listener.local_addr()?);
     let announce = || {
         show(&link, options.no_open);
         eprintln!("memtrace: serving the viewer until Ctrl-C");
     };
-    run(listener, Arc::clone(&service), router(service, ProxyOptions::default(), true), Duration::ZERO, announce).await
+    let app = router(services.clone(), ProxyOptions::default(), true);
+    serve_until_signal(listener, &services, app, Duration::ZERO, announce).await
 }
 
-/// Returns the trace's id, and the copy that must be kept if it came as a stream.
-async fn take_in(
-    service: &Service,
-    path: &Path,
-    sources: Option<&Path>,
-    folder: &Path,
-) -> Result<(String, Option<NamedTempFile>)> {
-    let copy = copy_of_stream(path, folder)?;
-    let file = copy.as_ref().map_or(path, |copy| copy.path());
-    // Indexed here instead of as a job, since only this command may use the binaries on this machine.
-    let index = service.store.draft()?;
-    let (trace, _) = read_file(file, |input, files| Trace::read(input, ReadMode::Index(index.path()), files))?;
-    let id = service.adopt(file, index, trace.summary().clone()).await?;
-    for source in sources.map(|root| read_sources(root, trace.source_files(), trace.summary())).unwrap_or_default() {
-        service.catalogue.add_source(id.clone(), source).await?;
+/// Returns the trace's id. It is indexed here and not as a job, since only this command may use the binaries on this
+/// machine.
+async fn add_trace(services: &Services, file: &Path, sources: Option<&Path>) -> Result<String> {
+    let index = services.files.new_draft()?;
+    let (trace, _) = read_file(file, |input, binaries| Trace::read(input, ReadMode::Index(index.path()), binaries))?;
+    let metadata = TraceMetadata { project: PROJECT.into(), ..TraceMetadata::default() };
+    let result = IndexResult { summary: trace.summary().clone(), functions: Default::default() };
+    let id = services.traces.add_indexed(file, metadata, index, result).await?;
+    if let Some(root) = sources {
+        for source in read_sources(root, trace.source_files(), trace.summary()) {
+            services.catalogue.sources.add(&id, source).await?;
+        }
     }
-    Ok((id, copy))
+    Ok(id)
 }
 
+/// Prints the link, and opens it in a browser if there is a display.
 fn show(link: &str, no_open: bool) {
     println!("{link}");
-    if !no_open && ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some()) {
-        // The link is printed either way.
+    let has_display = ["DISPLAY", "WAYLAND_DISPLAY"].iter().any(|name| std::env::var_os(name).is_some());
+    if has_display && !no_open {
+        // If this fails, the user still has the printed link.
         let _ =
             Command::new("xdg-open").arg(link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     }

@@ -1,69 +1,90 @@
 //! Questions about two traces.
 
 use axum::Json;
-use axum::extract::Query;
+use axum::extract::{FromRef, FromRequestParts, Query};
+use axum::http::request::Parts;
 use memtrace_analysis::{Error, Trace};
 use memtrace_model::api::{self, given};
 use memtrace_model::diff::Diff;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::App;
-use super::error::Result;
+use super::error::{ApiError, Result};
 use super::openapi::File;
-use super::queries::{Selection, ask};
-use super::rights::{Reader, TraceId};
+use super::permissions::{Reader, TraceId};
+use super::queries::{Indexes, Selection};
+use crate::storage::catalogue::TraceTable;
+use crate::traces::IndexStore;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Against {
+struct Baseline {
     /// The id of the trace before.
     baseline: String,
 }
 
-/// `question` gets the traces before and after, and a query that names its metric.
+/// The ids of two traces that the caller may see: the [`Baseline`], and the one in the route's path.
+pub struct TracePair {
+    before: String,
+    after: String,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for TracePair
+where
+    TraceTable: FromRef<S>,
+{
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let reader = Reader::from_request_parts(parts, state).await?;
+        let TraceId(after) = TraceId::from_request_parts(parts, state).await?;
+        let Query(Baseline { baseline }) =
+            Query::try_from_uri(&parts.uri).map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
+        let TraceId(before) = TraceId::check(&reader, &TraceTable::from_ref(state), baseline).await?;
+        Ok(Self { before, after })
+    }
+}
+
+/// `question` gets the traces before and after, and a query that names a metric which both have.
 async fn compare<T: Send + 'static>(
-    (service, reader, TraceId(id)): (App, Reader, TraceId),
-    (Query(mut query), Query(against)): (Selection, Query<Against>),
-    question: impl FnOnce([&Trace; 2], &api::Query) -> anyhow::Result<T> + Send + 'static,
+    indexes: &IndexStore,
+    ids: TracePair,
+    mut query: api::Query,
+    question: impl FnOnce(&Trace, &Trace, &api::Query) -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let before = service.indexed(&TraceId::seen_by(&reader.0, &service, against.baseline).await?.0).await?;
-    ask(&service, &id, move |after| {
+    let before = indexes.open(&ids.before).await?;
+    let answer = indexes.query(&ids.after, move |after| {
         if given(&query.metric).is_none() {
             query.metric = Some(Diff::default_metric([before.summary(), after.summary()]).map_err(Error::Query)?);
         }
-        question([&before, after], &query)
-    })
-    .await
+        question(&before, after, &query)
+    });
+    Ok(answer.await?)
 }
 
 /// What changed since a baseline, by function name
-#[utoipa::path(get, path = "/api/v1/traces/{id}/diff", params(("id" = String, Path), Against, api::Query), responses((status = 200, description = "The answer", body = Diff)))]
-pub async fn diff(
-    service: App,
-    reader: Reader,
-    id: TraceId,
-    query: Selection,
-    against: Query<Against>,
-) -> Result<Json<Diff>> {
-    compare((service, reader, id), (query, against), |[before, after], query| {
+#[utoipa::path(
+    get, path = "/api/v1/traces/{id}/diff",
+    params(("id" = String, Path), Baseline, api::Query),
+    responses((status = 200, description = "The answer", body = Diff)),
+)]
+pub async fn diff(indexes: Indexes, ids: TracePair, Query(query): Selection) -> Result<Json<Diff>> {
+    let diff = compare(&indexes, ids, query, |before, after, query| {
         let trees = [before.tree(query)?, after.tree(query)?];
-        Ok(Json(Diff::of(&trees, [before.summary(), after.summary()]).map_err(Error::Query)?))
-    })
-    .await
+        Ok(Diff::of(&trees, [before.summary(), after.summary()]).map_err(Error::Query)?)
+    });
+    diff.await.map(Json)
 }
 
 /// The viewer's stacks of both, in a private format that any release may change
-#[utoipa::path(get, path = "/api/v1/traces/{id}/overlay", params(("id" = String, Path), Against, api::Query), responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")))]
-pub async fn overlay(
-    service: App,
-    reader: Reader,
-    id: TraceId,
-    query: Selection,
-    against: Query<Against>,
-) -> Result<Vec<u8>> {
-    compare((service, reader, id), (query, against), |[before, after], query| {
+#[utoipa::path(
+    get, path = "/api/v1/traces/{id}/overlay",
+    params(("id" = String, Path), Baseline, api::Query),
+    responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")),
+)]
+pub async fn overlay(indexes: Indexes, ids: TracePair, Query(query): Selection) -> Result<Vec<u8>> {
+    let overlay = compare(&indexes, ids, query, |before, after, query| {
         Ok(bincode::serialize(&after.overlay_for_viewer(before, query)?)?)
-    })
-    .await
+    });
+    overlay.await
 }

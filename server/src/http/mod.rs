@@ -1,23 +1,34 @@
-//! The routes. `docs/api.md` describes them.
+//! The routes, which `docs/api.md` describes.
+//!
+//! A request passes the `guard`, which identifies its caller. Its handler then asks for the role that it needs and the
+//! parts of the server that it uses, and for nothing else.
 
-mod admin;
 mod comparison;
+mod credentials;
+mod download;
 mod error;
 mod guard;
 mod monitoring;
 mod openapi;
+mod origin;
 mod pages;
 mod parameters;
+mod permissions;
+mod proxy;
 mod queries;
-mod rights;
+mod retention;
+mod sessions;
 mod sources;
+mod state;
 mod symbols;
+#[cfg(test)]
+mod tests;
+mod tokens;
 mod traces;
 mod uploads;
 
 use std::sync::Arc;
 
-use axum::extract::{FromRef, State};
 use axum::http::{HeaderValue, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::get;
@@ -28,32 +39,18 @@ use utoipa::OpenApi;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::service::Service;
+use crate::services::Services;
+use guard::Guard;
+use state::AppState;
 
-pub use guard::ProxyOptions;
+pub use proxy::ProxyOptions;
 
-type App = State<Arc<Service>>;
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; \
+                              img-src 'self'; connect-src 'self'; form-action 'none'; base-uri 'none'; \
+                              frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; style-src 'self'; img-src 'self'; \
-                              connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'; \
-                              require-trusted-types-for 'script'";
-
-#[derive(Clone)]
-struct Context {
-    service: Arc<Service>,
-    proxy: Arc<ProxyOptions>,
-    /// It listens on loopback alone.
-    may_be_open: bool,
-    metrics: monitoring::Metrics,
-}
-
-impl FromRef<Context> for Arc<Service> {
-    fn from_ref(context: &Context) -> Self {
-        Arc::clone(&context.service)
-    }
-}
-
-fn described_routes() -> OpenApiRouter<Context> {
+/// A handler's name is its operation's id in the OpenAPI document, so it is part of the API.
+fn api_routes() -> OpenApiRouter<AppState> {
     OpenApiRouter::with_openapi(openapi::Base::openapi())
         .routes(routes!(traces::list, uploads::trace))
         .routes(routes!(traces::describe, traces::change, traces::delete))
@@ -83,38 +80,39 @@ fn described_routes() -> OpenApiRouter<Context> {
         .routes(routes!(symbols::modules))
         .routes(routes!(symbols::debuginfod))
         .routes(routes!(symbols::project_debuginfod))
-        .routes(routes!(admin::whoami, admin::sign_in, admin::sign_out))
-        .routes(routes!(admin::tokens, admin::create_token))
-        .routes(routes!(admin::revoke_token))
-        .routes(routes!(admin::retention, admin::set_retention))
+        .routes(routes!(sessions::whoami, sessions::sign_in, sessions::sign_out))
+        .routes(routes!(tokens::tokens, tokens::create_token))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(retention::retention, retention::set_retention))
         .routes(routes!(monitoring::metrics))
         .routes(routes!(monitoring::health))
 }
 
 pub fn openapi_document() -> utoipa::openapi::OpenApi {
-    openapi::complete(described_routes().into_openapi())
+    openapi::complete(api_routes().into_openapi())
 }
 
-pub fn router(service: Arc<Service>, proxy: ProxyOptions, is_on_loopback: bool) -> Router {
-    let context = Context { service, proxy: proxy.into(), may_be_open: is_on_loopback, metrics: Default::default() };
-    let (router, api) = described_routes().split_for_parts();
-    let api = Json(openapi::complete(api));
+/// A server that listens on loopback alone needs no token until the first one is created.
+pub fn router(services: Arc<Services>, proxy: ProxyOptions, is_on_loopback: bool) -> Router {
+    let guard = Arc::new(Guard::new(services.catalogue.tokens.clone(), proxy, is_on_loopback));
+    let state = AppState { services, metrics: Default::default() };
+    let (mut router, document) = api_routes().split_for_parts();
+    let document = Json(openapi::complete(document));
+    for (route, file) in pages::PAGES.into_iter().chain([("/signin", "signin.html")]) {
+        let page = pages::page(file);
+        router = router.route(route, get(async move || page.clone()));
+    }
     let always = |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
-    let pages = pages::PAGES.into_iter().chain([("/signin", "signin.html")]);
-    pages
-        .fold(router, |router, (route, file)| {
-            let page = pages::page(file);
-            router.route(route, get(async move || page.clone()))
-        })
+    router
         .route("/assets/{*path}", get(pages::asset))
-        .route("/api/v1/openapi.json", get(async move || api.clone()))
-        .layer(from_fn_with_state(context.clone(), guard::guard))
+        .route("/api/v1/openapi.json", get(async move || document.clone()))
+        .layer(from_fn_with_state(guard, guard::admit))
         .layer(CatchPanicLayer::new())
         .layer(map_response(error::as_json))
-        .layer(from_fn_with_state(context.clone(), monitoring::observe))
+        .layer(from_fn_with_state(state.metrics.clone(), monitoring::observe))
         .layer(always(header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
         .layer(always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .layer(always(header::REFERRER_POLICY, "same-origin"))
         .layer(SetResponseHeaderLayer::if_not_present(header::CACHE_CONTROL, HeaderValue::from_static("no-store")))
-        .with_state(context)
+        .with_state(state)
 }

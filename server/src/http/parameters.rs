@@ -1,4 +1,5 @@
-//! What a request brings: a query string in which names may repeat, the descriptions of the shared ones, and a body.
+//! Extractors for a query string in which names may repeat and for a JSON body, and the descriptions of the parameters
+//! that several routes share.
 
 use std::ops::RangeInclusive;
 
@@ -9,9 +10,9 @@ use memtrace_model::api::Status;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
-use super::error::{Error, Result};
-use super::rights::With;
-use crate::service::ListFilter;
+use super::error::{ApiError, Result};
+use super::permissions::Reader;
+use crate::storage::catalogue::TraceFilter;
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -34,61 +35,70 @@ pub struct Filters {
     search: Option<String>,
 }
 
+/// The names and values of a query string, in their order. An empty text is the same as none.
 #[derive(serde::Deserialize)]
 #[serde(transparent)]
 pub struct Parameters(Vec<(String, String)>);
 
 impl Parameters {
-    fn all(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.as_str())
+    fn values(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
+    /// The last value of `name`.
     pub fn get(&self, name: &str) -> Option<String> {
-        self.all(name).last().map(String::from)
+        self.values(name).filter(|value| !value.is_empty()).last().map(String::from)
     }
 
     /// The values of `name`, each of the form `KEY=VALUE`.
     pub fn pairs<C: FromIterator<(String, String)>>(&self, name: &str) -> Result<C> {
         let split = |text: &str| match text.split_once('=') {
             Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
-            _ => Err(Error::bad_request(format!("write each {name} as KEY=VALUE, not as {text:?}"))),
+            _ => Err(ApiError::bad_request(format!("write each {name} as KEY=VALUE, not as {text:?}"))),
         };
-        self.all(name).map(split).collect()
+        self.values(name).filter(|value| !value.is_empty()).map(split).collect()
     }
 
     pub fn number(&self, name: &str, allowed: RangeInclusive<u64>) -> Result<Option<u64>> {
-        let refusal =
-            || Error::bad_request(format!("`{name}` must be one number from {} to {}", allowed.start(), allowed.end()));
-        match self.0.iter().filter(|(key, _)| key == name).collect::<Vec<_>>()[..] {
-            [] => Ok(None),
-            [(_, text)] => text.parse().ok().filter(|number| allowed.contains(number)).map(Some).ok_or_else(refusal),
-            _ => Err(refusal()),
+        let mut values = self.values(name);
+        let Some(text) = values.next() else { return Ok(None) };
+        match text.parse() {
+            Ok(number) if allowed.contains(&number) && values.next().is_none() => Ok(Some(number)),
+            _ => {
+                let (min, max) = allowed.into_inner();
+                Err(ApiError::bad_request(format!("`{name}` must be one number from {min} to {max}")))
+            }
         }
     }
 
-    /// The project and the [`Filters`].
-    pub fn filter<const ROLE: u8>(&self, caller: &With<ROLE>) -> Result<ListFilter> {
-        let status = self.get("status");
-        if status.clone().is_some_and(|status| serde_json::from_value::<Status>(status.into()).is_err()) {
-            return Err(Error::bad_request("`status` is queued, indexing, ready or failed"));
-        }
-        let (project, labels) = (caller.scope(self.get("project"))?, self.pairs("label")?);
-        Ok(ListFilter { project, status, labels, search: self.get("search"), ..ListFilter::default() })
+    /// Reads [`InProject`] and [`Filters`].
+    pub fn trace_filter(&self, reader: &Reader) -> Result<TraceFilter> {
+        let parse_status = |name: String| {
+            let status = Status::ALL.into_iter().find(|status| status.name() == name);
+            status.ok_or_else(|| ApiError::bad_request("`status` is queued, indexing, ready or failed"))
+        };
+        Ok(TraceFilter {
+            status: self.get("status").map(parse_status).transpose()?,
+            project: reader.scope(self.get("project"))?,
+            labels: self.pairs("label")?,
+            search: self.get("search"),
+            ..TraceFilter::default()
+        })
     }
 }
 
 /// A JSON object. `Json` alone would also take an array of the fields' values.
-pub struct Object<T>(pub T);
+pub struct JsonObject<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Object<T> {
-    type Rejection = Error;
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonObject<T> {
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &S) -> Result<Self> {
         let Json(fields) = Json::<serde_json::Map<_, _>>::from_request(request, state)
             .await
-            .map_err(|it| Error(it.status(), it.body_text()))?;
+            .map_err(|rejection| ApiError::new(rejection.status(), rejection.body_text()))?;
         serde_json::from_value(fields.into())
             .map(Self)
-            .map_err(|cause| Error(StatusCode::UNPROCESSABLE_ENTITY, format!("the body is wrong: {cause}")))
+            .map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, format!("the body is wrong: {cause}")))
     }
 }

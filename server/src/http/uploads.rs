@@ -1,23 +1,28 @@
-//! Traces and symbol files on their way in.
+//! Traces and symbol files on their way in. Either comes as a request's body, or was sent in parts before.
+
+use std::sync::Arc;
 
 use axum::Json;
 use axum::body::{Body, HttpBody};
-use axum::extract::{Path, Query};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode};
 use memtrace_binaries::is_valid_id;
 use memtrace_model::api::{Accepted, SymbolKind, SymbolOffer};
 use memtrace_model::team::UploadState;
 use utoipa::IntoParams;
 
-use super::App;
-use super::error::{Error, Result};
-use super::guard::is_https;
+use super::error::{ApiError, Result};
 use super::openapi::File;
+use super::origin::base_url;
 use super::parameters::{InProject, Parameters};
-use super::rights::Uploader;
-use crate::service::{Filing, MAX_KEY_LENGTH, Received, Service};
+use super::permissions::Uploader;
+use crate::storage::catalogue::{MAX_KEY_LENGTH, TraceMetadata};
+use crate::symbols::SymbolStore;
+use crate::traces::TraceStore;
+use crate::uploads::{ReceivedFile, Receiver, ResumableUploads, UploadId};
 
-const MAX_NUMBER: u64 = (1 << 53) - 1;
+/// The largest integer that JavaScript holds exactly.
+const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -28,136 +33,168 @@ struct InParts {
     upload: Option<String>,
 }
 
-fn checked_digest(sha256: String) -> Result<String> {
-    let is_valid = sha256.len() == 64 && sha256.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    if is_valid {
-        Ok(sha256)
-    } else {
-        Err(Error::bad_request("an upload is named by its SHA-256 in lower-case hexadecimal"))
-    }
+/// Reads [`InParts`].
+fn named_upload(parameters: &Parameters, project: &str) -> Result<Option<UploadId>> {
+    Ok(parameters.get("upload").map(|sha256| UploadId::new(project, &sha256)).transpose()?)
 }
 
-async fn receive(service: &Service, project: &str, parts: Option<String>, body: Body) -> Result<Received> {
-    if let Some(sha256) = parts {
-        return Ok(service.complete_parts(project, &sha256).await?);
+/// The file of the named upload, or else the body.
+async fn receive(
+    receiver: &Receiver,
+    uploads: &ResumableUploads,
+    named: Option<UploadId>,
+    body: Body,
+) -> Result<ReceivedFile> {
+    if let Some(upload) = named {
+        return Ok(uploads.complete(&upload).await?);
     }
-    service.check_room(body.size_hint().lower(), body.size_hint().lower())?;
-    Ok(service.receive(body.into_data_stream()).await?)
+    let announced_size = body.size_hint().lower();
+    receiver.check_room(announced_size, announced_size)?;
+    Ok(receiver.receive(body.into_data_stream()).await?)
+}
+
+fn trace_metadata(parameters: &Parameters, uploader: &Uploader) -> Result<TraceMetadata> {
+    let metadata = TraceMetadata {
+        modules: parameters.pairs::<Vec<_>>("module")?.into_iter().map(|(id, path)| (path, id)).collect(),
+        project: uploader.project(parameters.get("project"))?,
+        labels: parameters.pairs("label")?,
+    };
+    if metadata.labels.iter().chain(&metadata.modules).any(|(key, value)| key.len().max(value.len()) > MAX_KEY_LENGTH) {
+        return Err(ApiError::bad_request(format!(
+            "each side of a label or a module has at most {MAX_KEY_LENGTH} bytes"
+        )));
+    }
+    Ok(metadata)
+}
+
+fn accepted(id: String, request: &HeaderMap) -> (StatusCode, Json<Accepted>) {
+    let url = format!("{}/traces/{id}", base_url(request).unwrap_or_default());
+    (StatusCode::ACCEPTED, Json(Accepted { id, url }))
 }
 
 /// Upload a trace. The same bytes with the same project and labels give the same trace.
-#[utoipa::path(post, path = "/api/v1/traces",
-    request_body(content = Option<File>, content_type = "application/octet-stream"),
-    responses((status = 202, description = "It is durable, and will be indexed", body = Accepted)),
+#[utoipa::path(
+    post, path = "/api/v1/traces",
     params(
         InProject,
         InParts,
         ("label" = Option<Vec<String>>, Query, description = "`KEY=VALUE`"),
-        ("module" = Option<Vec<String>>, Query, description = "`ID=PATH`: the binary at a path, for a format without build ids"),
+        ("module" = Option<Vec<String>>, Query,
+            description = "`ID=PATH`: the binary at a path, for a format without build ids"),
     ),
+    request_body(content = Option<File>, content_type = "application/octet-stream"),
+    responses((status = 202, description = "It is durable, and will be indexed", body = Accepted)),
 )]
 pub async fn trace(
-    service: App,
+    traces: State<Arc<TraceStore>>,
+    receiver: State<Arc<Receiver>>,
+    uploads: State<Arc<ResumableUploads>>,
     uploader: Uploader,
     Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Accepted>)> {
-    let modules = parameters.pairs::<Vec<_>>("module")?.into_iter().map(|(id, path)| (path, id)).collect();
-    let filing =
-        Filing { project: uploader.project(parameters.get("project"))?, labels: parameters.pairs("label")?, modules };
-    if filing.labels.iter().chain(&filing.modules).any(|(key, value)| key.len().max(value.len()) > MAX_KEY_LENGTH) {
-        return Err(Error::bad_request(format!("each side of a label or a module has at most {MAX_KEY_LENGTH} bytes")));
+    let metadata = trace_metadata(&parameters, &uploader)?;
+    let named = named_upload(&parameters, &metadata.project)?;
+    if let Some(upload) = &named
+        && let Some(id) = traces.find_repeat(upload.sha256(), &metadata).await?
+    {
+        return Ok(accepted(id, &headers));
     }
-    let parts = parameters.get("upload").map(checked_digest).transpose()?;
-    let known = match &parts {
-        Some(sha256) => service.known_trace(sha256, &filing).await?,
-        None => None,
-    };
-    let id = match known {
-        Some(id) => id,
-        None => {
-            service.check_queue().await?;
-            service.add_trace(receive(&service, &filing.project, parts, body).await?, filing).await?
-        }
-    };
-    let scheme = if is_https(&headers) { "https" } else { "http" };
-    let origin = headers.get(header::HOST).and_then(|host| host.to_str().ok()).map(|host| format!("{scheme}://{host}"));
-    Ok((StatusCode::ACCEPTED, Json(Accepted { url: format!("{}/traces/{id}", origin.unwrap_or_default()), id })))
+    traces.check_queue().await?;
+    let file = receive(&receiver, &uploads, named, body).await?;
+    Ok(accepted(traces.add(file, metadata).await?, &headers))
 }
 
 /// How much of a file has arrived
-#[utoipa::path(get, path = "/api/v1/uploads/{sha256}", responses((status = 200, description = "0 for a new one", body = UploadState)), params(
-    ("sha256" = String, Path, pattern = "^[0-9a-f]{64}$"),
-    InProject,
-    ("size" = Option<u64>, Query, maximum = 9007199254740991u64, description = "Of the whole file, to learn early that it does not fit"),
-))]
+#[utoipa::path(
+    get, path = "/api/v1/uploads/{sha256}",
+    params(
+        ("sha256" = String, Path, pattern = "^[0-9a-f]{64}$"),
+        InProject,
+        ("size" = Option<u64>, Query, maximum = 9007199254740991u64,
+            description = "Of the whole file, to learn early that it does not fit"),
+    ),
+    responses((status = 200, description = "0 for a new one", body = UploadState)),
+)]
 pub async fn part_state(
-    service: App,
+    receiver: State<Arc<Receiver>>,
+    uploads: State<Arc<ResumableUploads>>,
     uploader: Uploader,
     Path(sha256): Path<String>,
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<UploadState>> {
-    let offset = service.arrived(&uploader.project(parameters.get("project"))?, &checked_digest(sha256)?).await?;
-    let size = parameters.number("size", 0..=MAX_NUMBER)?.unwrap_or(0);
-    service.check_room(size, size.saturating_sub(offset))?;
+    let upload = UploadId::new(&uploader.project(parameters.get("project"))?, &sha256)?;
+    let size = parameters.number("size", 0..=MAX_SAFE_INTEGER)?.unwrap_or(0);
+    let offset = uploads.offset(&upload).await?;
+    receiver.check_room(size, size.saturating_sub(offset))?;
     Ok(Json(UploadState { offset }))
 }
 
 /// Send a part of a file. What arrives is kept for a day, even if the connection is cut.
-#[utoipa::path(patch, path = "/api/v1/uploads/{sha256}",
-    request_body(content = Option<File>, content_type = "application/octet-stream"),
-    responses((status = 200, description = "How much has arrived", body = UploadState)),
+#[utoipa::path(
+    patch, path = "/api/v1/uploads/{sha256}",
     params(
         ("sha256" = String, Path, pattern = "^[0-9a-f]{64}$"),
         InProject,
         ("offset" = Option<u64>, Query, maximum = 9007199254740991u64, description = "Where the body belongs"),
     ),
+    request_body(content = Option<File>, content_type = "application/octet-stream"),
+    responses((status = 200, description = "How much has arrived", body = UploadState)),
 )]
 pub async fn part(
-    service: App,
+    uploads: State<Arc<ResumableUploads>>,
     uploader: Uploader,
     Path(sha256): Path<String>,
     Query(parameters): Query<Parameters>,
     body: Body,
 ) -> Result<Json<UploadState>> {
-    let (project, offset) =
-        (uploader.project(parameters.get("project"))?, parameters.number("offset", 0..=MAX_NUMBER)?);
-    let offset =
-        service.receive_part(&project, &checked_digest(sha256)?, offset.unwrap_or(0), body.into_data_stream()).await?;
-    Ok(Json(UploadState { offset }))
+    let upload = UploadId::new(&uploader.project(parameters.get("project"))?, &sha256)?;
+    let offset = parameters.number("offset", 0..=MAX_SAFE_INTEGER)?.unwrap_or(0);
+    Ok(Json(UploadState { offset: uploads.append(&upload, offset, body.into_data_stream()).await? }))
 }
 
 /// Which of these files the project lacks
-#[utoipa::path(post, path = "/api/v1/symbols/wanted", params(InProject), request_body = Vec<SymbolOffer>,
-    responses((status = 200, description = "Those that are worth sending", body = Vec<SymbolOffer>)))]
+#[utoipa::path(
+    post, path = "/api/v1/symbols/wanted",
+    params(InProject),
+    request_body = Vec<SymbolOffer>,
+    responses((status = 200, description = "Those that are worth sending", body = Vec<SymbolOffer>)),
+)]
 pub async fn wanted_symbols(
-    service: App,
+    symbols: State<Arc<SymbolStore>>,
     uploader: Uploader,
     Query(parameters): Query<Parameters>,
     Json(offers): Json<Vec<SymbolOffer>>,
 ) -> Result<Json<Vec<SymbolOffer>>> {
-    Ok(Json(service.wanted_symbols(&uploader.project(parameters.get("project"))?, offers).await?))
+    Ok(Json(symbols.wanted(&uploader.project(parameters.get("project"))?, offers).await?))
 }
 
 /// Upload a binary or a debug file. By the answer, the traces that it improves are queued.
-#[utoipa::path(post, path = "/api/v1/symbols/{id}/{kind}",
+#[utoipa::path(
+    post, path = "/api/v1/symbols/{id}/{kind}",
+    params(
+        ("id" = String, Path, pattern = "^(sha256-)?[0-9a-f]{2,128}$"),
+        ("kind" = SymbolKind, Path),
+        InProject,
+        InParts,
+    ),
     request_body(content = Option<File>, content_type = "application/octet-stream"),
     responses((status = 200, description = "What the file is", body = SymbolOffer)),
-    params(("id" = String, Path, pattern = "^(sha256-)?[0-9a-f]{2,128}$"), ("kind" = SymbolKind, Path), InProject, InParts),
 )]
 pub async fn symbols(
-    service: App,
+    store: State<Arc<SymbolStore>>,
+    receiver: State<Arc<Receiver>>,
+    uploads: State<Arc<ResumableUploads>>,
     uploader: Uploader,
     Path((id, kind)): Path<(String, SymbolKind)>,
     Query(parameters): Query<Parameters>,
     body: Body,
 ) -> Result<Json<SymbolOffer>> {
     if !is_valid_id(&id) {
-        return Err(Error::bad_request("a module's id is its build id in lower-case hexadecimal"));
+        return Err(ApiError::bad_request("a module's id is its build id in lower-case hexadecimal"));
     }
-    let (project, parts) =
-        (uploader.project(parameters.get("project"))?, parameters.get("upload").map(checked_digest).transpose()?);
-    let received = receive(&service, &project, parts, body).await?;
-    Ok(Json(service.add_symbols(project, id, kind, received.file).await?))
+    let project = uploader.project(parameters.get("project"))?;
+    let file = receive(&receiver, &uploads, named_upload(&parameters, &project)?, body).await?;
+    Ok(Json(store.add(&project, &id, kind, file.draft).await?))
 }

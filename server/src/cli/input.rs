@@ -1,0 +1,77 @@
+//! Traces on this machine: a file, a FIFO, `-` for standard input, or a dump of control flow that is four files.
+
+use std::fs::File;
+use std::io::{Cursor, Write, stdin};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use memtrace_analysis::{Input, LocalFiles, bundle_ptdump};
+use memtrace_client::with_progress;
+use memtrace_model::names::printable;
+use tempfile::NamedTempFile;
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn open(path: &Path) -> std::io::Result<Input> {
+    if is_stdin(path) {
+        Ok(Input::from_stream(stdin()))
+    } else if let Some(bundle) = bundle_ptdump(path) {
+        Ok(Input::from_stream(Cursor::new(bundle?)))
+    } else {
+        Input::from_file(File::open(path)?)
+    }
+}
+
+/// Runs `read` on a trace, with a progress bar and with the binaries on this machine. Returns those too.
+pub fn read_file<T>(
+    path: &Path,
+    read: impl FnOnce(Input, &mut LocalFiles) -> memtrace_analysis::Result<T>,
+) -> Result<(T, LocalFiles)> {
+    let context = || format!("cannot read {}", path.display());
+    let metadata = path.metadata().ok().filter(|metadata| metadata.is_file());
+    let mut binaries = LocalFiles::default();
+    binaries.recorded = metadata.as_ref().and_then(|metadata| metadata.modified().ok());
+    let input = open(path).with_context(context)?;
+    let name = printable(&path.to_string_lossy());
+    let size = metadata.map(|metadata| metadata.len());
+    let result = with_progress(&name, &input.progress(), size, || read(input, &mut binaries));
+    Ok((result.with_context(context)?, binaries))
+}
+
+/// A trace as one regular file, which can be read twice.
+pub enum RegularFile<'a> {
+    Original(&'a Path),
+    Copy(NamedTempFile),
+}
+
+impl<'a> RegularFile<'a> {
+    /// Makes a copy in `folder`, unless the trace is such a file already.
+    pub fn of(path: &'a Path, folder: &Path) -> Result<Self> {
+        let bundle = bundle_ptdump(path).transpose()?;
+        if bundle.is_none() && !is_stdin(path) && path.is_file() {
+            return Ok(Self::Original(path));
+        }
+        let mut copy = NamedTempFile::new_in(folder)?;
+        if let Some(bundle) = bundle {
+            copy.write_all(&bundle)?;
+            // Binaries that are newer than the dump are not trusted, so the copy keeps its time.
+            copy.as_file().set_modified(path.metadata()?.modified()?)?;
+        } else {
+            copy_stream(path, &mut copy).with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(Self::Copy(copy))
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Original(path) => path,
+            Self::Copy(copy) => copy.path(),
+        }
+    }
+}
+
+fn copy_stream(path: &Path, out: &mut impl Write) -> std::io::Result<u64> {
+    if is_stdin(path) { std::io::copy(&mut stdin(), out) } else { std::io::copy(&mut File::open(path)?, out) }
+}

@@ -1,0 +1,156 @@
+//! Makes a [`Query`] from flags and from a link. The struct itself declares the flags, so nothing here lists them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Error, Result};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use memtrace_model::api::{Query, given};
+use memtrace_model::suppressions::Suppressions;
+use memtrace_model::units::parse_moment;
+
+/// The TRACE argument as a link, unless it is a path.
+pub fn as_link(trace: &Path) -> Option<&str> {
+    trace.to_str().filter(|text| text.starts_with("http://") || text.starts_with("https://"))
+}
+
+pub fn to_query_string(query: &Query) -> String {
+    serde_urlencoded::to_string(query).expect("a query is flat")
+}
+
+/// The names and values of the parameters that are set.
+pub fn to_parameters(query: &Query) -> Vec<(String, String)> {
+    serde_urlencoded::from_str(&to_query_string(query)).expect("any query string is a list of pairs")
+}
+
+/// Of two values for a name, the later one counts.
+fn from_parameters(parameters: impl IntoIterator<Item = (String, String)>) -> Result<Query> {
+    let unique: BTreeMap<_, _> = parameters.into_iter().collect();
+    Ok(serde_urlencoded::from_str(&serde_urlencoded::to_string(unique)?)?)
+}
+
+/// Takes what the flags leave open from the link's own parameters, so that a copied view gives the same figures.
+fn complete_from_link(flags: &Query, trace: &Path) -> Result<Query> {
+    let mut linked = Query::default();
+    if let Some(link) = as_link(trace) {
+        let parsed = axum::extract::Query::try_from_uri(&link.parse()?);
+        linked = parsed.context("the link's parameters are not understood")?.0;
+    }
+    let query = from_parameters([to_parameters(&linked), to_parameters(flags)].concat())?;
+    // A wrong time is reported before a long read, as far as that can be told without the trace.
+    for moment in [&query.from, &query.to].into_iter().filter_map(given) {
+        parse_moment(moment).map_err(Error::msg)?;
+    }
+    Ok(query)
+}
+
+// All of a query's flags. Those declared here need more than parsing to become a parameter.
+#[derive(Args)]
+pub struct QueryFlags {
+    #[command(flatten)]
+    plain: Query,
+    /// Let this function's callers bear its cost; may be repeated
+    #[arg(long, value_name = "FUNCTION")]
+    hide: Vec<String>,
+    /// Set aside the leaks that this file names, in LeakSanitizer's syntax
+    #[arg(long, value_name = "FILE")]
+    suppressions: Option<PathBuf>,
+}
+
+impl QueryFlags {
+    pub fn query_for(&self, trace: &Path) -> Result<Query> {
+        let mut query = complete_from_link(&self.plain, trace)?;
+        if !self.hide.is_empty() {
+            query.hide = Some(self.hide.join("\n"));
+        }
+        if let Some(path) = &self.suppressions {
+            query.suppress = Some(read_suppressions(path).with_context(|| format!("cannot use {}", path.display()))?);
+        }
+        Ok(query)
+    }
+}
+
+/// Leaves out comments, since the lines may travel in a URL.
+fn read_suppressions(path: &Path) -> Result<String> {
+    let text = String::from_utf8_lossy(&std::fs::read(path)?).replace("\r\n", "\n").replace('\r', "\n");
+    let text = text.trim_start_matches('\u{feff}');
+    Suppressions::parse(text).map_err(Error::msg)?;
+    let rules: Vec<_> = text.lines().map(str::trim).filter(|line| line.starts_with("leak:")).collect();
+    Ok(rules.join("\n"))
+}
+
+/// The flags of a query that select a part of the trace, for a command that chooses by itself what to count.
+pub struct SelectionFlags(Query);
+
+impl SelectionFlags {
+    pub fn query_for(&self, trace: &Path) -> Result<Query> {
+        complete_from_link(&self.0, trace)
+    }
+
+    fn arguments() -> Vec<clap::Arg> {
+        let all = Query::augment_args(Command::new("query"));
+        let selecting = all.get_arguments().filter(|arg| !Query::COUNTING_PARAMETERS.contains(&arg.get_id().as_str()));
+        selecting.map(|arg| arg.clone().display_order(None)).collect()
+    }
+}
+
+impl Args for SelectionFlags {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::arguments())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for SelectionFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let parameter = |arg: clap::Arg| {
+            let value = matches.get_raw(arg.get_id().as_str())?.next()?;
+            Some((arg.get_id().to_string(), value.to_string_lossy().into_owned()))
+        };
+        let query = from_parameters(Self::arguments().into_iter().filter_map(parameter));
+        query.map(Self).map_err(|error| clap::Error::raw(clap::error::ErrorKind::InvalidValue, error))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse<T: Args + FromArgMatches>(flags: &[&str]) -> Result<T, clap::Error> {
+        let command = T::augment_args(Command::new("test").no_binary_name(true));
+        T::from_arg_matches(&command.try_get_matches_from(flags)?)
+    }
+
+    #[test]
+    fn flags_override_a_links_parameters_and_leave_the_rest() {
+        let flags: QueryFlags = parse(&["--to=3s", "--fold", "--hide=a&b", "--hide=c+d"]).unwrap();
+        let link = Path::new("http://server/traces/t?metric=allocations&to=2s&fold=false&hide=x&tab=flame");
+        let expected = Query {
+            metric: Some("allocations".into()),
+            to: Some("3s".into()),
+            fold: Some(true),
+            hide: Some("a&b\nc+d".into()),
+            ..Query::default()
+        };
+        assert_eq!(flags.query_for(link).unwrap(), expected);
+        assert_eq!(to_query_string(&expected), "metric=allocations&to=3s&fold=true&hide=a%26b%0Ac%2Bd");
+    }
+
+    #[test]
+    fn a_selection_has_no_flags_for_how_to_count() {
+        let flags: SelectionFlags = parse(&["--focus", "operator+=", "--thread="]).unwrap();
+        let expected = Query { focus: Some("operator+=".into()), thread: Some(String::new()), ..Query::default() };
+        assert_eq!(flags.query_for(Path::new("file")).unwrap(), expected);
+        for flag in ["--metric=samples", "--fold", "--hide=f"] {
+            assert!(parse::<SelectionFlags>(&[flag]).is_err(), "{flag}");
+        }
+    }
+}

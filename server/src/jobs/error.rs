@@ -1,0 +1,65 @@
+//! Why a job gave no index.
+
+use memtrace_model::names::printable;
+use memtrace_model::units;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ServiceError, is_disk_full};
+use crate::storage::catalogue::MAX_CRASHES;
+
+/// Its message is what the trace shows if it fails for good.
+#[derive(Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
+pub enum JobError {
+    /// The upload is at fault.
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("indexing needs over {} of memory; start the server with a larger --index-memory", units::bytes(*limit))]
+    OutOfMemory { limit: u64 },
+    #[error("indexing took over {}; start the server with a larger --index-time", units::duration(*limit_ns))]
+    TimedOut { limit_ns: u64 },
+    #[error("the server's disk was too full to index it; it is tried again once there is room")]
+    DiskFull,
+    #[error("indexing died of signal {signal} {MAX_CRASHES} times; is the server short of memory?")]
+    Killed { signal: i32 },
+    /// The database or the store is out of reach, which is no fault of the trace.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("indexing failed: {0}")]
+    Other(String),
+}
+
+impl From<anyhow::Error> for JobError {
+    fn from(error: anyhow::Error) -> Self {
+        if let Some(memtrace_analysis::Error::Input(cause)) = error.downcast_ref() {
+            Self::Unreadable(cause.clone())
+        } else if let Some(ServiceError::Unavailable(cause)) = error.downcast_ref() {
+            Self::Unavailable(cause.clone())
+        } else if is_disk_full(&error) {
+            Self::DiskFull
+        } else {
+            Self::Other(printable(&format!("{error:#}")))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::ErrorKind;
+
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn an_error_is_classified_by_its_type_whatever_it_says() {
+        let words = "No space left, out of memory";
+        let classify = JobError::from;
+        assert_eq!(
+            classify(anyhow!(memtrace_analysis::Error::Input(words.into()))),
+            JobError::Unreadable(words.into())
+        );
+        assert_eq!(classify(anyhow!(ServiceError::Unavailable(words.into()))), JobError::Unavailable(words.into()));
+        assert_eq!(classify(anyhow!(words)), JobError::Other(words.into()));
+        assert_eq!(classify(anyhow!(std::io::Error::from(ErrorKind::QuotaExceeded))), JobError::DiskFull);
+    }
+}

@@ -1,0 +1,137 @@
+//! Runs one job's indexer within its limits, and answers its questions.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Output, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use memtrace_model::api::SymbolKind;
+use rustix::process::Signal;
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::error::JobError;
+use super::protocol::{Message, SymbolPaths};
+use crate::storage::catalogue::{FULL_PROGRESS, IndexResult, Job, SymbolFileTable};
+use crate::storage::{BlobKey, FileStore, LocalFile};
+use crate::symbols::SymbolStore;
+
+pub struct Supervisor {
+    pub files: Arc<FileStore>,
+    pub modules: SymbolFileTable,
+    pub symbols: Arc<SymbolStore>,
+    pub max_memory: u64,
+    pub max_time: Duration,
+}
+
+impl Supervisor {
+    /// Returns the index, and what the catalogue keeps of it. `progress` stays below [`FULL_PROGRESS`]. Dropping the
+    /// future kills the indexer.
+    pub(super) async fn run(&self, job: &Job, progress: &AtomicI64) -> Result<(NamedTempFile, IndexResult), JobError> {
+        let index = self.files.new_draft()?;
+        match tokio::time::timeout(self.max_time, self.supervise(job, index.path(), progress)).await {
+            Ok(outcome) => Ok((index, outcome??)),
+            Err(_) => Err(JobError::TimedOut { limit_ns: self.max_time.as_nanos() as u64 }),
+        }
+    }
+
+    /// The outer error is the server's own, and the inner one is the indexer's.
+    async fn supervise(&self, job: &Job, index: &Path, progress: &AtomicI64) -> Result<Result<IndexResult, JobError>> {
+        let trace = self.files.local_file(&BlobKey::trace(&job.trace_id)).await?;
+        let mut symbol_files = Vec::new();
+        let mut child = self.spawn(&trace.path, index)?;
+        let (mut answers, messages) = child.stdin.take().zip(child.stdout.take()).context("the indexer has pipes")?;
+        let mut lines = BufReader::new(messages).lines();
+        // A line that does not parse was cut short by the child's death.
+        while let Some(message) = lines.next_line().await?.and_then(|line| serde_json::from_str(&line).ok()) {
+            match message {
+                Message::Progress(share) => progress.store((share * (FULL_PROGRESS - 1) as f32) as i64, Relaxed),
+                Message::FindModule { id, path } => {
+                    let paths = self.find_module(job, id, path, &mut symbol_files).await?;
+                    let answer = serde_json::to_string(&paths)? + "\n";
+                    // If the child has died, the end of its messages says so.
+                    let _ = answers.write_all(answer.as_bytes()).await;
+                }
+                Message::Finished(result) => return Ok(result.map(|result| *result)),
+            }
+        }
+        Ok(Err(cause_of_death(&child.wait_with_output().await?, self.max_memory)))
+    }
+
+    fn spawn(&self, trace: &Path, index: &Path) -> std::io::Result<Child> {
+        // By this name it is still the running release after an upgrade has replaced the file.
+        Command::new("/proc/self/exe")
+            .arg0("memtrace")
+            .arg("index-job")
+            .args([trace, index])
+            .arg(format!("--max-memory={}", self.max_memory))
+            .env_clear()
+            .env("TMPDIR", index.parent().unwrap_or(index))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .process_group(0)
+            .spawn()
+    }
+
+    /// Adds the files to `in_use`, which keeps them on the local disk.
+    async fn find_module(
+        &self,
+        job: &Job,
+        id: Option<String>,
+        path: String,
+        in_use: &mut Vec<LocalFile>,
+    ) -> Result<SymbolPaths> {
+        // The use is recorded before the look-up, so that a file that arrives in between queues the trace again.
+        let Some(id) = self.modules.record_use(&job.trace_id, id, path).await? else {
+            return Ok(SymbolPaths::default());
+        };
+        let executable = self.symbols.local_file(&job.project, &id, SymbolKind::Executable).await?;
+        let debug = self.symbols.local_file(&job.project, &id, SymbolKind::Debuginfo).await?;
+        let path_of = |file: &Option<LocalFile>| file.as_ref().map(|file| file.path.clone());
+        let paths = SymbolPaths { executable: path_of(&executable), debug: path_of(&debug) };
+        in_use.extend(executable.into_iter().chain(debug));
+        Ok(paths)
+    }
+}
+
+/// For an indexer that ended without a result.
+fn cause_of_death(output: &Output, max_memory: u64) -> JobError {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    match output.status.signal() {
+        Some(signal) if signal == Signal::ABORT.as_raw() => {
+            // A stack overflow aborts too, and only these last words would show it.
+            tracing::warn!(stderr = ?stderr.trim(), "the indexer aborted");
+            JobError::OutOfMemory { limit: max_memory }
+        }
+        Some(signal) => JobError::Killed { signal },
+        None => JobError::Other(stderr.trim().trim_start_matches("memtrace: ").into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::ExitStatus;
+
+    use super::*;
+
+    #[test]
+    fn a_death_is_judged_by_the_exit_status_alone() {
+        let cause = |wait_status, stderr: &str| {
+            let output =
+                Output { status: ExitStatus::from_raw(wait_status), stdout: Vec::new(), stderr: stderr.into() };
+            cause_of_death(&output, 6_000_000).to_string()
+        };
+        assert_eq!(
+            cause(6, ""),
+            "indexing needs over 6.00 MB of memory; start the server with a larger --index-memory"
+        );
+        assert_eq!(cause(9, "out of memory"), "indexing died of signal 9 3 times; is the server short of memory?");
+        assert_eq!(cause(101 << 8, "memtrace: out of memory\n"), "indexing failed: out of memory");
+    }
+}

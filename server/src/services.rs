@@ -1,0 +1,96 @@
+//! Puts the parts of a server together. No part knows this type: each is given just the others that it needs.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::jobs::{RunningWorkers, Supervisor, Worker};
+use crate::settings::Settings;
+use crate::storage::catalogue::Catalogue;
+use crate::storage::{FileStore, StorageLocation};
+use crate::symbols::{DebuginfodClient, SymbolStore};
+use crate::traces::{IndexStore, TraceStore};
+use crate::upkeep::{RetentionPolicy, Upkeep};
+use crate::uploads::{Receiver, ResumableUploads};
+
+pub struct Services {
+    pub catalogue: Catalogue,
+    pub files: Arc<FileStore>,
+    pub receiver: Arc<Receiver>,
+    pub uploads: Arc<ResumableUploads>,
+    pub indexes: Arc<IndexStore>,
+    pub traces: Arc<TraceStore>,
+    pub symbols: Arc<SymbolStore>,
+    pub retention: Arc<RetentionPolicy>,
+    settings: Settings,
+    /// Keeps other processes out of the data folder.
+    _lock: File,
+}
+
+impl Services {
+    /// Opens the storage, and takes up what the last server left unfinished. Nothing runs yet.
+    pub async fn open(location: &StorageLocation, settings: Settings) -> Result<Arc<Self>> {
+        let remedy = if location.is_local() { " (choose another data folder with --data)" } else { "" };
+        let services = Self::assemble(location, settings).await;
+        Ok(Arc::new(services.with_context(|| format!("cannot use {location}{remedy}"))?))
+    }
+
+    async fn assemble(location: &StorageLocation, settings: Settings) -> Result<Self> {
+        let lock = location.lock("each needs a --data folder of its own").await?;
+        let (catalogue, blobs) = location.open().await?;
+        let Catalogue { traces, jobs, symbol_files, retention, .. } = catalogue.clone();
+        jobs.requeue_unfinished().await?;
+
+        let files = Arc::new(FileStore::open(&location.blobs_folder(), blobs, settings.cache_size)?);
+        let receiver = Arc::new(Receiver::new(files.clone(), settings.max_upload, settings.min_free));
+        let uploads = Arc::new(ResumableUploads::new(files.clone(), receiver.clone()));
+        uploads.adopt_partial_files(&location.blobs_folder()).await?;
+        let indexes = Arc::new(IndexStore::new(traces.clone(), jobs.clone(), files.clone()));
+        let traces =
+            Arc::new(TraceStore::new(traces, jobs.clone(), files.clone(), indexes.clone(), settings.max_queue));
+        let symbols = Arc::new(SymbolStore::new(symbol_files, jobs, files.clone()));
+        let retention = Arc::new(RetentionPolicy::new(retention));
+        Ok(Self { catalogue, files, receiver, uploads, indexes, traces, symbols, retention, settings, _lock: lock })
+    }
+
+    pub fn start_workers(&self) -> RunningWorkers {
+        let settings = &self.settings;
+        let supervisor = Supervisor {
+            files: self.files.clone(),
+            modules: self.catalogue.symbol_files.clone(),
+            symbols: self.symbols.clone(),
+            max_memory: settings.index_memory,
+            max_time: settings.index_time,
+        };
+        let debuginfod = DebuginfodClient::new(
+            settings.debuginfod.clone(),
+            settings.debuginfod_time,
+            self.symbols.clone(),
+            self.receiver.clone(),
+        );
+        let worker = Worker {
+            queue: self.catalogue.jobs.clone(),
+            supervisor,
+            indexes: self.indexes.clone(),
+            debuginfod: Arc::new(debuginfod),
+            lease_time: settings.lease_time,
+        };
+        worker.start(settings.jobs)
+    }
+
+    pub fn upkeep(&self) -> Upkeep {
+        Upkeep {
+            catalogue: self.catalogue.clone(),
+            policy: self.retention.clone(),
+            traces: self.traces.clone(),
+            uploads: self.uploads.clone(),
+            files: self.files.clone(),
+            min_free: self.settings.min_free,
+        }
+    }
+
+    pub fn start_upkeep(&self) {
+        tokio::spawn(self.upkeep().run_periodically(self.settings.upkeep_interval));
+    }
+}

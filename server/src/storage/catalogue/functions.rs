@@ -1,0 +1,131 @@
+//! Each function's costs in each trace, for searches and trends.
+//!
+//! A function and a trace have one row, which holds the costs as a JSON object by the metric's name. A cost that is not
+//! stored is zero only if the trace says so twice: its `function_metrics` list the metric, and `has_all_functions` is
+//! set or the function has a row. Otherwise the cost is unknown, as for a trace that was indexed before the metric existed.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use memtrace_model::api;
+use memtrace_model::metric::Metric;
+use memtrace_model::names::leaf_of;
+use serde::{Deserialize, Serialize};
+
+use super::filter::TraceFilter;
+use super::traces::read_trace;
+use super::values::like_pattern;
+use crate::ids::hash;
+use crate::storage::database::{Connection, Database};
+
+/// What the catalogue keeps of one trace's functions.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct FunctionTotals {
+    /// The names of the metrics that the trace has.
+    pub metrics: Vec<String>,
+    pub functions: Vec<FunctionCosts>,
+    /// False if only the costliest functions are listed.
+    pub has_all_functions: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FunctionCosts {
+    /// Without parameters and template arguments.
+    pub name: String,
+    /// Inclusive values by the metric's name. None of them is zero.
+    pub costs: BTreeMap<String, i64>,
+}
+
+/// One trace of a trend.
+pub struct TrendRun {
+    pub trace: api::Trace,
+    /// `None` if it is not known, or no function was asked about.
+    pub function_cost: Option<i64>,
+}
+
+/// An id that follows from the name spares a look-up for each function.
+fn function_id(project: &str, name: &str) -> Result<i64> {
+    Ok(i64::from_str_radix(&hash(&[project, name])[..15], 16)?)
+}
+
+pub(super) fn replace_totals(db: &Connection, trace: &str, project: &str, totals: &FunctionTotals) -> Result<()> {
+    let sql = "UPDATE traces SET function_metrics = $1, has_all_functions = $2 WHERE id = $3";
+    db.execute(sql, (serde_json::to_string(&totals.metrics)?, totals.has_all_functions, trace))?;
+    db.execute("DELETE FROM function_costs WHERE trace = $1", [trace])?;
+    let mut name_rows = Vec::new();
+    let mut cost_rows = Vec::new();
+    for FunctionCosts { name, costs } in &totals.functions {
+        let id = function_id(project, name)?;
+        name_rows.push(vec![id.into(), project.into(), name.as_str().into(), leaf_of(name).into()]);
+        cost_rows.push(vec![id.into(), trace.into(), serde_json::to_string(costs)?.into()]);
+    }
+    db.insert("functions", &name_rows)?;
+    db.insert("function_costs", &cost_rows)
+}
+
+/// Returns `None` if the cost is not known.
+fn read_cost(db: &Connection, trace: &str, function: &str, metric: Metric) -> Result<Option<i64>> {
+    let sql = "SELECT function_metrics, has_all_functions,
+                   (SELECT costs FROM function_costs WHERE trace = traces.id
+                    AND function = (SELECT id FROM functions WHERE name = $1 AND project = traces.project))
+               FROM traces WHERE id = $2";
+    let row: Option<(String, bool, Option<String>)> = db.row(sql, (function, trace))?;
+    let Some((metrics, has_all_functions, costs)) = row else { return Ok(None) };
+    let metrics: Vec<String> = serde_json::from_str(&metrics)?;
+    if !metrics.iter().any(|name| name == metric.name()) {
+        return Ok(None);
+    }
+    let Some(costs) = costs else { return Ok(has_all_functions.then_some(0)) };
+    let costs: BTreeMap<String, i64> = serde_json::from_str(&costs)?;
+    Ok(Some(costs.get(metric.name()).copied().unwrap_or(0)))
+}
+
+/// In all of these methods, `None` for the project means all projects.
+#[derive(Clone)]
+pub struct FunctionTable {
+    database: Database,
+}
+
+impl FunctionTable {
+    pub(super) fn new(database: Database) -> Self {
+        Self { database }
+    }
+
+    /// The shortest names that contain `text`.
+    pub async fn search(&self, project: Option<&str>, text: &str, limit: usize) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM functions
+                   WHERE project = coalesce($1, project) AND lower(name) LIKE lower($2) ESCAPE '!'
+                   GROUP BY name ORDER BY length(name), name LIMIT $3";
+        self.database.rows(sql, (project, like_pattern(text), limit)).await
+    }
+
+    /// The function with this whole name, or else all whose name has it as its last part.
+    pub async fn resolve(&self, project: Option<&str>, name: &str) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT name FROM functions
+                   WHERE (name = $1 OR leaf = $1) AND project = coalesce($2, project)";
+        let names: Vec<String> = self.database.rows(sql, (name, project)).await?;
+        Ok(if names.iter().any(|found| found == name) { vec![name.into()] } else { names })
+    }
+
+    /// The traces that pass the filter, newest first, each with the cost of the function that has this whole name.
+    pub async fn trend_runs(
+        &self,
+        filter: TraceFilter,
+        metric: Metric,
+        function: Option<String>,
+    ) -> Result<Vec<TrendRun>> {
+        let read = self.database.read(move |db| {
+            let mut runs = Vec::new();
+            for cursor in filter.find(db)? {
+                let Some(trace) = read_trace(db, &cursor.id)? else { continue };
+                let function_cost = match &function {
+                    Some(function) => read_cost(db, &trace.id, function, metric)?,
+                    None => None,
+                };
+                runs.push(TrendRun { trace, function_cost });
+            }
+            Ok(runs)
+        });
+        read.await
+    }
+}

@@ -1,0 +1,120 @@
+//! The catalogue: all that a server knows of its traces, jobs, symbol files and tokens.
+//!
+//! All of the server's SQL is in this folder, written in what both SQLite and PostgreSQL accept. Each file has a type
+//! for one subject, so that a part of the server can be given the tables that it needs and no others.
+
+mod copying;
+mod filter;
+mod functions;
+mod jobs;
+mod retention;
+mod sources;
+mod symbols;
+#[cfg(test)]
+pub mod tests;
+mod tokens;
+mod traces;
+mod values;
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use super::blob_key::BlobKey;
+use super::database::{Address, Database};
+use crate::ids::random_id;
+
+pub use filter::{Cursor, FunctionFilter, TraceFilter};
+pub use functions::{FunctionCosts, FunctionTable, FunctionTotals, TrendRun};
+pub use jobs::{IndexResult, Job, JobQueue, MAX_CRASHES};
+pub use retention::RetentionTable;
+pub use sources::SourceTable;
+pub use symbols::{StoredSymbolFile, SymbolFileTable};
+pub use tokens::{TOKEN_PREFIX, TokenTable};
+pub use traces::{TraceMetadata, TraceTable};
+pub use values::{FULL_PROGRESS, MAX_KEY_LENGTH};
+
+/// All the tables. Its own methods are about the catalogue as a whole: its identity, its blobs, and copying it.
+#[derive(Clone)]
+pub struct Catalogue {
+    pub traces: TraceTable,
+    pub jobs: JobQueue,
+    pub functions: FunctionTable,
+    pub symbol_files: SymbolFileTable,
+    pub sources: SourceTable,
+    pub tokens: TokenTable,
+    pub retention: RetentionTable,
+    database: Database,
+}
+
+impl Catalogue {
+    pub(super) async fn open(address: Address) -> Result<Self> {
+        let database = Database::open(address).await?;
+        Ok(Self {
+            traces: TraceTable::new(database.clone()),
+            jobs: JobQueue::new(database.clone()),
+            functions: FunctionTable::new(database.clone()),
+            symbol_files: SymbolFileTable::new(database.clone()),
+            sources: SourceTable::new(database.clone()),
+            tokens: TokenTable::new(database.clone()),
+            retention: RetentionTable::new(database.clone()),
+            database,
+        })
+    }
+
+    /// Whether other servers and workers may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.database.is_shared()
+    }
+
+    /// The random word that ties the catalogue to its store. It is made when it is first asked for.
+    pub(super) async fn identity(&self) -> Result<String> {
+        let read_or_create = self.database.write(|db| {
+            let word = db.row("SELECT word FROM identity", ())?.unwrap_or_else(random_id);
+            db.insert("identity", &[vec![word.as_str().into()]])?;
+            Ok(word)
+        });
+        read_or_create.await
+    }
+
+    /// Every blob that the catalogue names.
+    pub async fn blob_keys(&self) -> Result<HashSet<BlobKey>> {
+        let read = self.database.read(|db| {
+            let mut keys = HashSet::new();
+            for (id, index_run) in db.rows::<(String, Option<i64>)>("SELECT id, index_run FROM traces", ())? {
+                keys.insert(BlobKey::trace(&id));
+                keys.extend(index_run.map(|run| BlobKey::index(&id, run)));
+            }
+            for name in db.rows::<String>("SELECT blob FROM symbol_files", ())? {
+                keys.insert(BlobKey::symbol_file(&name));
+            }
+            Ok(keys)
+        });
+        read.await
+    }
+
+    /// Removes the trace or the symbol file whose blob this is.
+    pub(super) async fn forget_blob(&self, key: &BlobKey) -> Result<()> {
+        self.database.execute("DELETE FROM traces WHERE id = $1", [key.name()]).await?;
+        self.database.execute("DELETE FROM symbol_files WHERE blob = $1", [key.name()]).await?;
+        Ok(())
+    }
+
+    /// Queues every trace for a new index, and signs everyone out.
+    pub(super) async fn forget_indexes_and_sessions(&self) -> Result<()> {
+        self.database
+            .execute("UPDATE traces SET status = 'queued', index_run = NULL, index_version = NULL", ())
+            .await?;
+        self.database.execute("DELETE FROM sessions", ()).await?;
+        Ok(())
+    }
+
+    pub(super) async fn is_empty(&self) -> Result<bool> {
+        self.database.read(copying::is_empty).await
+    }
+
+    /// Copies the state of one moment into an empty catalogue.
+    pub(super) async fn copy_into(&self, target: &Self) -> Result<()> {
+        copying::copy(&self.database, &target.database).await
+    }
+}

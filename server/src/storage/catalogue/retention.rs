@@ -1,0 +1,88 @@
+//! The limits on how long traces are kept, and the rows that are beyond them.
+
+use anyhow::Result;
+use memtrace_model::team::Retention;
+use serde::Deserialize;
+
+use super::values::now_us;
+use crate::storage::database::Database;
+
+const DAY_US: i64 = 86_400_000_000;
+
+#[derive(Deserialize)]
+struct StoredTrace {
+    id: String,
+    uploaded_us: i64,
+    /// With its index.
+    size_bytes: i64,
+    pinned: bool,
+}
+
+/// What was uploaded before this time is too old.
+fn cutoff_us(limits: Retention) -> i64 {
+    limits.max_age_days.map_or(i64::MIN, |days| now_us() - i64::from(days) * DAY_US)
+}
+
+#[derive(Clone)]
+pub struct RetentionTable {
+    database: Database,
+}
+
+impl RetentionTable {
+    pub(super) fn new(database: Database) -> Self {
+        Self { database }
+    }
+
+    pub async fn limits(&self) -> Result<Retention> {
+        match self.database.row::<String>("SELECT value FROM settings WHERE name = 'retention'", ()).await? {
+            Some(json) => Ok(serde_json::from_str(&json)?),
+            None => Ok(Retention::default()),
+        }
+    }
+
+    pub async fn set_limits(&self, limits: Retention) -> Result<()> {
+        let sql = "INSERT INTO settings VALUES ('retention', $1)
+                   ON CONFLICT (name) DO UPDATE SET value = excluded.value";
+        self.database.execute(sql, [serde_json::to_string(&limits)?]).await?;
+        Ok(())
+    }
+
+    /// The ids of the traces to delete, oldest first. Pinned traces count towards the size, but are never among them.
+    pub async fn expired_traces(&self, limits: Retention) -> Result<Vec<String>> {
+        let sql = "SELECT id, uploaded_us, size_bytes + index_bytes, pinned FROM traces ORDER BY uploaded_us, id";
+        let traces: Vec<StoredTrace> = self.database.rows(sql, ()).await?;
+        let max_bytes = limits.max_bytes.map_or(i64::MAX, |bytes| bytes as i64);
+        let cutoff_us = cutoff_us(limits);
+        let mut remaining_bytes: i64 = traces.iter().map(|trace| trace.size_bytes).sum();
+        let mut expired = Vec::new();
+        for trace in traces.into_iter().filter(|trace| !trace.pinned) {
+            if remaining_bytes <= max_bytes && trace.uploaded_us >= cutoff_us {
+                break;
+            }
+            remaining_bytes -= trace.size_bytes;
+            expired.push(trace.id);
+        }
+        Ok(expired)
+    }
+
+    /// Deletes the function names and source texts that no trace has, and the old symbol files that no trace uses.
+    pub async fn delete_unused_rows(&self, limits: Retention) -> Result<()> {
+        let delete = self.database.write(move |db| {
+            db.execute(
+                "DELETE FROM functions WHERE NOT EXISTS (SELECT 1 FROM function_costs WHERE function = id)",
+                (),
+            )?;
+            let sql = "DELETE FROM source_texts AS t WHERE NOT EXISTS (SELECT 1 FROM sources WHERE hash = t.hash)";
+            db.execute(sql, ())?;
+            // A trace that is not indexed yet has not said which files it uses.
+            let sql = "DELETE FROM symbol_files WHERE uploaded_us < $1
+                       AND NOT EXISTS (
+                           SELECT 1 FROM trace_modules JOIN traces ON traces.id = trace
+                           WHERE trace_modules.module = symbol_files.module AND traces.project = symbol_files.project)
+                       AND NOT EXISTS (SELECT 1 FROM traces WHERE status IN ('queued', 'indexing'))";
+            db.execute(sql, [cutoff_us(limits)])?;
+            Ok(())
+        });
+        delete.await
+    }
+}

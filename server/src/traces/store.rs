@@ -1,0 +1,117 @@
+//! Adds and deletes traces, keeping the catalogue and the blobs in step.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use memtrace_analysis::Input;
+use object_store::GetResult;
+use tempfile::NamedTempFile;
+
+use super::indexes::IndexStore;
+use crate::error::ServiceError;
+use crate::ids::{hash, random_id};
+use crate::runtime::blocking;
+use crate::storage::catalogue::{IndexResult, JobQueue, TraceMetadata, TraceTable};
+use crate::storage::{BlobKey, FileStore};
+use crate::uploads::ReceivedFile;
+
+/// The same bytes with the same project and labels are the same trace.
+fn fingerprint(sha256: &str, metadata: &TraceMetadata) -> String {
+    let mut texts = vec![sha256, &metadata.project];
+    texts.extend(metadata.labels.iter().flat_map(|(key, value)| [key.as_str(), value]));
+    hash(&texts)
+}
+
+fn check_format(file: File) -> Result<()> {
+    match memtrace_analysis::recognise(Input::from_file(file)?) {
+        Err(memtrace_analysis::Error::Input(cause)) => {
+            bail!(ServiceError::Unprocessable(format!("the upload is not a trace: {cause}")))
+        }
+        Err(other) => Err(other.into()),
+        Ok(_) => Ok(()),
+    }
+}
+
+pub struct TraceStore {
+    traces: TraceTable,
+    jobs: JobQueue,
+    files: Arc<FileStore>,
+    indexes: Arc<IndexStore>,
+    max_queue: u64,
+}
+
+impl TraceStore {
+    pub fn new(
+        traces: TraceTable,
+        jobs: JobQueue,
+        files: Arc<FileStore>,
+        indexes: Arc<IndexStore>,
+        max_queue: u64,
+    ) -> Self {
+        Self { traces, jobs, files, indexes, max_queue }
+    }
+
+    /// Fails if too many new traces are waiting to be indexed.
+    pub async fn check_queue(&self) -> Result<()> {
+        let length = self.jobs.length().await?;
+        ensure!(length < self.max_queue, ServiceError::QueueFull(length));
+        Ok(())
+    }
+
+    /// The trace that an earlier upload of the same file made, whose answer may have been lost.
+    pub async fn find_repeat(&self, sha256: &str, metadata: &TraceMetadata) -> Result<Option<String>> {
+        self.traces.find_by_fingerprint(&fingerprint(sha256, metadata)).await
+    }
+
+    /// Returns the trace's id once its bytes and its job are durable.
+    pub async fn add(&self, upload: ReceivedFile, metadata: TraceMetadata) -> Result<String> {
+        let file = upload.draft.reopen()?;
+        let size = file.metadata()?.len();
+        blocking(move || check_format(file)).await?;
+
+        let new_id = random_id();
+        let key = BlobKey::trace(&new_id);
+        let _no_cleanup = self.files.block_cleanup().await;
+        self.files.persist(upload.draft, &key).await?;
+        let id = self.traces.add(&new_id, Some(fingerprint(&upload.sha256, &metadata)), size, metadata).await?;
+        if id != new_id {
+            self.files.remove(&key).await;
+        }
+        self.jobs.wake_worker();
+        Ok(id)
+    }
+
+    /// Adds a file on this machine that is indexed already, without copying it. No worker may be running.
+    pub async fn add_indexed(
+        &self,
+        file: &Path,
+        metadata: TraceMetadata,
+        index: NamedTempFile,
+        result: IndexResult,
+    ) -> Result<String> {
+        let id = random_id();
+        self.files.link(file, &BlobKey::trace(&id))?;
+        self.traces.add(&id, None, file.metadata()?.len(), metadata).await?;
+        let job = self.jobs.claim(Duration::from_secs(60)).await?.context("the job was taken")?;
+        self.indexes.publish(&job, index, result).await?;
+        Ok(id)
+    }
+
+    /// The bytes that were uploaded.
+    pub async fn download(&self, id: &str) -> Result<GetResult> {
+        self.files.blobs().get(&BlobKey::trace(id)).await
+    }
+
+    /// Returns whether the trace was deleted.
+    pub async fn delete(&self, id: &str, even_if_pinned: bool) -> Result<bool> {
+        let Some(deleted) = self.traces.delete(id, even_if_pinned).await? else { return Ok(false) };
+        self.files.remove(&BlobKey::trace(id)).await;
+        if let Some(run) = deleted.index_run {
+            self.indexes.remove(id, run).await;
+        }
+        Ok(true)
+    }
+}

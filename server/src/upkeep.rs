@@ -1,0 +1,131 @@
+//! The periodic work of a server: retention, and the clean-up of what nothing refers to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use memtrace_model::team::Retention;
+use tokio::sync::Notify;
+
+use crate::error::ServiceError;
+use crate::storage::catalogue::{Catalogue, RetentionTable};
+use crate::storage::{CATALOGUED_FOLDERS, FileStore};
+use crate::traces::TraceStore;
+use crate::uploads::ResumableUploads;
+
+/// An index is seldom larger than this many times its trace.
+const MAX_INDEX_FACTOR: u64 = 20;
+/// In a fleet, another process may be about to enter a younger blob in the catalogue.
+const MIN_SHARED_ORPHAN_AGE: Duration = Duration::from_secs(24 * 3600);
+
+/// The limits on how long traces are kept. A change takes effect at once.
+pub struct RetentionPolicy {
+    table: RetentionTable,
+    changed: Notify,
+}
+
+impl RetentionPolicy {
+    pub fn new(table: RetentionTable) -> Self {
+        Self { table, changed: Notify::new() }
+    }
+
+    pub async fn get(&self) -> Result<Retention> {
+        self.table.limits().await
+    }
+
+    pub async fn set(&self, limits: Retention) -> Result<()> {
+        let is_valid = limits.max_age_days.is_none_or(|days| (1..=36_500).contains(&days))
+            && limits.max_bytes.is_none_or(|bytes| (1..1 << 53).contains(&bytes));
+        let usage = "a limit is 1 to 36,500 days or at least 1 byte; null keeps everything";
+        ensure!(is_valid, ServiceError::Invalid(usage.into()));
+        self.table.set_limits(limits).await?;
+        self.changed.notify_one();
+        Ok(())
+    }
+}
+
+pub struct Upkeep {
+    pub catalogue: Catalogue,
+    pub policy: Arc<RetentionPolicy>,
+    pub traces: Arc<TraceStore>,
+    pub uploads: Arc<ResumableUploads>,
+    pub files: Arc<FileStore>,
+    pub min_free: u64,
+}
+
+impl Upkeep {
+    /// Runs at once, then after each `interval`, and whenever the policy changes.
+    pub async fn run_periodically(self, interval: Duration) {
+        loop {
+            if let Err(error) = self.run_once().await {
+                tracing::error!("the clean-up failed: {error:#}");
+            }
+            let _ = tokio::time::timeout(interval, self.policy.changed.notified()).await;
+        }
+    }
+
+    async fn run_once(&self) -> Result<()> {
+        self.apply_retention().await?;
+        self.uploads.remove_abandoned().await?;
+        self.remove_orphans().await?;
+        let room = self.files.free_bytes()?.saturating_sub(self.min_free);
+        self.catalogue.jobs.requeue_awaiting_room(room / MAX_INDEX_FACTOR).await
+    }
+
+    async fn apply_retention(&self) -> Result<()> {
+        let limits = self.policy.get().await?;
+        for id in self.catalogue.retention.expired_traces(limits).await? {
+            // It may have been pinned meanwhile.
+            if self.traces.delete(&id, false).await? {
+                tracing::info!(trace = id, "expired");
+            }
+        }
+        self.catalogue.retention.delete_unused_rows(limits).await
+    }
+
+    /// Removes the blobs that the catalogue does not name.
+    async fn remove_orphans(&self) -> Result<()> {
+        let exclusive = self.files.begin_cleanup().await;
+        let mut stored = Vec::new();
+        for folder in CATALOGUED_FOLDERS {
+            stored.extend(self.files.blobs().list(folder).await?);
+        }
+        let named = self.catalogue.blob_keys().await?;
+        drop(exclusive);
+
+        let min_age = if self.catalogue.is_shared() { MIN_SHARED_ORPHAN_AGE } else { Duration::ZERO };
+        for entry in stored {
+            if entry.age() >= min_age && !named.contains(&entry.key) {
+                self.files.remove(&entry.key).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::BlobKey;
+    use crate::test_app::TestApp;
+
+    #[tokio::test]
+    async fn expired_traces_and_orphans_go_with_their_blobs() {
+        let app = TestApp::new().await;
+        let services = &app.services;
+        let old = app.add_trace("shop", "main;old 1\n").await;
+        let kept = app.add_trace("shop", "main;kept 1\n").await;
+        services.files.persist(services.files.new_draft().unwrap(), &BlobKey::symbol_file("orphan")).await.unwrap();
+        let size_bytes = services.catalogue.traces.projects().await.unwrap()[0].size_bytes;
+        services.retention.set(Retention { max_age_days: None, max_bytes: Some(size_bytes - 1) }).await.unwrap();
+
+        services.upkeep().run_once().await.unwrap();
+        assert!(services.catalogue.traces.get(&old).await.is_err());
+        assert_eq!(services.catalogue.functions.search(None, "", 9).await.unwrap(), ["kept", "main"]);
+        let mut stored = Vec::new();
+        for folder in CATALOGUED_FOLDERS {
+            stored.extend(services.files.blobs().list(folder).await.unwrap().into_iter().map(|entry| entry.key));
+        }
+        assert_eq!(stored, [BlobKey::trace(&kept), BlobKey::index(&kept, 1)]);
+    }
+}

@@ -1,0 +1,140 @@
+//! Writes the bodies of requests to drafts, within the limits on size and free space.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::{Stream, StreamExt};
+use memtrace_binaries::sha256_of;
+use memtrace_model::units;
+use tempfile::NamedTempFile;
+use tokio_util::bytes::Bytes;
+
+use crate::error::ServiceError;
+use crate::runtime::blocking;
+use crate::storage::FileStore;
+
+/// A connection that sends nothing for this long is taken to be cut. A slow one has no limit.
+const MAX_SILENCE: Duration = Duration::from_secs(120);
+const WRITE_BYTES: usize = 256 << 10;
+
+/// A request's bytes as they come.
+pub trait Body: Stream<Item = Result<Bytes, Self::Error>> + Unpin {
+    type Error: Display;
+}
+
+impl<E: Display, S: Stream<Item = Result<Bytes, E>> + Unpin> Body for S {
+    type Error = E;
+}
+
+/// A whole upload.
+pub struct ReceivedFile {
+    pub draft: NamedTempFile,
+    pub sha256: String,
+}
+
+impl ReceivedFile {
+    pub(super) async fn hash(draft: NamedTempFile) -> Result<Self> {
+        blocking(move || Ok(Self { sha256: sha256_of(draft.reopen()?)?, draft })).await
+    }
+}
+
+/// When to end a chunk although the body goes on.
+#[derive(Clone, Copy)]
+pub(super) struct ChunkLimits {
+    pub max_bytes: u64,
+    pub max_pause: Duration,
+}
+
+/// Consecutive bytes of a body.
+pub(super) struct Chunk {
+    pub draft: NamedTempFile,
+    pub length: u64,
+    /// `None` if the body goes on. Otherwise, whether it came to its proper end.
+    pub end: Option<Result<(), ServiceError>>,
+}
+
+fn broken_off(cause: impl Display) -> ServiceError {
+    ServiceError::Invalid(format!("the upload broke off ({cause}); send it again"))
+}
+
+pub struct Receiver {
+    files: Arc<FileStore>,
+    max_upload: u64,
+    min_free: u64,
+}
+
+impl Receiver {
+    pub fn new(files: Arc<FileStore>, max_upload: u64, min_free: u64) -> Self {
+        Self { files, max_upload, min_free }
+    }
+
+    /// Checks that a file of `size` bytes is allowed, and that the disk has room for the `unwritten` ones among them.
+    pub fn check_room(&self, size: u64, unwritten: u64) -> Result<()> {
+        if size > self.max_upload {
+            let limit = units::bytes(self.max_upload);
+            let message = format!("uploads are limited to {limit}; start the server with a larger --max-upload");
+            bail!(ServiceError::TooLarge(message));
+        }
+        if self.files.free_bytes()? < unwritten.saturating_add(self.min_free) {
+            bail!(std::io::Error::from(ErrorKind::StorageFull));
+        }
+        Ok(())
+    }
+
+    /// The size of the largest file that would be taken now.
+    pub fn max_file_bytes(&self) -> Result<u64> {
+        Ok(self.files.free_bytes()?.saturating_sub(self.min_free).min(self.max_upload))
+    }
+
+    pub fn new_draft(&self) -> Result<NamedTempFile> {
+        self.files.new_draft()
+    }
+
+    /// Receives a body that is a whole file.
+    pub async fn receive(&self, mut body: impl Body) -> Result<ReceivedFile> {
+        let unlimited = ChunkLimits { max_bytes: u64::MAX, max_pause: MAX_SILENCE };
+        let chunk = self.receive_chunk(&mut body, 0, unlimited).await?;
+        chunk.end.transpose()?;
+        ReceivedFile::hash(chunk.draft).await
+    }
+
+    /// Receives the next bytes of a body, which belong at `offset` of their file. The chunk holds all that has come,
+    /// even if the connection was then cut.
+    pub(super) async fn receive_chunk(&self, body: &mut impl Body, offset: u64, limits: ChunkLimits) -> Result<Chunk> {
+        let mut chunk = Chunk { draft: self.new_draft()?, length: 0, end: None };
+        let mut buffer = Vec::new();
+        loop {
+            let timeout = if chunk.length == 0 { MAX_SILENCE } else { limits.max_pause };
+            let mut has_paused = false;
+            match tokio::time::timeout(timeout, body.next()).await {
+                Ok(Some(Ok(bytes))) => {
+                    buffer.extend_from_slice(&bytes);
+                    chunk.length += bytes.len() as u64;
+                }
+                Ok(Some(Err(error))) => chunk.end = Some(Err(broken_off(error))),
+                Ok(None) => chunk.end = Some(Ok(())),
+                Err(_) if timeout >= MAX_SILENCE => chunk.end = Some(Err(broken_off("nothing came for two minutes"))),
+                Err(_) => has_paused = true,
+            }
+            let is_done = chunk.end.is_some() || has_paused || chunk.length >= limits.max_bytes;
+            if is_done || buffer.len() >= WRITE_BYTES {
+                self.check_room(offset + chunk.length, buffer.len() as u64)?;
+                chunk.draft = append(chunk.draft, std::mem::take(&mut buffer)).await?;
+            }
+            if is_done {
+                return Ok(chunk);
+            }
+        }
+    }
+}
+
+async fn append(draft: NamedTempFile, bytes: Vec<u8>) -> Result<NamedTempFile> {
+    blocking(move || {
+        draft.as_file().write_all(&bytes)?;
+        Ok(draft)
+    })
+    .await
+}

@@ -1,0 +1,193 @@
+//! Uploads that are sent in parts.
+//!
+//! What arrives is stored as segments: blobs in the upload's folder, each named for the range of bytes that it holds.
+//! The store is the only state, so an upload outlasts a restart, and each of its requests may reach another replica. An
+//! upload is named by the hash of its content, so two connections that overlap send the same bytes, and need no lock.
+//! The last request joins the segments, and checks the hash.
+
+use std::collections::HashSet;
+use std::io::{Seek, SeekFrom};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail, ensure};
+
+use super::receiver::{Body, ChunkLimits, ReceivedFile, Receiver};
+use crate::error::ServiceError;
+use crate::ids::hash;
+use crate::storage::{BlobKey, FileStore, SEGMENTS_FOLDER, is_not_found};
+
+/// An upload is dropped when nothing of it has arrived for this long.
+const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
+/// The size bounds what a crash of the server loses. A pause ends a segment too, since the connection may be dead
+/// without our knowing, and the client may be about to ask on another one how much has arrived.
+const SEGMENT_LIMITS: ChunkLimits = ChunkLimits { max_bytes: 64 << 20, max_pause: Duration::from_millis(200) };
+
+/// Names an upload. Projects do not share uploads, so that one cannot spoil or claim another's.
+pub struct UploadId {
+    name: String,
+    sha256: String,
+}
+
+impl UploadId {
+    pub fn new(project: &str, sha256: &str) -> Result<Self> {
+        let is_valid = sha256.len() == 64 && sha256.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        ensure!(is_valid, ServiceError::Invalid("an upload is named by its SHA-256 in lower-case hexadecimal".into()));
+        Ok(Self { name: hash(&[project, sha256]), sha256: sha256.into() })
+    }
+
+    pub fn sha256(&self) -> &str {
+        &self.sha256
+    }
+}
+
+struct Segment {
+    key: BlobKey,
+    range: Range<u64>,
+    modified: SystemTime,
+}
+
+pub struct ResumableUploads {
+    files: Arc<FileStore>,
+    receiver: Arc<Receiver>,
+}
+
+impl ResumableUploads {
+    pub fn new(files: Arc<FileStore>, receiver: Arc<Receiver>) -> Self {
+        Self { files, receiver }
+    }
+
+    /// The upload's segments up to the first gap.
+    async fn segments(&self, upload: &UploadId) -> Result<Vec<Segment>> {
+        let mut segments = Vec::new();
+        for entry in self.files.blobs().list(&format!("{SEGMENTS_FOLDER}/{}", upload.name)).await? {
+            if let Some(range) = entry.key.segment_range() {
+                segments.push(Segment { key: entry.key, range, modified: entry.modified });
+            }
+        }
+        segments.sort_by_key(|segment| segment.range.start);
+        let mut contiguous = Vec::new();
+        let mut end = 0;
+        for segment in segments {
+            if segment.range.start > end {
+                break;
+            }
+            end = end.max(segment.range.end);
+            contiguous.push(segment);
+        }
+        Ok(contiguous)
+    }
+
+    /// How many bytes have arrived, from the start of the file and without a gap.
+    pub async fn offset(&self, upload: &UploadId) -> Result<u64> {
+        Ok(self.segments(upload).await?.iter().map(|segment| segment.range.end).max().unwrap_or(0))
+    }
+
+    /// Stores a body that belongs at `offset`, and returns the upload's new offset. What has come before a cut is kept.
+    pub async fn append(&self, upload: &UploadId, offset: u64, body: impl Body) -> Result<u64> {
+        let arrived = self.offset(upload).await?;
+        ensure!(
+            offset <= arrived,
+            ServiceError::Conflict(format!("only {arrived} bytes have arrived; go on from there"))
+        );
+        let error = match self.store_segments(upload, offset, body).await {
+            Ok(end) => return Ok(end.max(arrived)),
+            Err(error) => error,
+        };
+        // Any failure but a cut means that the upload cannot be finished here, and the local disk needs its room.
+        let was_cut = matches!(error.downcast_ref(), Some(ServiceError::Invalid(_)));
+        if !was_cut && !self.files.blobs().is_remote() {
+            self.remove(&self.segments(upload).await?).await;
+        }
+        Err(error)
+    }
+
+    /// Returns the offset at which the body ended.
+    async fn store_segments(&self, upload: &UploadId, mut offset: u64, mut body: impl Body) -> Result<u64> {
+        let mut limits = SEGMENT_LIMITS;
+        loop {
+            let chunk = self.receiver.receive_chunk(&mut body, offset, limits).await?;
+            // An empty file needs a segment too.
+            if chunk.length > 0 || offset == 0 {
+                self.files.persist(chunk.draft, &BlobKey::segment(&upload.name, offset, chunk.length)).await?;
+            }
+            offset += chunk.length;
+            if let Some(end) = chunk.end {
+                end?;
+                return Ok(offset);
+            }
+            // A link that keeps pausing must not make thousands of segments.
+            if chunk.length < limits.max_bytes {
+                limits.max_pause *= 2;
+            }
+        }
+    }
+
+    /// Turns the segments into one file. They are gone afterwards, even if the file has the wrong hash.
+    pub async fn complete(&self, upload: &UploadId) -> Result<ReceivedFile> {
+        let absent = || ServiceError::Conflict("nothing of that upload is here; send it".into());
+        let mut segments = self.segments(upload).await?;
+        ensure!(!segments.is_empty(), absent());
+        // Where segments overlap, the later one wins.
+        segments.sort_by_key(|segment| segment.modified);
+
+        let blobs = self.files.blobs();
+        let draft = self.files.new_draft()?;
+        for segment in &segments {
+            let mut file = draft.reopen()?;
+            file.seek(SeekFrom::Start(segment.range.start))?;
+            match blobs.download(&segment.key, file).await {
+                // Another request is completing the same upload, and is ahead.
+                Err(error) if is_not_found(&error) => bail!(absent()),
+                result => result?,
+            };
+            // A local segment goes at once, so that the disk need not hold the file twice. Remote ones stay to the end,
+            // so that nothing has to be sent again if the store fails meanwhile.
+            if !blobs.is_remote() {
+                self.files.remove(&segment.key).await;
+            }
+        }
+        if blobs.is_remote() {
+            self.remove(&segments).await;
+        }
+
+        let received = ReceivedFile::hash(draft).await?;
+        let mismatch = "what has arrived does not have that SHA-256, and was dropped; send it again";
+        ensure!(received.sha256 == upload.sha256, ServiceError::Conflict(mismatch.into()));
+        Ok(received)
+    }
+
+    async fn remove(&self, segments: &[Segment]) {
+        for segment in segments {
+            self.files.remove(&segment.key).await;
+        }
+    }
+
+    pub async fn remove_abandoned(&self) -> Result<()> {
+        let entries = self.files.blobs().list(SEGMENTS_FOLDER).await?;
+        let recent = entries.iter().filter(|entry| entry.age() <= MAX_IDLE);
+        let active_folders: HashSet<_> = recent.map(|entry| entry.key.folder()).collect();
+        for entry in &entries {
+            if !active_folders.contains(entry.key.folder()) {
+                self.files.remove(&entry.key).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Release 0.1.0 kept each unfinished upload as one file in `partial/`. Such a file becomes its first segment.
+    pub async fn adopt_partial_files(&self, blobs_folder: &Path) -> Result<()> {
+        let folder = blobs_folder.join("partial");
+        let Ok(entries) = folder.read_dir() else { return Ok(()) };
+        for entry in entries {
+            let entry = entry?;
+            let key = BlobKey::segment(&entry.file_name().to_string_lossy(), 0, entry.metadata()?.len());
+            let draft = self.files.new_draft()?;
+            std::fs::rename(entry.path(), draft.path())?;
+            self.files.persist(draft, &key).await?;
+        }
+        Ok(std::fs::remove_dir(folder)?)
+    }
+}
