@@ -1,3 +1,5 @@
+// Who may use which route.
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { request } from "node:http";
@@ -72,6 +74,7 @@ test("every route answers each kind of caller as the table says", async (context
   const { id } = await server.settled(await server.upload(trace, "?project=shop"));
 
   const { paths } = await server.json("openapi.json");
+  assert.ok(paths["/api/v1/traces"].post);
   const listed = ROUTES.map(([route]) => route.split("?")[0]);
   for (const [path, methods] of Object.entries(paths))
     for (const method of Object.keys(methods))
@@ -99,13 +102,17 @@ test("a project's token sees and fills that project alone", async (context) => {
   const env = { MEMTRACE_TOKEN: createToken(server.data, "--project=own") };
   const headers = bearer(env.MEMTRACE_TOKEN);
   const other = await server.settled(await server.upload(trace, "?project=shop&label=commit=1"));
-  for (const route of ["projects", "functions", "symbols"]) assert.deepEqual(await server.json(route, { headers }), []);
+  for (const route of ["projects", "functions", "symbols"]) {
+    assert.notDeepEqual(await server.json(route), [], `${route} for the admin`);
+    assert.deepEqual(await server.json(route, { headers }), []);
+  }
+  assert.equal((await server.json("trend")).commits.length, 1);
   assert.deepEqual((await server.json("trend", { headers })).commits, []);
 
   const { id, link } = server.record([program, 10], [], { env });
   const { traces } = await server.json("traces", { headers });
   assert.deepEqual(
-    traces.map((it) => [it.id, it.project]),
+    traces.map((trace) => [trace.id, trace.project]),
     [[id, "own"]],
   );
   assert.match(output([memtrace, "report", link], { env: { ...env, MEMTRACE_SERVER: server.url } }), /site_kept/);

@@ -50,7 +50,8 @@ test("a trend has the median of each commit, and leaves incomplete runs out", as
   const ids = runs.map(([commit, count]) => server.record([churn, count], ["--label", `commit=${commit}`]).id);
   ids.push(await server.upload(readFileSync(record([churn, 1000]).path).subarray(0, -3), "?label=commit=c"));
   const settled = await Promise.all(ids.map(server.settled));
-  const points = async (query) => (await server.json(`trend?${query}`)).commits.map((it) => `${it.commit} ${it.value}`);
+  const points = async (query) =>
+    (await server.json(`trend?${query}`)).commits.map(({ commit, value }) => `${commit} ${value}`);
   assert.deepEqual(await points("function=site_kept&metric=allocations"), ["a 500", "b 2000", "c null"]);
   const [a, , , b] = settled.map(({ summary }) => summary.heap.allocated_bytes);
   assert.deepEqual(await points("metric=allocated_bytes"), [`a ${a}`, `b ${b}`, "c null"]);

@@ -135,13 +135,15 @@ test("a fleet", async (suite) => {
     });
     await old.json(`traces/${id}`, withJson("PATCH", { note: "keep", pinned: true }));
     await old.json("retention", withJson("PUT", { max_age_days: 90 }));
+    await old.settled(id);
     const other = (await old.settled(await old.upload(large.bytes))).id;
+    assert.equal((await old.json("trend?function=site_kept&metric=allocations")).commits[0].value, 500);
     const routes = [
       "traces",
       "symbols",
       "tokens",
       "retention",
-      "trend?function=site_kept",
+      "trend?function=site_kept&metric=allocations",
       `traces/${id}/functions`,
       `traces/${id}/sources`,
     ];

@@ -1,3 +1,5 @@
+// Running a server: kills, stops, backups, logs and the clean-up.
+
 import assert from "node:assert/strict";
 import { randomInt } from "node:crypto";
 import { copyFileSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
@@ -102,7 +104,10 @@ test("a backup of a running server restores traces, symbols, notes and tokens", 
   const again = await serve(context, { data: restored, token });
   assert.deepEqual(await again.settled(id), before);
   await assertWhole(again, other, samples[2]);
-  for (const id of await again.ids()) assert.equal((await again.settled(id)).status, "ready");
+  const restoredIds = await again.ids();
+  assert.ok(restoredIds.includes(id) && restoredIds.includes(other), String(restoredIds));
+  for (const id of restoredIds) assert.equal((await again.settled(id)).status, "ready");
+  assert.ok((await again.ids({ function: "site_kept", metric: "allocations" })).includes(id));
   assert.equal((await fetch(`${again.url}/api/v1/traces`)).status, 401);
 });
 

@@ -1,3 +1,5 @@
+// A trace on a server: uploading it, asking about it, and the errors on the way.
+
 import assert from "node:assert/strict";
 import { readFileSync, readdirSync } from "node:fs";
 import { connect } from "node:net";
@@ -24,6 +26,8 @@ test("a link answers as the file does, for any metric and range", async (context
   // Pinned pages are of one moment, which may lie outside the range.
   for (const { name } of summary.metrics.filter((metric) => metric.name !== "pinned_bytes"))
     assert.deepEqual(trace.remote.folded(name, ...range).rows, trace.folded(name, ...range).rows);
+  const keptInRange = trace.remote.folded("allocations", ...range).under("site_kept");
+  assert.ok(keptInRange > 0 && keptInRange < 200_000, `${keptInRange} in the range`);
   assert.equal(output([memtrace, "report", trace.link, ...range]), output([memtrace, "report", trace.path, ...range]));
 
   const { total, functions } = await server.json(`traces/${trace.id}/functions?metric=peak_bytes&limit=1`);

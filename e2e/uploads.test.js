@@ -1,3 +1,5 @@
+// Uploads over bad links, and to a server that is short of room or of time.
+
 import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
