@@ -19,12 +19,10 @@ mod vdso;
 
 pub use address::{FileOffset, ImageAddress, RuntimeAddress};
 pub use address_map::{AddressMap, Placement};
-pub use elf_file::SymbolDetail as Detail;
 pub use elf_file::{ElfError, ElfFile, SymbolDetail};
 pub use layout::FileLayout;
 pub use mapped_file::MappedFile;
 pub use module_id::{is_valid_id, sha256_of};
 pub use regular_file::open_regular_file;
-pub use search::SearchResult as Found;
 pub use search::{ModuleFiles, SearchResult, cached_path, find};
 pub use vdso::{VDSO, own_vdso};
