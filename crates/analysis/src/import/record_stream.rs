@@ -1,4 +1,6 @@
-//! The stream of memtrace-utils. Each record is a 16-bit length, and then bincode with fixed-width little-endian integers.
+//! The stream of memtrace-utils.
+//!
+//! Each record is a 16-bit length, and then bincode with fixed-width little-endian integers.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};

@@ -1,7 +1,8 @@
 //! Which metrics a trace has, and where their values are kept.
 //!
 //! The model's table has each metric's name, unit and way of adding up over time. [`Measure::of`] says which column
-//! holds it here. A metric that no heap field holds also needs a place in [`METRIC_SERIES`], and entries on that series.
+//! holds it here. A metric that no heap field holds also needs a place in [`METRIC_SERIES`], and code in
+//! `build` that records entries on that series.
 
 use memtrace_model::metric::{Aggregation, Metric, Source};
 use memtrace_model::summary::{MetricInfo, Summary};

@@ -12,7 +12,7 @@ use crate::store::TraceData;
 use crate::store::history::IntervalStats;
 
 const MAX_BANDS: usize = 32;
-/// A range with more entries is not replayed. About [`SAMPLED_STEPS`] of its steps are restored from checkpoints instead.
+/// A range with more entries is not replayed. Instead, about [`SAMPLED_STEPS`] steps are restored from checkpoints.
 const MAX_REPLAYED_ENTRIES: u64 = if cfg!(test) { 1000 } else { 12_000_000 };
 const SAMPLED_STEPS: usize = 24;
 

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::files::{export, folded, read, save_fuzz_seed};
 use super::fixtures::{self, Fixture};
@@ -140,12 +141,17 @@ fn rss_is_in_bytes_or_pages_as_each_format_has_it() {
     assert!(dialect.header.iter().any(|fact| fact.name == "RSS at exit" && fact.value == "8.39 MB"));
 }
 
+/// Digits and extremes change a length or an index more often than other bytes do.
+fn harmful_byte() -> impl Strategy<Value = u8> {
+    prop_oneof![any::<u8>(), b'0'..=b'9', Just(0xff), Just(0)]
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn damage_gives_a_refusal_or_a_trace_whose_figures_add_up(
-        edits in prop::collection::vec((0.0..1.0, prop_oneof![any::<u8>(), b'0'..=b'9', Just(0xff), Just(0)], 0..3), 1..4),
+        edits in prop::collection::vec((0.0..1.0, harmful_byte(), 0..3), 1..4),
     ) {
         for Fixture { name, mut bytes, .. } in fixtures::all() {
             for &(share, byte, action) in &edits {
@@ -158,7 +164,8 @@ proptest! {
                 other => other.unwrap(),
             };
             if let Some(heap) = &trace.summary().heap {
-                prop_assert_eq!(trace.functions(&Default::default(), 1).unwrap().total as u64, heap.peak_bytes, "{}", name);
+                let in_stacks = trace.functions(&Default::default(), 1).unwrap().total;
+                prop_assert_eq!(in_stacks as u64, heap.peak_bytes, "{}", name);
             }
             for exporter in EXPORTERS.iter().filter(|exporter| exporter.name != "sqlite") {
                 prop_assert!(matches!(export(&trace, exporter.name, None), Ok(_) | Err(Error::Query(_))), "{}", name);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use memtrace_model::api::Query;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use crate::build::{AddressReuse, Builder};
 use crate::profile::{HeapDetail, StackId};
@@ -143,7 +144,7 @@ fn expected(blocks: &[&Block], metric: &str, start: usize, end: usize) -> BTreeM
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn the_index_agrees_with_the_definitions(
@@ -159,7 +160,8 @@ proptest! {
         for (a, b, thread) in selections.into_iter().chain([(0.0, 1.0, None), (0.0, 0.5, None), (0.3, 1.0, None)]) {
             let (from, to) = ((f64::min(a, b) * length) as u64, (f64::max(a, b) * length) as u64);
             let (start, end) = (times.partition_point(|&time| time < from), times.partition_point(|&time| time <= to));
-            let chosen: Vec<_> = blocks.iter().filter(|block| thread.is_none_or(|thread| thread == block.thread)).collect();
+            let is_chosen = |block: &&Block| thread.is_none_or(|thread| thread == block.thread);
+            let chosen: Vec<_> = blocks.iter().filter(is_chosen).collect();
             let mut query = Query {
                 from: Some(format!("{from}ns")),
                 to: Some(format!("{to}ns")),
