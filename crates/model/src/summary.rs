@@ -6,9 +6,6 @@ use crate::diagnostic::{DiagnosticKind, Effect};
 use crate::finding::Finding;
 use crate::units::Unit;
 
-pub const CPU_METRIC: &str = "cpu_ns";
-pub const WAIT_METRIC: &str = "wait_ns";
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Summary {
