@@ -29,7 +29,7 @@ pub trait TimedSource {
     fn take_next(&mut self, clock: &Clock, processes: &mut ProcessTable, trace: &mut Trace);
 }
 
-/// Between equal orders, the rings go first.
+/// A ring by its index, or the timed source. Between equal orders, the rings go first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Input(usize);
 
@@ -54,7 +54,8 @@ pub fn merge(
     let first_timed = timed.as_ref().and_then(|source| source.next_stamp(clock));
     queue.extend(first_timed.map(|stamp| Reverse((Order::first_at(stamp), Input::TIMED_SOURCE))));
 
-    while let Some(Reverse((_, input))) = queue.pop() {
+    let mut earliest = queue.pop();
+    while let Some(Reverse((_, input))) = earliest {
         let next = if let Some(ring) = rings.get_mut(input.0) {
             let until = queue.peek().map_or(horizon, |Reverse((order, _))| order.stamp());
             ring.take_run(until, clock, processes, trace);
@@ -65,8 +66,18 @@ pub fn merge(
                 source.next_stamp(clock).map(Order::first_at)
             })
         };
-        if let Some(order) = next {
-            queue.push(Reverse((order, input)));
-        }
+        earliest = match next {
+            Some(order) => Some(push_and_pop(&mut queue, Reverse((order, input)))),
+            None => queue.pop(),
+        };
+    }
+}
+
+/// Does both with one pass through the heap, which counts where threads take turns at every record.
+#[inline]
+fn push_and_pop<T: Ord>(heap: &mut BinaryHeap<T>, item: T) -> T {
+    match heap.peek_mut() {
+        Some(mut top) if *top > item => std::mem::replace(&mut top, item),
+        _ => item,
     }
 }

@@ -85,7 +85,8 @@ impl OpenRing {
     }
 
     /// Takes the next record, and those after it that are stamped before `until`. This is the drain's inner loop.
-    #[inline]
+    /// Inlined into the merge, it takes 3% more instructions.
+    #[inline(never)]
     pub fn take_run(&mut self, until: u64, clock: &Clock, processes: &mut ProcessTable, trace: &mut Trace) {
         let mut next = self.reader.peek();
         while let Some(record) = next {
