@@ -1,4 +1,6 @@
 //! Builds the preload library, which the recorder carries inside it.
+//!
+//! It sets `cfg(can_record)` for the targets that have such a library.
 
 use std::env;
 
@@ -18,7 +20,8 @@ fn main() -> Result<(), String> {
         file: "libmemtrace_preload.so",
         sources: &["recorder/preload", "crates/shm"],
         cargo_arguments: &["--features", "standalone"],
-        // initfirst: redirect allocators before any constructor calls them. Unwind tables: exceptions pass through.
+        // With `initfirst`, the library redirects allocators before any constructor calls them. The unwind tables let
+        // exceptions pass through its hooks.
         rustc_arguments: &["-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs", "-Cforce-unwind-tables=yes"],
         rustc: None,
     };

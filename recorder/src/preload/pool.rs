@@ -16,7 +16,7 @@ use crate::cli::Options;
 use crate::os::shared_memory;
 
 /// The id in the [`SessionInfo`] of a pool that is not a System V segment.
-pub const NO_SEGMENT: u32 = u32::MAX;
+const NO_SEGMENT: u32 = u32::MAX;
 
 /// What the preload library is asked to do.
 #[derive(Clone, Copy)]
@@ -53,15 +53,18 @@ impl SharedPool {
         Ok(unsafe { Self::initialize(&*segment.address.cast(), segment.id, settings) })
     }
 
-    /// Creates a pool in an empty memory file of an attached process, which works across all namespaces.
+    /// Creates a pool in a new memory file of an attached process, which works across all namespaces.
     pub fn in_memory_file(file: &File, settings: HeapSettings) -> io::Result<Self> {
+        if file.metadata()?.len() != 0 {
+            return Err(io::Error::other("the memory file for the pool is not empty"));
+        }
         file.set_len(size_of::<Pool>() as u64)?;
         // The seal keeps the file from shrinking under the mapping.
-        let _ = fcntl_add_seals(file, SealFlags::SHRINK);
+        fcntl_add_seals(file, SealFlags::SHRINK)?;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no mapping is replaced.
         let address = unsafe { mmap(null_mut(), size_of::<Pool>(), protection, MapFlags::SHARED, file, 0) }?;
-        // SAFETY: the mapping is page-aligned and never removed. A pool is all atomics, so any content is valid.
+        // SAFETY: the mapping is zeroed and page-aligned, which makes a valid pool, and it is never removed.
         Ok(unsafe { Self::initialize(&*address.cast(), NO_SEGMENT, settings) })
     }
 
@@ -101,4 +104,20 @@ fn random_word() -> u64 {
     // Each half of a UUID has a few fixed bits, in different places.
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     high ^ low
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{MemfdFlags, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn a_memory_file_is_refused_if_it_is_in_use_or_could_shrink() {
+        let settings = HeapSettings { sample_bytes: 0, checks_stacks: false };
+        let [sealable, unsealable] = [MemfdFlags::ALLOW_SEALING, MemfdFlags::empty()]
+            .map(|flags| File::from(memfd_create("pool", flags).unwrap()));
+        let is_accepted = |file| SharedPool::in_memory_file(file, settings).is_ok();
+        assert_eq!([&sealable, &sealable, &unsealable].map(is_accepted), [true, false, false]);
+    }
 }

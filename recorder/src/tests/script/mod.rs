@@ -34,7 +34,7 @@ pub struct World {
 
 impl World {
     pub fn new(sample_bytes: u64) -> Self {
-        let file = File::from(memfd_create("pool", MemfdFlags::CLOEXEC).unwrap());
+        let file = File::from(memfd_create("pool", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).unwrap());
         Self {
             pool: SharedPool::in_memory_file(&file, HeapSettings { sample_bytes, checks_stacks: false }).unwrap(),
             time: ManualTime::default(),
