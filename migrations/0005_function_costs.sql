@@ -12,8 +12,7 @@ CREATE TABLE function_costs (
     -- Inclusive values by metric, without spaces and without zeros, as in {"allocations":3,"peak_bytes":64}.
     costs TEXT NOT NULL,
     PRIMARY KEY (function, trace)
-) WITHOUT ROWID; -- SQLite only
-); -- PostgreSQL only
+);
 
 INSERT INTO function_costs
 SELECT function, trace, '{' || substr(
@@ -27,7 +26,7 @@ SELECT function, trace, '{' || substr(
     || coalesce(',"calls":' || nullif(calls, 0), '')
     || coalesce(',"instructions":' || nullif(instructions, 0), '')
     || coalesce(',"samples":' || nullif(samples, 0), ''), 2) || '}'
-FROM function_totals ORDER BY function, trace;
+FROM function_totals;
 
 DROP TABLE function_totals;
 CREATE INDEX function_costs_by_trace ON function_costs (trace);
