@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail, ensure};
+use tempfile::NamedTempFile;
 
 use super::receiver::{Body, ChunkLimits, ReceivedFile, Receiver};
 use crate::error::ServiceError;
@@ -41,6 +42,10 @@ impl UploadId {
     pub fn sha256(&self) -> &str {
         &self.sha256
     }
+
+    fn folder(&self) -> String {
+        format!("{SEGMENTS_FOLDER}/{}", self.name)
+    }
 }
 
 struct Segment {
@@ -62,7 +67,7 @@ impl ResumableUploads {
     /// The upload's segments up to the first gap.
     async fn segments(&self, upload: &UploadId) -> Result<Vec<Segment>> {
         let mut segments = Vec::new();
-        for entry in self.files.blobs().list(&format!("{SEGMENTS_FOLDER}/{}", upload.name)).await? {
+        for entry in self.files.blobs().list(&upload.folder()).await? {
             if let Some(range) = entry.key.segment_range() {
                 segments.push(Segment { key: entry.key, range, modified: entry.modified });
             }
@@ -96,10 +101,9 @@ impl ResumableUploads {
             Ok(end) => return Ok(end.max(arrived)),
             Err(error) => error,
         };
-        // Any failure but a cut means that the upload cannot be finished here, and the local disk needs its room.
         let was_cut = matches!(error.downcast_ref(), Some(ServiceError::Invalid(_)));
-        if !was_cut && !self.files.blobs().is_remote() {
-            self.remove(&self.segments(upload).await?).await;
+        if !was_cut {
+            self.free_local_room(upload).await;
         }
         Err(error)
     }
@@ -132,36 +136,48 @@ impl ResumableUploads {
         ensure!(!segments.is_empty(), absent());
         // Where segments overlap, the later one wins.
         segments.sort_by_key(|segment| segment.modified);
-
-        let blobs = self.files.blobs();
-        let draft = self.files.new_draft()?;
-        for segment in &segments {
-            let mut file = draft.reopen()?;
-            file.seek(SeekFrom::Start(segment.range.start))?;
-            match blobs.download(&segment.key, file).await {
-                // Another request is completing the same upload, and is ahead.
-                Err(error) if is_not_found(&error) => bail!(absent()),
-                result => result?,
-            };
-            // A local segment goes at once, so that the disk need not hold the file twice. Remote ones stay to the end,
-            // so that nothing has to be sent again if the store fails meanwhile.
-            if !blobs.is_remote() {
-                self.files.remove(&segment.key).await;
+        let draft = match self.join(&segments).await {
+            Ok(draft) => draft,
+            // Another request is completing the same upload. It is ahead, and needs the remaining segments.
+            Err(error) if is_not_found(&error) => bail!(absent()),
+            Err(error) => {
+                self.free_local_room(upload).await;
+                return Err(error);
             }
-        }
-        if blobs.is_remote() {
-            self.remove(&segments).await;
-        }
-
+        };
         let received = ReceivedFile::hash(draft).await?;
         let mismatch = "what has arrived does not have that SHA-256, and was dropped; send it again";
         ensure!(received.sha256 == upload.sha256, ServiceError::Conflict(mismatch.into()));
         Ok(received)
     }
 
-    async fn remove(&self, segments: &[Segment]) {
+    /// Moves the segments into a draft. A local segment is removed as soon as it is copied, so that the disk need not
+    /// hold the file twice. Remote ones stay to the end, so that nothing is sent again if the store fails meanwhile.
+    async fn join(&self, segments: &[Segment]) -> Result<NamedTempFile> {
+        let blobs = self.files.blobs();
+        let draft = self.files.new_draft()?;
         for segment in segments {
-            self.files.remove(&segment.key).await;
+            let mut file = draft.reopen()?;
+            file.seek(SeekFrom::Start(segment.range.start))?;
+            blobs.download(&segment.key, file).await?;
+            if !blobs.is_remote() {
+                self.files.remove(&segment.key).await;
+            }
+        }
+        if blobs.is_remote() {
+            for segment in segments {
+                self.files.remove(&segment.key).await;
+            }
+        }
+        Ok(draft)
+    }
+
+    /// Drops an upload that cannot be finished, if it is on the local disk, which may well be what is full.
+    async fn free_local_room(&self, upload: &UploadId) {
+        if !self.files.blobs().is_remote() {
+            for entry in self.files.blobs().list(&upload.folder()).await.unwrap_or_default() {
+                self.files.remove(&entry.key).await;
+            }
         }
     }
 

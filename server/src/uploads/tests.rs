@@ -10,6 +10,7 @@ use object_store::memory::InMemory;
 use tempfile::TempDir;
 use tokio_util::bytes::Bytes;
 
+use super::receiver::ChunkLimits;
 use super::{Receiver, ResumableUploads, UploadId};
 use crate::error::{ServiceError, is_disk_full};
 use crate::storage::{BlobStore, FileStore};
@@ -97,7 +98,7 @@ async fn a_pause_ends_a_chunk_with_what_has_come() {
     let fixture = Fixture::new(false);
     let receiver = Receiver::new(fixture.files.clone(), MAX_UPLOAD, 0);
     let mut stalling = body(&[Ok("01"), Ok("23"), Ok("45")]).chain(stream::pending());
-    let limits = super::receiver::ChunkLimits { max_bytes: 4, max_pause: Duration::ZERO };
+    let limits = ChunkLimits { max_bytes: 4, max_pause: Duration::ZERO };
     for expected in ["0123", "45"] {
         let chunk = receiver.receive_chunk(&mut stalling, 0, limits).await.unwrap();
         assert!(chunk.end.is_none());
@@ -112,6 +113,18 @@ async fn a_file_with_another_hash_is_dropped() {
         assert!(fixture.complete().await.starts_with("what has arrived does not have that SHA-256"));
         assert_eq!(fixture.offset().await, 0);
     }
+}
+
+#[tokio::test]
+async fn of_two_requests_that_complete_an_upload_at_least_one_gets_it_whole() {
+    let fixture = Fixture::new(false);
+    for (offset, text) in [(0, "012"), (3, "345"), (6, "6789")] {
+        fixture.append(offset, text).await.unwrap();
+    }
+    let mut outcomes: [String; 2] = tokio::join!(fixture.complete(), fixture.complete()).into();
+    outcomes.sort();
+    assert_eq!(outcomes[0], CONTENT);
+    assert!([CONTENT, "nothing of that upload is here; send it"].contains(&outcomes[1].as_str()), "{outcomes:?}");
 }
 
 #[tokio::test]
