@@ -82,10 +82,10 @@ test("a catalogue at the fourth migration keeps its function totals", async (con
     const schema = lines.filter((line) => !line.endsWith(`${otherEngine} only`)).join("\n");
     storage.sql(`INSERT INTO migrations VALUES ('${name}');\n${schema}`);
   }
-  for (const trace of releasedRows("traces"))
+  for (const { id, uploaded_us, summary } of releasedRows("traces"))
     storage.sql(
       `INSERT INTO traces (id, project, uploaded_us, size_bytes, status, has_all_functions, summary)
-       VALUES ('${trace.id}', 'shop', ${trace.uploaded_us}, 1, 'ready', TRUE, '${trace.summary.replaceAll("'", "''")}')`,
+       VALUES ('${id}', 'shop', ${uploaded_us}, 1, 'ready', TRUE, '${summary.replaceAll("'", "''")}')`,
     );
   storage.sql(["labels", "functions", "function_totals"].map(insertionsFor).join("") + FREEZE);
 

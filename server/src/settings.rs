@@ -24,7 +24,8 @@ pub struct Settings {
     #[arg(long, env = "MEMTRACE_INDEX_MEMORY", value_name = "SIZE", value_parser = parse_size, default_value = "8GB")]
     pub index_memory: u64,
     /// The longest that indexing one trace may take
-    #[arg(long, env = "MEMTRACE_INDEX_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "60min")]
+    #[arg(long, env = "MEMTRACE_INDEX_TIME", value_name = "TIME")]
+    #[arg(value_parser = parse_duration, default_value = "60min")]
     pub index_time: Duration,
     /// How many traces to index at once; 0 leaves that to workers [default: 2 to 4, by cores]
     #[arg(long, env = "MEMTRACE_JOBS", value_name = "COUNT")]
@@ -39,10 +40,12 @@ pub struct Settings {
     #[arg(long, env = "MEMTRACE_DEBUGINFOD", value_name = "URL", value_delimiter = ',')]
     pub debuginfod: Vec<String>,
     /// The longest that fetching one file from them may take
-    #[arg(long, env = "MEMTRACE_DEBUGINFOD_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "2min")]
+    #[arg(long, env = "MEMTRACE_DEBUGINFOD_TIME", value_name = "TIME")]
+    #[arg(value_parser = parse_duration, default_value = "2min")]
     pub debuginfod_time: Duration,
     /// How often retention and the clean-up run
-    #[arg(long, env = "MEMTRACE_UPKEEP_INTERVAL", value_name = "TIME", value_parser = parse_duration, default_value = "10min")]
+    #[arg(long, env = "MEMTRACE_UPKEEP_INTERVAL", value_name = "TIME")]
+    #[arg(value_parser = parse_duration, default_value = "10min")]
     pub upkeep_interval: Duration,
 }
 

@@ -18,4 +18,4 @@ pub use manuals::write_manuals;
 pub use progress::with_progress;
 pub use server::{DEFAULT_SERVER, Server};
 pub use sources::{parse_folder, read_sources};
-pub use upload::{Destination, NamedModule, Place, SymbolCounts};
+pub use upload::{Destination, NamedModule, ProjectOptions, SymbolCounts};

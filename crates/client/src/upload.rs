@@ -17,7 +17,7 @@ const OFFERS_PER_REQUEST: usize = 1000;
 
 /// A project on a server.
 #[derive(clap::Args, Clone, Debug)]
-pub struct Place {
+pub struct ProjectOptions {
     /// The server to upload to; MEMTRACE_TOKEN is sent there
     #[arg(long, value_name = "URL", env = "MEMTRACE_SERVER", default_value = DEFAULT_SERVER)]
     pub server: String,
@@ -30,7 +30,7 @@ pub struct Place {
 #[derive(clap::Args, Clone, Debug)]
 pub struct Destination {
     #[command(flatten)]
-    pub place: Place,
+    pub place: ProjectOptions,
     /// A label for the trace; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
@@ -68,7 +68,7 @@ struct OfferedFile<'a> {
     path: &'a Path,
 }
 
-impl Place {
+impl ProjectOptions {
     fn parameters(&self) -> Vec<(&'static str, String)> {
         self.project.iter().map(|project| ("project", project.clone())).collect()
     }
@@ -111,6 +111,11 @@ impl Place {
 }
 
 impl Destination {
+    /// Fails if the server's address is malformed. It makes no request.
+    pub fn check_server(&self) -> Result<()> {
+        Server::chosen(&self.place.server).map(drop)
+    }
+
     /// Sends the binaries that the server lacks, and then the trace, which is worth having even without them. Returns
     /// its link.
     pub fn upload(&self, trace: &Path, modules: &[NamedModule]) -> Result<String> {

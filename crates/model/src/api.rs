@@ -18,12 +18,11 @@ use crate::units::parse_moment;
 #[cfg_attr(feature = "clap", derive(clap::Args), command(about = None, long_about = None))]
 pub struct Query {
     /// One of the summary's `metrics`; by default the first.
-    #[cfg_attr(feature = "clap", arg(long))]
     #[cfg_attr(
         feature = "clap",
-        arg(
-            help = "What to count, such as leaked_bytes or allocations [default: the trace's first, peak_bytes for a heap]"
-        )
+        arg(long),
+        arg(help = "What to count, such as leaked_bytes or allocations \
+                    [default: the trace's first, peak_bytes for a heap]")
     )]
     pub metric: Option<String>,
 
@@ -52,7 +51,8 @@ pub struct Query {
     #[cfg_attr(
         feature = "clap",
         arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true"),
-        arg(help = "Hide allocator and standard library frames [default: for heap and waits, except in JSON and exports]")
+        arg(help = "Hide allocator and standard library frames \
+                    [default: for heap and waits, except in JSON and exports]")
     )]
     pub fold: Option<bool>,
 

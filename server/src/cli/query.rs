@@ -44,7 +44,7 @@ fn complete_from_link(flags: &Query, trace: &Path) -> Result<Query> {
     Ok(query)
 }
 
-// All of a query's flags. Those declared here need more than parsing to become a parameter.
+/// All of a query's flags. Those declared here need more than parsing to become a parameter.
 #[derive(Args)]
 pub struct QueryFlags {
     #[command(flatten)]

@@ -22,7 +22,7 @@ enum LogFormat {
     Json,
 }
 
-// What a server and a worker both take.
+/// What a server and a worker both take.
 #[derive(Args)]
 pub struct NodeOptions {
     #[command(flatten)]
@@ -55,7 +55,8 @@ pub struct ServeOptions {
     #[command(flatten)]
     node: NodeOptions,
     /// How long running requests may take to end after SIGTERM
-    #[arg(long, env = "MEMTRACE_SHUTDOWN_TIME", value_name = "TIME", value_parser = parse_duration, default_value = "20s")]
+    #[arg(long, env = "MEMTRACE_SHUTDOWN_TIME", value_name = "TIME")]
+    #[arg(value_parser = parse_duration, default_value = "20s")]
     shutdown_time: Duration,
     #[command(flatten)]
     proxy: ProxyOptions,

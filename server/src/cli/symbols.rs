@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use memtrace_binaries::{ElfFile, ModuleFiles};
-use memtrace_client::{NamedModule, Place, Server, SymbolCounts};
+use memtrace_client::{NamedModule, ProjectOptions, Server, SymbolCounts};
 use memtrace_model::names::printable;
 use memtrace_model::units::counted;
 
@@ -17,7 +17,7 @@ pub enum SymbolsCommand {
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
         #[command(flatten)]
-        place: Place,
+        target: ProjectOptions,
     },
 }
 
@@ -62,15 +62,15 @@ fn module_of(file: &ElfFile, all: &[ElfFile]) -> Result<NamedModule> {
     Ok(NamedModule { path: file.path.clone(), id, files, is_known_by_path: false })
 }
 
-pub fn run(SymbolsCommand::Upload { paths, place }: SymbolsCommand) -> Result<()> {
+pub fn run(SymbolsCommand::Upload { paths, target }: SymbolsCommand) -> Result<()> {
     let mut files = find_elf_files(&paths)?;
     ensure!(!files.is_empty(), "there is no ELF binary or debug file there");
     // Of several files with one id, the first is sent. A program precedes its debug file.
     files.sort_by_key(|file| (!file.has_code, std::cmp::Reverse(file.detail)));
     let modules = files.iter().map(|file| module_of(file, &files)).collect::<Result<Vec<_>>>()?;
-    let SymbolCounts { sent, failed } = place.send_symbols(&modules)?;
+    let SymbolCounts { sent, failed } = target.send_symbols(&modules)?;
     ensure!(failed == 0, "{} could not be sent", counted(failed, "file"));
-    let project = printable(&Server::chosen(&place.server)?.project(place.project)?);
+    let project = printable(&Server::chosen(&target.server)?.project(target.project)?);
     match sent {
         0 => eprintln!("memtrace: the project {project} has all of that already"),
         _ => eprintln!("memtrace: sent {} for the traces of the project {project}", counted(sent, "file")),

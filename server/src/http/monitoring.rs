@@ -70,7 +70,9 @@ pub async fn health() -> &'static str {
 /// Metrics for Prometheus
 #[utoipa::path(
     get, path = "/metrics",
-    responses((status = 200, description = "OpenMetrics", body = String, content_type = "application/openmetrics-text")),
+    responses(
+        (status = 200, description = "OpenMetrics", body = String, content_type = "application/openmetrics-text"),
+    ),
 )]
 pub async fn metrics(
     State(requests): State<RequestMetrics>,

@@ -13,7 +13,8 @@ const DEFAULT_USER_HEADER: &str = "x-forwarded-user";
 #[command(next_help_heading = "Single sign-on")]
 pub struct ProxyOptions {
     /// Trust the user that a reverse proxy names, if it sends this secret as X-Memtrace-Proxy-Secret
-    #[arg(long, env = "MEMTRACE_PROXY_SECRET", value_name = "SECRET", hide_env_values = true, value_parser = parse_secret)]
+    #[arg(long, env = "MEMTRACE_PROXY_SECRET", value_name = "SECRET", hide_env_values = true)]
+    #[arg(value_parser = parse_secret)]
     pub(super) proxy_secret: Option<String>,
     /// The header in which it names the user [default: X-Forwarded-User]
     #[arg(long, env = "MEMTRACE_PROXY_USER_HEADER", value_name = "NAME", requires = "proxy_secret")]

@@ -12,7 +12,10 @@ use super::permissions::{Admin, Reader};
 use crate::upkeep::RetentionPolicy;
 
 /// How long traces are kept
-#[utoipa::path(get, path = "/api/v1/retention", responses((status = 200, description = "The limits", body = Retention)))]
+#[utoipa::path(
+    get, path = "/api/v1/retention",
+    responses((status = 200, description = "The limits", body = Retention)),
+)]
 pub async fn retention(policy: State<Arc<RetentionPolicy>>, _: Reader) -> Result<Json<Retention>> {
     Ok(Json(policy.get().await?))
 }

@@ -162,7 +162,9 @@ pub async fn reindex(jobs: State<JobQueue>, TraceId(id): TraceId, _: Uploader) -
 #[utoipa::path(
     get, path = "/api/v1/traces/{id}/raw",
     params(("id" = String, Path)),
-    responses((status = 200, description = "The uploaded bytes", body = File, content_type = "application/octet-stream")),
+    responses(
+        (status = 200, description = "The uploaded bytes", body = File, content_type = "application/octet-stream"),
+    ),
 )]
 pub async fn raw(traces: State<TraceTable>, store: State<Arc<TraceStore>>, TraceId(id): TraceId) -> Result<Response> {
     let extension = traces.get(&id).await?.summary.map_or("trace".into(), |summary| summary.format);

@@ -31,8 +31,8 @@ impl<T: Clone> BlobCache<T> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Requests that come while a value is being loaded share that loading. A value that is heavier than the whole
-    /// cache may be is returned, but not kept.
+    /// Requests that come while a value is being loaded share that loading. A value that is heavier than
+    /// `max_weight` is returned, but not kept.
     pub async fn get_or_load(&self, key: &BlobKey, load: impl Future<Output = Result<Weighted<T>>>) -> Result<T> {
         let entry = Arc::clone(self.entries().entry(key.clone()).or_insert_with(Entry::default));
         let value = entry.get_or_try_init(|| load).await?.value.clone();

@@ -1,8 +1,9 @@
 //! Each function's costs in each trace, for searches and trends.
 //!
-//! A function and a trace have one row, which holds the costs as a JSON object by the metric's name. A cost that is not
-//! stored is zero only if the trace says so twice: its `function_metrics` list the metric, and `has_all_functions` is
-//! set or the function has a row. Otherwise the cost is unknown, as for a trace that was indexed before the metric existed.
+//! A function and a trace have one row, which holds the costs as a JSON object by the metric's name. Zeros are not
+//! stored, so an absent cost is either zero or unknown. It is unknown if the trace's `function_metrics` lack the
+//! metric, as when the trace was indexed before that metric existed. It is also unknown if the function has no row and
+//! only the trace's costliest functions were kept.
 
 use std::collections::BTreeMap;
 

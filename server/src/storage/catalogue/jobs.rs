@@ -16,8 +16,8 @@ use tokio::sync::Notify;
 use super::functions::{FunctionTotals, replace_totals};
 use crate::storage::database::{Access, Connection, Database};
 
-/// A trace fails only after this many crashes in a row. A kill may be the OOM killer's or an operator's, and need not be
-/// the trace's fault.
+/// A trace fails only after this many crashes in a row. A kill may be the OOM killer's or an operator's, and need not
+/// be the trace's fault.
 pub const MAX_CRASHES: i64 = 3;
 
 #[derive(Clone, Deserialize)]
@@ -74,8 +74,8 @@ impl JobQueue {
         self.wakeup.notified().await;
     }
 
-    /// The new traces that are not indexed yet. Others do not count, since a release that indexes every trace again must
-    /// not shut out uploads.
+    /// The new traces that are not indexed yet. Others do not count, since a release that indexes every trace again
+    /// must not shut out uploads.
     pub async fn length(&self) -> Result<u64> {
         let sql = "SELECT count(*) FROM traces WHERE status IN ('queued', 'indexing') AND index_run IS NULL";
         Ok(self.database.row(sql, ()).await?.unwrap_or(0))
@@ -178,8 +178,8 @@ impl JobQueue {
         Ok(())
     }
 
-    /// At start, queues the traces that another release indexed, and the jobs that the last server did not finish. Where
-    /// other processes may be at work, their jobs and a newer release's indexes are left alone.
+    /// At start, queues the traces that another release indexed, and the jobs that the last server did not finish.
+    /// Where other processes may be at work, their jobs and a newer release's indexes are left alone.
     pub async fn requeue_unfinished(&self) -> Result<()> {
         let sql = "UPDATE traces SET status = 'queued'
                    WHERE (status = 'indexing' AND $2)

@@ -128,7 +128,8 @@ mod tests {
     #[test]
     fn a_trace_that_failed_on_a_full_disk_still_awaits_room() {
         let db = at_migration(4);
-        let sql = "INSERT INTO traces (id, project, uploaded_us, size_bytes, status, error) VALUES ($1, 'p', 1, 1, 'failed', $2)";
+        let sql = "INSERT INTO traces (id, project, uploaded_us, size_bytes, status, error)
+                   VALUES ($1, 'p', 1, 1, 'failed', $2)";
         let full = "the server's disk was too full to index it; it is tried again once there is room";
         db.execute(sql, ["full", full]).unwrap();
         db.execute(sql, ["damaged", "it is damaged"]).unwrap();
