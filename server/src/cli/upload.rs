@@ -1,10 +1,10 @@
 //! `memtrace upload`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use memtrace_analysis::{SymbolSource, Trace};
+use memtrace_analysis::{LocalFiles, Module, SymbolSource, Trace};
 use memtrace_client::{Destination, NamedModule};
 
 use super::input::{RegularFile, read_file};
@@ -12,7 +12,9 @@ use super::input::{RegularFile, read_file};
 pub fn run(paths: &[PathBuf], destination: &Destination) -> Result<()> {
     for path in paths {
         let file = RegularFile::of(path, &std::env::temp_dir())?;
-        let modules = modules_of(file.path())?;
+        // `binaries` must outlive the upload. It owns temporary files that are sent too, such as a copy of the vDSO.
+        let (modules, mut binaries) = read_file(file.path(), |input, binaries| Trace::modules_of(input, binaries))?;
+        let modules = find_files(modules, &mut binaries);
         let link =
             destination.upload(file.path(), &modules).with_context(|| format!("cannot upload {}", path.display()))?;
         writeln!(std::io::stdout(), "{link}")?;
@@ -20,9 +22,8 @@ pub fn run(paths: &[PathBuf], destination: &Destination) -> Result<()> {
     Ok(())
 }
 
-/// The modules that the trace needs names from. One that the trace gives no id takes that of the file at its path.
-fn modules_of(trace: &Path) -> Result<Vec<NamedModule>> {
-    let (modules, mut binaries) = read_file(trace, |input, binaries| Trace::modules_of(input, binaries))?;
+/// A module that the trace gives no id takes that of the file at its path, and is left out if there is none.
+fn find_files(modules: Vec<Module>, binaries: &mut LocalFiles) -> Vec<NamedModule> {
     let mut named = Vec::new();
     for module in modules {
         let files = binaries.find(&module).files;
@@ -31,5 +32,5 @@ fn modules_of(trace: &Path) -> Result<Vec<NamedModule>> {
             named.push(NamedModule { path: module.path, id, files, is_known_by_path });
         }
     }
-    Ok(named)
+    named
 }
