@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use memtrace_client::Server;
 
 use crate::cli::{FlowMode, Options};
 use crate::console::say;
@@ -43,7 +42,7 @@ fn find_intel_pt(options: &Options) -> Result<Option<IntelPt>> {
 fn check_destination(options: &Options) -> Result<()> {
     let destination = &options.destination;
     if options.upload {
-        Server::chosen(&destination.place.server)?;
+        destination.check_server()?;
     } else if !destination.labels.is_empty() || destination.sources.is_some() {
         say("warning: --label and --sources have no effect without --upload");
     }

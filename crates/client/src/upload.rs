@@ -30,7 +30,7 @@ pub struct ProjectOptions {
 #[derive(clap::Args, Clone, Debug)]
 pub struct Destination {
     #[command(flatten)]
-    pub place: ProjectOptions,
+    target: ProjectOptions,
     /// A label for the trace; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
     pub labels: Vec<(String, String)>,
@@ -113,18 +113,18 @@ impl ProjectOptions {
 impl Destination {
     /// Fails if the server's address is malformed. It makes no request.
     pub fn check_server(&self) -> Result<()> {
-        Server::chosen(&self.place.server).map(drop)
+        Server::chosen(&self.target.server).map(drop)
     }
 
     /// Sends the binaries that the server lacks, and then the trace, which is worth having even without them. Returns
     /// its link.
     pub fn upload(&self, trace: &Path, modules: &[NamedModule]) -> Result<String> {
-        let server = Server::chosen(&self.place.server)?;
+        let server = Server::chosen(&self.target.server)?;
         // This request is not retried, so that a wrong address or token is reported at once.
         server.get::<IgnoredAny>("session", &[])?;
-        self.place.send_symbols(modules)?;
+        self.target.send_symbols(modules)?;
 
-        let mut parameters = self.place.parameters();
+        let mut parameters = self.target.parameters();
         parameters.extend(self.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))));
         let by_path = modules.iter().filter(|module| module.is_known_by_path);
         parameters.extend(by_path.map(|module| ("module", format!("{}={}", module.id, module.path.display()))));
@@ -141,8 +141,8 @@ impl Destination {
 
     /// The command that makes the same upload.
     pub fn command_for(&self, trace: &Path) -> String {
-        let mut words = vec![trace.to_string_lossy().into_owned(), "--server".into(), self.place.server.clone()];
-        words.extend(self.place.project.iter().map(|project| format!("--project={project}")));
+        let mut words = vec![trace.to_string_lossy().into_owned(), "--server".into(), self.target.server.clone()];
+        words.extend(self.target.project.iter().map(|project| format!("--project={project}")));
         words.extend(self.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
         words.extend(self.sources.iter().map(|root| format!("--sources={}", root.display())));
         let quoted: Vec<_> = words.iter().map(|word| shell_word(word)).collect();
