@@ -44,7 +44,7 @@ export function queryOf(state) {
 /**
  * Sets the parameters that `change` names, and removes those of them that are undefined or empty.
  * @param {State} change
- * @param {{ replacesHistory?: boolean }} options for a quick series of changes, such as typing, which Back undoes at once
+ * @param {{ replacesHistory?: boolean }} options for quick changes, such as typing, that Back undoes as one
  */
 export function updateState(change, { replacesHistory = false } = {}) {
   const old = currentState();

@@ -102,7 +102,8 @@ class TracePage {
     const state = withDefaults(urlState, this.#summary);
     const query = queryOf(state);
     this.#findings.show(this.#selectionSummary);
-    // The controls are rebuilt only if they change, so that a zoom in the flame graph costs little more than its drawing.
+    // The controls are rebuilt only if they change, so that a zoom in the flame graph costs little more than its
+    // drawing.
     const controls = JSON.stringify([query, state.view, state.search]);
     if (controls !== this.#shownControls) {
       this.#shownControls = controls;
@@ -112,7 +113,8 @@ class TracePage {
     this.#timeline?.show(state);
     this.#callChart?.show(state);
 
-    // While new stacks load, the old ones stay as they are, dimmed: the new state's function and units may not fit them.
+    // While new stacks load, the old ones stay as they are, dimmed: the new state's function and units may not fit
+    // them.
     const isFirstQuery = !this.#requestedQuery;
     const isNewQuery = JSON.stringify(query) !== this.#requestedQuery;
     if (isFirstQuery || (!isNewQuery && !this.#isLoading)) this.#stacksPanel.show(state);

@@ -21,8 +21,8 @@ pub struct ThreadCalls {
     pub pid: u32,
     pub tid: u32,
     pub name: String,
-    /// One row for each depth, with its runs in the order of time. A run is its start, its end, the index of its function
-    /// or null, and its number of calls.
+    /// One row for each depth, with its runs in the order of time. A run is its start, its end, the index of its
+    /// function or null, and its number of calls.
     #[cfg_attr(feature = "openapi", schema(value_type = Vec<Vec<Vec<Option<u64>>>>))]
     pub rows: Vec<Vec<CallRun>>,
 }

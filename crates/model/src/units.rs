@@ -132,8 +132,8 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     parsed.ok_or_else(|| format!("{text:?} is not a size; write bytes, or a number and a unit, such as 2GB or 512KiB"))
 }
 
-/// Reads a decimal number and one of `units`. It computes in integers, so that a time copied from a link selects exactly
-/// the same events.
+/// Reads a decimal number and one of `units`. It computes in integers, so that a time copied from a link selects
+/// exactly the same events.
 fn parse_quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     let text = text.trim();
     let number_length = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());

@@ -79,7 +79,8 @@ impl FlameGraph<'_> {
         }
     }
 
-    /// A search highlights its matches, and dims all else. In a comparison, the shade shows how much of the call is change.
+    /// A search highlights its matches, and dims all else. In a comparison, the shade shows how much of the call is
+    /// change.
     fn fill_of(&self, call: &Call) -> Fill {
         let function = self.profile.function_of(call);
         if self.search.matches(&function.name) {

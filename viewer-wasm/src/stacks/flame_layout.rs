@@ -1,7 +1,8 @@
 //! The flame graph's layout and hit-testing: the root is on top, and the heaviest call of each level is at the left.
 //!
 //! The layout goes breadth first, and does not descend into a call that is too narrow to see. Its cost therefore
-//! follows the screen and not the tree, and its cells come out sorted, so that a binary search finds the one at a point.
+//! follows the screen and not the tree, and its cells come out sorted, so that a binary search finds the one at a
+//! point.
 
 use memtrace_model::call_tree::CallTree;
 use memtrace_model::stacks::Stacks;

@@ -1,9 +1,9 @@
 //! Finds the functions that are to blame for an increase between two traces.
 //!
-//! The blame for each stack starts at its innermost own function. That is often a wrapper, such as `xmalloc`, which says
-//! nothing about the cause. So in each round, the blame that lies on a wrapper moves on to the next own caller of each
-//! stack, and all other blame stays where it is. A function counts as a wrapper if its name says so, or if much of its
-//! cost did not change, since then the change must come from some of its callers and not from the function itself.
+//! The blame for each stack starts at its innermost own function. That is often a wrapper, such as `xmalloc`, which
+//! says nothing about the cause. So in each round, the blame that lies on a wrapper moves on to the next own caller of
+//! each stack, and all other blame stays where it is. A function counts as a wrapper if its name says so, or if much of
+//! its cost did not change, since then the change must come from some of its callers and not from the function itself.
 
 use std::cmp::Reverse;
 
