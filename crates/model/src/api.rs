@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::stacks::FunctionRow;
-use crate::stacks::Stacks;
+use crate::stacks::{FunctionRow, Stacks};
 use crate::summary::{Clock, MetricInfo, Summary};
 use crate::units::parse_moment;
 

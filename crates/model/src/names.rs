@@ -91,8 +91,6 @@ pub fn leaf_of(short: &str) -> &str {
     short.rsplit("::").next().unwrap_or(short).trim_end_matches("<…>")
 }
 
-pub use self::source_location as place;
-
 /// Whether `wanted` is the function's whole name or its short one.
 pub fn matches_name(name: &str, wanted: &str) -> bool {
     name == wanted || shorten(name) == wanted

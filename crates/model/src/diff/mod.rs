@@ -64,10 +64,6 @@ impl Diff {
         ))
     }
 
-    pub fn unequal_names(summaries: [&Summary; 2]) -> Option<String> {
-        Self::inlining_mismatch(summaries)
-    }
-
     /// The first metric that both traces have.
     pub fn default_metric([before, after]: [&Summary; 2]) -> Result<String, String> {
         let shared = after.metrics.iter().find(|metric| before.metrics.iter().any(|other| other.name == metric.name));
