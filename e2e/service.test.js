@@ -86,7 +86,8 @@ test("an empty, foreign, damaged or broken-off upload gets a reason and harms no
 
 test("indexing has limits, and a trace over them fails alone", async (context) => {
   for (const [flag, value] of [
-    ["--index-memory", "6MB"],
+    // These run out at different places: in an allocation, or when a thread is started.
+    ...["1MB", "3MB", "5MB", "6MB", "9MB"].map((limit) => ["--index-memory", limit]),
     ["--index-time", "1ms"],
   ]) {
     const server = await serve(context, { flags: [flag, value] });

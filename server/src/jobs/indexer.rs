@@ -21,6 +21,8 @@ use crate::error::is_out_of_memory;
 use crate::storage::catalogue::IndexResult;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+/// Several times a usual stack, since a thread that fails to start frees what it was given.
+const PROBE_STACK_BYTES: usize = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct IndexerOptions {
@@ -52,11 +54,11 @@ fn confine(max_memory: u64) -> Result<()> {
         let _ = setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) });
     }
     // Starting a thread panics if there is no memory for its stack. That should end the process as a failed allocation
-    // does, and is recognised by the fact that no thread can be started.
+    // does, and is recognised by trying to start one more.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
-        if std::thread::Builder::new().spawn(|| {}).is_err() {
+        if std::thread::Builder::new().stack_size(PROBE_STACK_BYTES).spawn(|| {}).is_err() {
             std::process::abort();
         }
     }));
