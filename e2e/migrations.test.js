@@ -7,7 +7,7 @@ import { test } from "node:test";
 
 import { output, root, scratch } from "./support/programs.js";
 import { TOKEN } from "./support/released.js";
-import { needsFolder, serve, storageOf } from "./support/server.js";
+import { administer, createToken, needsFolder, serve, storageOf } from "./support/server.js";
 
 const released = scratch("released");
 mkdirSync(released);
@@ -69,6 +69,22 @@ test("the function trends of 0.1.0 survive its migration", needsFolder, async (c
   output(["cp", "-r", released, data]);
   storageOf(data).sql(FREEZE);
   await assertFunctionsKept(await serve(context, { data, token: TOKEN }));
+});
+
+test("token, backup and restore leave 0.1.0's catalogue for its own server", needsFolder, async (context) => {
+  const [data, backup, restored] = ["data", "backup", "restored"].map(scratch);
+  output(["cp", "-r", released, data]);
+  const token = createToken(data, "--role=read");
+  administer(data, "backup", backup);
+  administer(restored, "restore", data);
+
+  const count = (folder, table) => Number(storageOf(folder).sql(`SELECT count(*) FROM ${table}`));
+  const functions = releasedRows("function_totals").length;
+  assert.deepEqual([count(data, "migrations"), count(data, "function_totals")], [4, functions]);
+  for (const copy of [backup, restored]) {
+    assert.equal(count(copy, "function_costs"), functions);
+    assert.equal((await (await serve(context, { data: copy, token })).ids()).length, 3);
+  }
 });
 
 test("a catalogue at the fourth migration keeps its function totals", async (context) => {

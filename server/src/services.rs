@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::jobs::{RunningWorkers, Supervisor, Worker};
 use crate::settings::Settings;
 use crate::storage::catalogue::Catalogue;
-use crate::storage::{FileStore, StorageLocation};
+use crate::storage::{FileStore, OldSchema, StorageLocation};
 use crate::symbols::{DebuginfodClient, SymbolStore};
 use crate::traces::{IndexStore, TraceStore};
 use crate::upkeep::{RetentionPolicy, Upkeep};
@@ -38,7 +38,7 @@ impl Services {
 
     async fn assemble(location: &StorageLocation, settings: Settings) -> Result<Self> {
         let lock = location.lock("each needs a --data folder of its own").await?;
-        let (catalogue, blobs) = location.open().await?;
+        let (catalogue, blobs) = location.open(OldSchema::Migrate).await?;
         let Catalogue { traces, jobs, symbol_files, retention, .. } = catalogue.clone();
         jobs.requeue_unfinished().await?;
 

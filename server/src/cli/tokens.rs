@@ -5,7 +5,7 @@ use clap::Subcommand;
 use memtrace_model::names::printable;
 use memtrace_model::team::{Role, TokenRequest};
 
-use crate::storage::StorageLocation;
+use crate::storage::{OldSchema, StorageLocation};
 
 #[derive(Subcommand)]
 pub enum TokenCommand {
@@ -35,7 +35,8 @@ pub async fn run(command: TokenCommand, storage: &StorageLocation) -> Result<()>
     if !matches!(command, TokenCommand::Create { .. }) {
         storage.check_exists()?;
     }
-    let tokens = storage.open_catalogue().await.with_context(|| format!("cannot use {storage}"))?.tokens;
+    let catalogue = storage.open_catalogue(OldSchema::Keep).await;
+    let tokens = catalogue.with_context(|| format!("cannot use {storage}"))?.tokens;
     match command {
         TokenCommand::Create { name, role, project } => {
             let token = tokens.create(TokenRequest { name, role, project }).await?;

@@ -11,7 +11,7 @@ use futures_util::stream;
 use super::blob_key::{BlobKey, CATALOGUED_FOLDERS};
 use super::blobs::{BlobStore, is_not_found};
 use super::catalogue::Catalogue;
-use super::database::Address;
+use super::database::{Address, OldSchema};
 
 const CATALOGUE_FILE: &str = "catalogue.sqlite";
 /// A server that was just killed takes a moment to let go of its lock.
@@ -92,9 +92,9 @@ impl StorageLocation {
         bail!("another memtrace server or worker is using {}; {remedy}", self.data.display())
     }
 
-    pub async fn open_catalogue(&self) -> Result<Catalogue> {
+    pub async fn open_catalogue(&self, old_schema: OldSchema) -> Result<Catalogue> {
         if let Some(url) = &self.database {
-            return Catalogue::open(Address::postgres(url)?).await;
+            return Catalogue::open(Address::postgres(url)?, old_schema).await;
         }
         self.create_folder()?;
         // With a new catalogue, the clean-up would remove all the traces.
@@ -102,7 +102,7 @@ impl StorageLocation {
         let has_traces = traces.read_dir().is_ok_and(|mut entries| entries.next().is_some());
         let file = self.catalogue_file();
         ensure!(!has_traces || file.exists(), "it has traces but no {CATALOGUE_FILE}; restore that");
-        Catalogue::open(Address::Sqlite(file)).await
+        Catalogue::open(Address::Sqlite(file), old_schema).await
     }
 
     pub(super) fn open_blobs(&self) -> Result<BlobStore> {
@@ -114,8 +114,8 @@ impl StorageLocation {
 
     /// Refuses a catalogue and a store that do not belong together, since traces would be missing or be cleaned up.
     /// Two that are both new are tied to each other.
-    pub async fn open(&self) -> Result<(Catalogue, BlobStore)> {
-        let catalogue = self.open_catalogue().await?;
+    pub async fn open(&self, old_schema: OldSchema) -> Result<(Catalogue, BlobStore)> {
+        let catalogue = self.open_catalogue(old_schema).await?;
         let blobs = self.open_blobs()?;
         let remedy = "check --database and --store, or fill them with `memtrace move`";
         if let Some(owner) = read_owner(&blobs).await? {

@@ -18,6 +18,7 @@ pub use blob_key::{BlobKey, CATALOGUED_FOLDERS, SEGMENTS_FOLDER};
 pub use blobs::BlobStore;
 pub use blobs::is_not_found;
 pub use cache::{BlobCache, Weighted};
+pub use database::OldSchema;
 pub use files::{FileStore, LocalFile};
 pub use location::StorageLocation;
 pub use transfer::{TransferScope, transfer};

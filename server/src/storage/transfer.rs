@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use super::blob_key::BlobKey;
 use super::blobs::{BlobStore, is_not_found};
 use super::catalogue::Catalogue;
+use super::database::OldSchema;
 use super::location::{StorageLocation, read_owner, write_owner};
 
 const CONCURRENT_COPIES: usize = 4;
@@ -44,7 +45,7 @@ impl Target {
         let mut target = Self { database: None, blobs: location.open_blobs()? };
         let mut identity = None;
         if location.database.is_some() {
-            let catalogue = location.open_catalogue().await?;
+            let catalogue = location.open_catalogue(OldSchema::Migrate).await?;
             ensure!(catalogue.is_empty().await?, "the database is not empty; name a new one");
             identity = Some(catalogue.identity().await?);
             target.database = Some(catalogue);
@@ -75,13 +76,12 @@ pub async fn transfer(from: &StorageLocation, to: &StorageLocation, scope: Trans
         TransferScope::Everything => Some(from.lock("stop the server first").await?),
         TransferScope::Essentials => None,
     };
-    let (source, source_blobs) = from.open().await?;
+    let (source, source_blobs) = from.open(OldSchema::Keep).await?;
     let target = Target::open_empty(to).await?;
 
     let temporary = if target.database.is_some() { tempfile::tempdir()? } else { tempfile::tempdir_in(&to.data)? };
     let snapshot_location = StorageLocation::folder(temporary.path());
-    let snapshot = snapshot_location.open_catalogue().await?;
-    source.copy_into(&snapshot).await?;
+    let snapshot = source.snapshot(snapshot_location.catalogue_file()).await?;
     if scope == TransferScope::Essentials {
         snapshot.forget_indexes_and_sessions().await?;
     }
@@ -128,7 +128,7 @@ mod tests {
         let to = StorageLocation::folder(folder.path());
         assert_eq!(transfer(&from, &to, TransferScope::Essentials).await.unwrap(), 1);
 
-        let (catalogue, blobs) = to.open().await.unwrap();
+        let (catalogue, blobs) = to.open(OldSchema::Migrate).await.unwrap();
         assert_eq!(blobs.get(&BlobKey::trace(&id)).await.unwrap().bytes().await.unwrap(), "main;f 7\n");
         let filter = TraceFilter { limit: 9, ..TraceFilter::default() };
         let runs = catalogue.functions.trend_runs(filter, Metric::Samples, Some("f".into())).await.unwrap();

@@ -5,22 +5,22 @@ use serde_json::Value;
 
 use crate::ids::hash;
 use crate::runtime::blocking;
-use crate::storage::database::{Access, Address, Connection, Database, migrate};
+use crate::storage::database::{Access, Address, Connection, create_schema, schema_version};
 
 const BATCH_ROWS: usize = 500;
 
 /// The tables that hold a server's data, read off a fresh schema. They are in the order of their creation, so those
 /// that others refer to come first.
-fn table_names() -> Result<Vec<String>> {
+fn table_names(version: usize) -> Result<Vec<String>> {
     let schema = Connection::open(&Address::in_memory())?;
-    migrate(&schema)?;
+    create_schema(&schema, version)?;
     let sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT IN ('migrations', 'identity')
                ORDER BY rowid";
     schema.rows(sql, ())
 }
 
 pub fn is_empty(db: &Connection) -> Result<bool> {
-    for table in table_names()? {
+    for table in table_names(schema_version(db)?)? {
         if db.row::<u64>(&format!("SELECT count(*) FROM (SELECT 1 FROM {table} LIMIT 1) AS one"), ())? != Some(0) {
             return Ok(false);
         }
@@ -54,16 +54,21 @@ fn copy_table(from: &Connection, to: &Connection, table: &str) -> Result<()> {
     Ok(())
 }
 
-/// Every table is read back and compared before any of it is committed.
-pub async fn copy(from: &Database, to: &Database) -> Result<()> {
-    let from = from.address().clone();
-    let to = to.address().clone();
+/// A new database gets the source's schema, even an earlier release's. Every table is read back and compared before any
+/// of it is committed.
+pub async fn copy(from: &Address, to: &Address) -> Result<()> {
+    let from = from.clone();
+    let to = to.clone();
     // One thread needs a transaction on each side at once, so it opens connections of its own.
     blocking(move || {
         let from = Connection::open(&from)?;
         let to = Connection::open(&to)?;
         from.transaction(Access::Read, |from| {
-            to.transaction(Access::Write, |to| table_names()?.iter().try_for_each(|table| copy_table(from, to, table)))
+            let version = schema_version(from)?;
+            create_schema(&to, version)?;
+            to.transaction(Access::Write, |to| {
+                table_names(version)?.iter().try_for_each(|table| copy_table(from, to, table))
+            })
         })
     })
     .await

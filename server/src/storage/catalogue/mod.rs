@@ -17,11 +17,12 @@ mod traces;
 mod values;
 
 use std::collections::HashSet;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::blob_key::BlobKey;
-use super::database::{Address, Database};
+use super::database::{Address, Database, OldSchema};
 use crate::ids::random_id;
 
 pub use filter::{Cursor, FunctionFilter, TraceFilter};
@@ -48,8 +49,8 @@ pub struct Catalogue {
 }
 
 impl Catalogue {
-    pub(super) async fn open(address: Address) -> Result<Self> {
-        let database = Database::open(address).await?;
+    pub(super) async fn open(address: Address, old_schema: OldSchema) -> Result<Self> {
+        let database = Database::open(address, old_schema).await?;
         Ok(Self {
             traces: TraceTable::new(database.clone()),
             jobs: JobQueue::new(database.clone()),
@@ -113,8 +114,15 @@ impl Catalogue {
         self.database.read(copying::is_empty).await
     }
 
-    /// Copies the state of one moment into an empty catalogue.
+    /// Copies the state of one moment into a new file, and migrates that.
+    pub(super) async fn snapshot(&self, file: PathBuf) -> Result<Self> {
+        let address = Address::Sqlite(file);
+        copying::copy(self.database.address(), &address).await?;
+        Self::open(address, OldSchema::Migrate).await
+    }
+
+    /// Copies the state of one moment into an empty catalogue with the same schema.
     pub(super) async fn copy_into(&self, target: &Self) -> Result<()> {
-        copying::copy(&self.database, &target.database).await
+        copying::copy(self.database.address(), target.database.address()).await
     }
 }

@@ -47,7 +47,7 @@ impl TestCatalogue {
     pub const TRACE_BYTES: u64 = 100;
 
     pub async fn new() -> Self {
-        Self(Catalogue::open(Address::in_memory()).await.unwrap())
+        Self(Catalogue::open(Address::in_memory(), OldSchema::Migrate).await.unwrap())
     }
 
     /// Adds a queued trace to the project `shop`.

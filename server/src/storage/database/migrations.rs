@@ -27,6 +27,18 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0006_awaits_room.sql"),
 ];
 
+/// The length of the list in the first release.
+const FIRST_RELEASED: usize = 4;
+
+/// What opening a database does to a schema from an earlier release.
+#[derive(Clone, Copy)]
+pub enum OldSchema {
+    Migrate,
+    /// A server of that release may be using it, or it may be a backup that should still open there. Only the tokens,
+    /// the identity and the names of blobs may then be used, which are the same in all released schemas.
+    Keep,
+}
+
 impl Migration {
     fn sql_for(&self, dialect: &Dialect) -> String {
         let applies = |line: &&str| {
@@ -38,16 +50,30 @@ impl Migration {
 }
 
 /// Applies the migrations that the database lacks: all of them, or none if one fails.
-pub fn migrate(db: &Connection) -> Result<()> {
-    apply(db, MIGRATIONS)
+pub fn migrate(db: &Connection, old_schema: OldSchema) -> Result<()> {
+    apply(db, MIGRATIONS, old_schema)
 }
 
-fn apply(db: &Connection, migrations: &[Migration]) -> Result<()> {
+/// Gives an empty database the schema that the first `version` migrations make.
+pub fn create_schema(db: &Connection, version: usize) -> Result<()> {
+    apply(db, &MIGRATIONS[..version], OldSchema::Migrate)
+}
+
+/// The number of migrations that have been applied.
+pub fn schema_version(db: &Connection) -> Result<usize> {
+    let version = db.rows::<String>("SELECT name FROM migrations", ())?.len();
+    ensure!(version <= MIGRATIONS.len(), "a newer memtrace has written it; update memtrace");
+    Ok(version)
+}
+
+fn apply(db: &Connection, migrations: &[Migration], old_schema: OldSchema) -> Result<()> {
     db.transaction(Access::Write, |db| {
         db.execute_batch("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")?;
-        let applied = db.rows::<String>("SELECT name FROM migrations", ())?.len();
-        ensure!(applied <= migrations.len(), "a newer memtrace has written it; update memtrace");
-        for migration in &migrations[applied..] {
+        let applied = schema_version(db)?;
+        if matches!(old_schema, OldSchema::Keep) && applied >= FIRST_RELEASED {
+            return Ok(());
+        }
+        for migration in migrations.iter().skip(applied) {
             let name = migration.name;
             db.execute_batch(&migration.sql_for(db.dialect())).with_context(|| format!("migration {name} failed"))?;
             db.execute("INSERT INTO migrations VALUES ($1)", [name])?;
@@ -63,7 +89,7 @@ mod tests {
 
     fn at_migration(count: usize) -> Connection {
         let db = Connection::open(&Address::in_memory()).unwrap();
-        apply(&db, &MIGRATIONS[..count]).unwrap();
+        create_schema(&db, count).unwrap();
         db
     }
 
@@ -77,15 +103,19 @@ mod tests {
 
     #[test]
     fn a_newer_schema_is_refused() {
-        let error = apply(&at_migration(3), &MIGRATIONS[..2]).unwrap_err();
-        assert_eq!(error.to_string(), "a newer memtrace has written it; update memtrace");
+        let db = at_migration(MIGRATIONS.len());
+        db.execute("INSERT INTO migrations VALUES ('from_a_later_release')", ()).unwrap();
+        for old_schema in [OldSchema::Migrate, OldSchema::Keep] {
+            let error = migrate(&db, old_schema).unwrap_err();
+            assert_eq!(error.to_string(), "a newer memtrace has written it; update memtrace");
+        }
     }
 
     #[test]
     fn a_failed_migration_changes_nothing() {
         let db = at_migration(0);
         let broken = [migration!("0001_catalogue.sql"), Migration { name: "broken", sql: "NONSENSE" }];
-        assert_eq!(apply(&db, &broken).unwrap_err().to_string(), "migration broken failed");
+        assert_eq!(apply(&db, &broken, OldSchema::Migrate).unwrap_err().to_string(), "migration broken failed");
         assert_eq!(
             db.rows::<String>("SELECT name FROM sqlite_master WHERE type = 'table'", ()).unwrap(),
             ["migrations"]
@@ -103,7 +133,7 @@ mod tests {
                  (3, 't', 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)",
         )
         .unwrap();
-        migrate(&db).unwrap();
+        migrate(&db, OldSchema::Migrate).unwrap();
 
         let json = |sql| -> Vec<serde_json::Value> {
             db.rows::<String>(sql, ()).unwrap().iter().map(|text| text.parse().unwrap()).collect()
@@ -133,7 +163,7 @@ mod tests {
         let full = "the server's disk was too full to index it; it is tried again once there is room";
         db.execute(sql, ["full", full]).unwrap();
         db.execute(sql, ["damaged", "it is damaged"]).unwrap();
-        migrate(&db).unwrap();
+        migrate(&db, OldSchema::Migrate).unwrap();
         assert_eq!(db.rows::<String>("SELECT id FROM traces WHERE awaits_room", ()).unwrap(), ["full"]);
     }
 }

@@ -12,5 +12,5 @@ mod sqlite;
 
 pub use connection::{Address, Connection};
 pub use engine::Access;
-pub use migrations::migrate;
+pub use migrations::{OldSchema, create_schema, schema_version};
 pub use pool::Database;

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::connection::{Address, Connection, to_values};
 use super::engine::Access;
-use super::migrations::migrate;
+use super::migrations::{OldSchema, migrate};
 use crate::runtime::blocking;
 
 const MAX_READERS: usize = 16;
@@ -37,11 +37,11 @@ impl Pool {
 }
 
 impl Database {
-    /// Connects, and migrates the schema.
-    pub async fn open(address: Address) -> Result<Self> {
+    /// Connects, and gives a new database the schema.
+    pub async fn open(address: Address, old_schema: OldSchema) -> Result<Self> {
         blocking(move || {
             let first = Connection::open(&address)?;
-            migrate(&first)?;
+            migrate(&first, old_schema)?;
             Ok(Self(Arc::new(Pool {
                 address,
                 idle: Mutex::new(vec![first]),
