@@ -15,6 +15,13 @@ pub enum JobError {
     Unreadable(String),
     #[error("indexing needs over {} of memory; start the server with a larger --index-memory", units::bytes(*limit))]
     OutOfMemory { limit: u64 },
+    /// A failed allocation aborts the indexer, but so would a fault such as a stack overflow.
+    #[error(
+        "indexing aborted, most likely because it needs over {} of memory; start the server with a larger \
+         --index-memory, or see its log",
+        units::bytes(*limit)
+    )]
+    Aborted { limit: u64 },
     #[error("indexing took over {}; start the server with a larger --index-time", units::duration(*limit_ns))]
     TimedOut { limit_ns: u64 },
     #[error("the server's disk was too full to index it; it is tried again once there is room")]

@@ -105,9 +105,8 @@ fn cause_of_death(output: &Output, max_memory: u64) -> JobError {
     let stderr = String::from_utf8_lossy(&output.stderr);
     match output.status.signal() {
         Some(signal) if signal == Signal::ABORT.as_raw() => {
-            // A stack overflow aborts too, and only these last words would show it.
             tracing::warn!(stderr = ?stderr.trim(), "the indexer aborted");
-            JobError::OutOfMemory { limit: max_memory }
+            JobError::Aborted { limit: max_memory }
         }
         Some(signal) => JobError::Killed { signal },
         None => JobError::Other(stderr.trim().trim_start_matches("memtrace: ").into()),
@@ -127,10 +126,7 @@ mod tests {
                 Output { status: ExitStatus::from_raw(wait_status), stdout: Vec::new(), stderr: stderr.into() };
             cause_of_death(&output, 6_000_000).to_string()
         };
-        assert_eq!(
-            cause(6, ""),
-            "indexing needs over 6.00 MB of memory; start the server with a larger --index-memory"
-        );
+        assert!(cause(6, "").starts_with("indexing aborted, most likely because it needs over 6.00 MB of memory;"));
         assert_eq!(cause(9, "out of memory"), "indexing died of signal 9 3 times; is the server short of memory?");
         assert_eq!(cause(101 << 8, "memtrace: out of memory\n"), "indexing failed: out of memory");
     }
