@@ -1,15 +1,29 @@
-.PHONY: build demo dist test lint bench
+.PHONY: build dev-build demo dist lint test test-all bench
+
+STAGE = scripts/stage
+NODE_TEST = node --test --test-reporter=spec
 
 files = $(1:%=e2e/%.test.js)
-NODE_TEST = node --test --test-reporter=spec
-# These measure time, or replace the programs for a while, so nothing runs beside them.
-ALONE = $(call files,attach cpu findings heap-sample recorder shipping)
+# These measure time, so nothing runs beside them.
+TIMED = $(call files,attach cpu findings recorder)
+UNTIMED = $(filter-out $(TIMED),$(wildcard e2e/*.test.js))
 # These run twice: on a data folder, and on PostgreSQL and S3.
-API = $(call files,access catalogue openapi operations service symbol-service uploads)
+API = $(call files,access catalogue migrations operations service symbol-service uploads)
+
+# Runs the end-to-end tests on the programs in target/$(1).
+define e2e
+E2E_PROFILE=$(1) $(STAGE) "end to end, timed" $(NODE_TEST) --test-concurrency=1 $(TIMED)
+E2E_PROFILE=$(1) $(STAGE) "end to end, untimed" $(NODE_TEST) --test-concurrency=3 $(UNTIMED)
+E2E_PROFILE=$(1) $(STAGE) "end to end, PostgreSQL and S3" node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=3 $(API)
+endef
 
 build:
 	scripts/setup build
-	cargo build --release --locked
+	$(STAGE) "release build" cargo build --release --locked
+
+dev-build:
+	scripts/setup build
+	$(STAGE) "development build" cargo build --locked
 
 demo: build
 	scripts/demo
@@ -17,21 +31,30 @@ demo: build
 dist: build
 	scripts/dist
 
-# Everything runs on the release build, so that the dependencies compile once.
-test: build
+# The workspace includes the fuzz targets. Without default features they are checked, and libFuzzer is not built.
+lint: dev-build
 	scripts/setup test
-	cargo test --release --locked
-	$(NODE_TEST) --test-concurrency=1 $(ALONE)
-	$(NODE_TEST) --test-concurrency=3 $(filter-out $(ALONE),$(wildcard e2e/*.test.js))
-	node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=3 $(API)
+	$(STAGE) rustfmt cargo fmt --all --check
+	$(STAGE) clippy cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
+	$(STAGE) imports node scripts/check-imports.js
+	$(STAGE) prettier npx prettier --check web e2e/*.js e2e/slow e2e/support bench/*.js scripts eslint.config.js
+	$(STAGE) eslint npx eslint --max-warnings 0 .
+	$(STAGE) "types of the API" npm run --silent api-types
+	$(STAGE) "tsc, page" npx tsc --checkJs
+	$(STAGE) "tsc, scripts" npx tsc --project scripts
 
-lint: build
+test: dev-build
 	scripts/setup test
-	cargo fmt --all --check
-	cargo clippy --release --locked --all-targets -- -D warnings
-	npx prettier --check web e2e/*.js e2e/support bench/*.js eslint.config.js
-	npx eslint --max-warnings 0 .
-	npx tsc --checkJs
+	$(STAGE) "unit tests, Rust" cargo test --locked
+	$(STAGE) "unit tests, scripts" $(NODE_TEST) scripts/imports/*.test.js
+	$(call e2e,debug)
+
+# Also the end-to-end tests on the release build, and the slow checks that rarely break.
+test-all: test build
+	scripts/setup test-all
+	$(call e2e,release)
+	$(STAGE) "slow checks" $(NODE_TEST) --test-concurrency=1 e2e/slow/*.test.js
+	$(STAGE) "slow checks, PostgreSQL and S3" node e2e/on-fleet.js $(NODE_TEST) e2e/slow/openapi.test.js
 
 bench: build
 	scripts/setup test

@@ -3,7 +3,7 @@
 use std::io::{Cursor, sink};
 
 use memtrace_analysis::export::EXPORTERS;
-use memtrace_analysis::{Input, ReadMode, NoFiles, Trace, recognise};
+use memtrace_analysis::{Input, NoFiles, ReadMode, Trace, recognise};
 use memtrace_model::api::Query;
 
 /// Reads `bytes` if they are in `format`, and asks questions of the result. Errors are fine; panics are not.

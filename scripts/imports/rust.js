@@ -77,6 +77,18 @@ function defines(body, name) {
   return new RegExp(`\\b(?:struct|enum|union|type|trait|fn|const|static|mut|mod)\\s+${name}\\b`).test(body);
 }
 
+/**
+ * @param {string[]} module
+ * @param {string} name one part of a path that is written there
+ * @returns {string[]} the module that it names, if there is such a one
+ */
+function step(module, name) {
+  if (name === "crate") return [];
+  if (name === "self") return module;
+  if (name === "super") return module.slice(0, -1);
+  return [...module, name];
+}
+
 export class Crate {
   /** @type {Map<string, Module>} */
   #modules = new Map();
@@ -140,9 +152,7 @@ export class Crate {
   #resolve(start, path, followed = new Set()) {
     let module = start;
     for (const [index, name] of path.entries()) {
-      const steps = { crate: [], self: module.path, super: module.path.slice(0, -1) };
-      const nextPath = Object.hasOwn(steps, name) ? steps[/** @type {keyof steps} */ (name)] : [...module.path, name];
-      const next = this.#modules.get(nextPath.join("/"));
+      const next = this.#modules.get(step(module.path, name).join("/"));
       if (next) {
         module = next;
         continue;

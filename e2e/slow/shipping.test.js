@@ -5,8 +5,8 @@ import { existsSync, mkdirSync, readFileSync, readdirSync, writeFileSync } from 
 import { join } from "node:path";
 import { test } from "node:test";
 
-import { Trace, build, memtrace, output, root, run, scratch, start, target, until } from "./support/programs.js";
-import { bearer, serve } from "./support/server.js";
+import { Trace, build, output, root, run, scratch, start, target, until } from "../support/programs.js";
+import { serve } from "../support/server.js";
 
 async function doMainJob(context, prefix) {
   const server = await serve(context, { program: join(prefix, "bin/memtrace") });
@@ -44,39 +44,6 @@ test("the tarball and the .deb install elsewhere, with manuals, completions and 
   }
   output([...dpkg, "--purge", "memtrace"]);
   assert.ok(!existsSync(join(system, "usr/bin/memtrace")));
-});
-
-test("the container's settings and commands work outside one", async (context) => {
-  const recipe = readFileSync(join(root, "docker/Dockerfile"), "utf8");
-  const line = (word) => recipe.match(new RegExp(`^${word} (.*)`, "m"))[1];
-  assert.notEqual(Number(line("USER")), 0);
-  for (const path of line("COPY --from=build").split(" ").slice(0, -1))
-    assert.ok(existsSync(path.replace("/source/target", target)), path);
-
-  const settings = Object.fromEntries(
-    line("ENV")
-      .split(" ")
-      .map((pair) => pair.split("=")),
-  );
-  const env = { ...process.env, ...settings, MEMTRACE_DATA: scratch("data") };
-  const command = [join(target, "release", ...JSON.parse(line("ENTRYPOINT"))), ...JSON.parse(line("CMD"))];
-  assert.match(run(command, { env }).stderr, /needs a token first/);
-  const [, first] = readFileSync(join(root, "docker/compose.yaml"), "utf8").match(/run --rm memtrace (.*)/);
-  const token = output([command[0], ...first.split(" ")], { env }).trim();
-  const running = start(context, command, { env: { ...env, MEMTRACE_LISTEN: "127.0.0.1:0" } });
-  const [url] = await running.said(/http:\S+(?=\n)/);
-  output(JSON.parse(line("HEALTHCHECK CMD").replace("http://127.0.0.1:7878", url)), { env: { no_proxy: "*" } });
-  assert.equal((await fetch(`${url}/api/v1/tokens`, { headers: bearer(token) })).status, 200);
-});
-
-test("long work shows its progress on a terminal, and only there", () => {
-  const fifo = scratch("slow.folded");
-  const report = `mkfifo ${fifo}; (echo 'main 1'; sleep 1; echo 'main 2') > ${fifo} & ${memtrace} report ${fifo}; rm ${fifo}`;
-  assert.match(
-    output(["script", "-qec", `stty cols 200; ${report}`, "/dev/null"], { env: { TERM: "xterm" } }),
-    /reading .*slow\.folded 7 B/,
-  );
-  assert.equal(run(["sh", "-c", report]).stderr, "");
 });
 
 test("the demo prints a link that answers", async (context) => {

@@ -3,8 +3,8 @@ import { writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { test } from "node:test";
 
-import { build, root, scratch, start } from "./support/programs.js";
-import { createToken, serve } from "./support/server.js";
+import { build, root, scratch, start } from "../support/programs.js";
+import { createToken, serve } from "../support/server.js";
 
 const schemathesis = join(root, "target/python-tools/bin/schemathesis");
 
