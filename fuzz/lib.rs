@@ -1,5 +1,7 @@
 //! What every fuzz target does with its input.
 
+#![forbid(unsafe_code)]
+
 use std::io::{Cursor, sink};
 
 use memtrace_analysis::export::EXPORTERS;

@@ -1,6 +1,8 @@
 //! For build scripts: builds another crate of this workspace as a shared library, so that `cargo install` alone
 //! yields programs that carry the preload library and the viewer.
 
+#![forbid(unsafe_code)]
+
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
