@@ -34,6 +34,16 @@ test("a program that the loader runs as a command has its names", () => {
   );
 });
 
+test("the C library's own debug file is found, and names its internal functions", () => {
+  const trace = record([build(INLINED)]);
+  const stacks = (folder) =>
+    output([memtrace, "export", trace.path, "--format=folded", "--metric=allocations"], {
+      env: { MEMTRACE_SYSTEM_DEBUG_DIR: folder },
+    });
+  assert.match(stacks(undefined), /;__libc_start_call_main;main;driver;/);
+  assert.match(stacks(scratch("empty")), /;libc\.so\.6\+0x\w+;main;driver;/);
+});
+
 test("the report has the file and line of the call", () => {
   const line =
     readFileSync(source(INLINED), "utf8")

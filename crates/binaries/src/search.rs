@@ -7,6 +7,8 @@ use crate::module_id::is_valid_id;
 
 /// The environment variable that names more folders like `/usr/lib/debug`, separated by colons.
 const DEBUG_PATH_VARIABLE: &str = "MEMTRACE_DEBUG_PATH";
+/// The environment variable that names a folder to use in place of `/usr/lib/debug`.
+const SYSTEM_DEBUG_VARIABLE: &str = "MEMTRACE_SYSTEM_DEBUG_DIR";
 
 /// The files that describe one module.
 #[derive(Debug, Default)]
@@ -82,7 +84,8 @@ fn first_match(paths: impl IntoIterator<Item = PathBuf>, is_match: impl Fn(&ElfF
 fn debug_folders() -> Vec<PathBuf> {
     let variable = std::env::var_os(DEBUG_PATH_VARIABLE).unwrap_or_default();
     let extra = std::env::split_paths(&variable).filter(|folder| !folder.as_os_str().is_empty());
-    extra.chain(["/usr/lib/debug".into()]).chain(cache_folder()).collect()
+    let system = std::env::var_os(SYSTEM_DEBUG_VARIABLE).unwrap_or_else(|| "/usr/lib/debug".into());
+    extra.chain([system.into()]).chain(cache_folder()).collect()
 }
 
 fn cache_folder() -> Option<PathBuf> {
