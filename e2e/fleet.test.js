@@ -8,11 +8,11 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { makeCertificates, startFleet, storageIn } from "./support/fleet.js";
-import { build, memtrace, record, run, scratch, source, start, until } from "./support/programs.js";
+import { SLOW_TO_INDEX, build, memtrace, record, run, scratch, source, start, until } from "./support/programs.js";
 import { createToken, post, serve, withJson } from "./support/server.js";
 
 const churn = build("workloads/churn.c");
-const [small, medium, large] = [1000, 200_000, 12_000_000].map((count) => {
+const [small, medium, large] = [1000, 200_000, SLOW_TO_INDEX].map((count) => {
   const trace = record([churn, count]);
   return { bytes: readFileSync(trace.path), heap: trace.report().heap };
 });

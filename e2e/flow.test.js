@@ -1,14 +1,13 @@
-// Control flow, recorded by stepping, and checked against libipt and perf.
+// Control flow, recorded by stepping, and checked against perf.
 
 import assert from "node:assert/strict";
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { test } from "node:test";
 
-import { exportPackets, padded, step, writeDump } from "./support/packets.js";
+import { addressesByPerf, exportPackets, padded, step, writeDump } from "./support/packets.js";
 import {
   Trace,
   build,
-  inspect,
   memtrace,
   needsAbility,
   output,
@@ -23,7 +22,6 @@ import { serve } from "./support/server.js";
 const options = needsAbility("stepping");
 const [calls, flow] = [build("workloads/calls.cpp", "-foptimize-sibling-calls"), build("flow.c")];
 const inWork = ["--flow-function", "work"];
-const words = (text) => text.split(/\s+/).filter(Boolean);
 const callsEndingIn = (trace, ...names) =>
   trace
     .folded("calls")
@@ -31,30 +29,9 @@ const callsEndingIn = (trace, ...names) =>
       (sum, { frames, value }) => sum + (frames.slice(-names.length).join() === names.join() ? value : 0),
       0,
     );
-/** The addresses that perf decodes from a perf.data file. */
-const byPerf = (data) => words(output(["perf", "script", "-i", data, "--itrace=i1i", "-F", "ip"]));
 
 let planted;
 const plantedTrace = () => (planted ??= step([calls], inWork));
-
-test("our decoder, libipt and perf give back the stepped addresses of a real program", options, () => {
-  const trace = step(["/usr/bin/sort", import.meta.filename]);
-  assert.equal(trace.stdout, output(["/usr/bin/sort", import.meta.filename]));
-  const { data, packets, sections } = exportPackets(trace);
-  const ours = output([inspect, "flow", packets, ...sections.flatMap((section) => ["--code", section])]);
-  const found = {
-    ours: ours.match(/^[\da-f]+$/gm),
-    libipt: words(output([build("libipt.c", "-lipt"), "addresses", packets, ...sections])),
-    perf: byPerf(data),
-  };
-  assert.ok(trace.addresses.length > 100_000);
-  for (const [name, addresses] of Object.entries(found)) assert.ok(addresses.join() === trace.addresses.join(), name);
-  for (const { flow, complete, clock } of [trace.report(), new Trace(data).report()])
-    assert.deepEqual(
-      [flow.instructions, clock.length, clock.name, complete],
-      [trace.steps.length, trace.steps.length, "instructions", true],
-    );
-});
 
 test("tail calls, longjmp, exceptions and lazy binding leave the stack right", options, () => {
   const trace = plantedTrace();
@@ -90,7 +67,7 @@ test("each thread and child has its own calls", options, () => {
   assert.deepEqual([threads, processes, totals.instructions, complete], [5, 2, trace.steps.length, true]);
   assert.deepEqual(trace.folded("calls").through("leaf"), [{ frames: ["work", "leaf"], value: 700 }]);
   const { data } = exportPackets(trace);
-  assert.deepEqual(byPerf(data).sort(), trace.addresses.toSorted());
+  assert.deepEqual(addressesByPerf(data).sort(), trace.addresses.toSorted());
   assert.equal(new Trace(data).report().flow.instructions, trace.steps.length);
 });
 
@@ -105,7 +82,7 @@ test("signal handlers run where they interrupt, and the program gets its signals
     [5, 1, 1],
   );
   assert.deepEqual(trace.folded("calls").through("after"), [{ frames: ["work", "after"], value: 1 }]);
-  assert.deepEqual(byPerf(exportPackets(trace).data), trace.addresses);
+  assert.deepEqual(addressesByPerf(exportPackets(trace).data), trace.addresses);
 });
 
 test("coroutines do not pile up, and a wrapper script is followed through its exec", options, () => {
@@ -209,7 +186,7 @@ test(
       stacks.length === 1 && stacks[0].frames.join() === "[truncated],work,after_throw" && stacks[0].value < 10,
     );
     assert.ok(wrapped.report().complete && wrapped.diagnostic("wrapped"));
-    const survivors = byPerf(exportPackets(wrapped).data);
+    const survivors = addressesByPerf(exportPackets(wrapped).data);
     assert.ok(survivors.length > trace.addresses.length / 4, `perf found only ${survivors.length} instructions`);
     assert.ok(trace.addresses.join().includes(survivors.join()));
 

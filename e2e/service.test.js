@@ -15,19 +15,19 @@ const large = readFileSync(record([churn, 3_000_000]).path);
 
 test("a link answers as the file does, for any metric and range", async (context) => {
   const server = await serve(context);
-  const trace = server.record([churn, 400_000, 2], ["--project", "shop", "--label", "commit=abc"]);
+  const trace = server.record([churn, 200_000, 2], ["--project", "shop", "--label", "commit=abc"]);
   const { project, labels, summary } = await server.settled(trace.id);
   assert.deepEqual([project, labels.commit, Boolean(labels.host)], ["shop", "abc", true]);
   assert.deepEqual(summary, trace.report());
-  assert.equal(trace.remote.folded("allocations").under("site_kept"), 200_000);
-  assert.equal(trace.remote.folded("temporary").under("site_short"), 200_000);
+  assert.equal(trace.remote.folded("allocations").under("site_kept"), 100_000);
+  assert.equal(trace.remote.folded("temporary").under("site_short"), 100_000);
 
   const range = ["--from", `${summary.duration_ns >> 2}ns`, "--to", `${summary.duration_ns >> 1}ns`];
   // Pinned pages are of one moment, which may lie outside the range.
   for (const { name } of summary.metrics.filter((metric) => metric.name !== "pinned_bytes"))
     assert.deepEqual(trace.remote.folded(name, ...range).rows, trace.folded(name, ...range).rows);
   const keptInRange = trace.remote.folded("allocations", ...range).under("site_kept");
-  assert.ok(keptInRange > 0 && keptInRange < 200_000, `${keptInRange} in the range`);
+  assert.ok(keptInRange > 0 && keptInRange < 100_000, `${keptInRange} in the range`);
   assert.equal(output([memtrace, "report", trace.link, ...range]), output([memtrace, "report", trace.path, ...range]));
 
   const { total, functions } = await server.json(`traces/${trace.id}/functions?metric=peak_bytes&limit=1`);

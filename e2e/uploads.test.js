@@ -6,7 +6,7 @@ import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { build, memtrace, needs, record, run, scratch, start, until } from "./support/programs.js";
+import { SLOW_TO_INDEX, build, memtrace, needs, record, run, scratch, start, until } from "./support/programs.js";
 import { relay } from "./support/relay.js";
 import { needsFolder, post, serve } from "./support/server.js";
 
@@ -72,7 +72,7 @@ test("parts outlast a restart, and must add up to their name", async (context) =
 test("a full queue answers 429, and the client waits as it is told", async (context) => {
   const server = await serve(context, { flags: ["--max-queue", "1", "--max-upload", "100MB"] });
   assert.match((await server.json(`uploads/${"0".repeat(64)}?size=100000001`, {}, 413)).error, /--max-upload/);
-  await server.upload(readFileSync(record([build("workloads/churn.c"), 6_000_000]).path));
+  await server.upload(readFileSync(record([build("workloads/churn.c"), SLOW_TO_INDEX]).path));
   const children = () => run(["pgrep", "-P", server.pid]).stdout.trim();
   const job = Number(await until("the job", children));
   process.kill(job, "SIGSTOP");

@@ -46,3 +46,7 @@ export function writeDump(buffer, mappings, { model = 14, frequency = 10 } = {})
 }
 
 export const padded = (bytes) => Buffer.concat([bytes], 2 << 20);
+
+/** The addresses that perf decodes from a perf.data file. */
+export const addressesByPerf = (data) =>
+  output(["perf", "script", "-i", data, "--itrace=i1i", "-F", "ip"]).match(/\S+/g);

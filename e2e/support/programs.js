@@ -21,6 +21,13 @@ process.on("exit", () => rmSync(scratchRoot, { recursive: true, force: true }));
 for (const name of Object.keys(process.env))
   if (/^MEMTRACE_(?!WASM|LIBIPT|LLDB|QUIPPER)/.test(name)) delete process.env[name];
 
+const isOptimized = basename(programs) === "release";
+// Reading the C library's DWARF would take most of each command's time on a development build.
+if (!isOptimized) process.env.MEMTRACE_SYSTEM_DEBUG_DIR = join(scratchRoot, "no-debug-files");
+
+/** A trace with this many allocations takes long enough to index that a test can catch the job while it runs. */
+export const SLOW_TO_INDEX = isOptimized ? 12_000_000 : 2_000_000;
+
 let count = 0;
 /** A path in a folder of its own. */
 export function scratch(name) {

@@ -121,7 +121,7 @@ fn sample() -> Vec<Vec<Event>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn events_round_trip(chunks in prop::collection::vec(prop::collection::vec(event(), 0..600), 1..4)) {

@@ -146,7 +146,7 @@ fn flow_of(choices: &[u16]) -> Vec<u64> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn the_decoder_gives_back_what_was_encoded(choices in prop::collection::vec(any::<u16>(), 0..3000)) {

@@ -7,7 +7,11 @@ use memtrace_model::api::Query;
 use crate::{Input, NoFiles, ReadMode, Result, Trace};
 
 pub fn read(bytes: &[u8]) -> Result<Trace> {
-    Trace::read(Input::from_stream(Cursor::new(bytes.to_vec())), ReadMode::History, &mut NoFiles)
+    read_in_mode(bytes, ReadMode::History)
+}
+
+pub fn read_in_mode(bytes: &[u8], mode: ReadMode) -> Result<Trace> {
+    Trace::read(Input::from_stream(Cursor::new(bytes.to_vec())), mode, &mut NoFiles)
 }
 
 pub fn export(trace: &Trace, format: &str, metric: Option<&str>) -> Result<Vec<u8>> {

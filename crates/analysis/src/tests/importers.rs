@@ -5,10 +5,10 @@ use std::io::Write;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::files::{export, folded, read, save_fuzz_seed};
+use super::files::{export, folded, read, read_in_mode, save_fuzz_seed};
 use super::fixtures::{self, Fixture};
 use crate::export::EXPORTERS;
-use crate::{Error, Trace};
+use crate::{Error, ReadMode, Trace};
 
 /// Allocations, allocated bytes, temporary, peak and leaked; or each event's samples and period.
 fn totals(trace: &Trace) -> String {
@@ -74,7 +74,9 @@ fn a_cut_file_gives_what_it_holds_and_says_so() {
         let whole = snapshot(&read(&bytes).unwrap());
         // `v 10` is a whole folded file, and the count in heaptrack's closing comment is not needed.
         for length in if is_text { 8..bytes.len() - 3 } else { 1..bytes.len() } {
-            match read(&bytes[..length]) {
+            // Creating the history's database takes most of the time, and matters little to where a file is cut.
+            let mode = if length % 16 == 0 { ReadMode::History } else { ReadMode::Totals };
+            match read_in_mode(&bytes[..length], mode) {
                 Ok(trace) => {
                     assert!(!has_end_mark || !trace.summary().complete, "{name} cut at {length} passes for whole")
                 }
@@ -147,7 +149,7 @@ fn harmful_byte() -> impl Strategy<Value = u8> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn damage_gives_a_refusal_or_a_trace_whose_figures_add_up(

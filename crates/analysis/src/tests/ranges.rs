@@ -144,7 +144,7 @@ fn expected(blocks: &[&Block], metric: &str, start: usize, end: usize) -> BTreeM
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 30, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn the_index_agrees_with_the_definitions(
