@@ -98,7 +98,7 @@ async fn a_cookie_stands_for_its_token_but_not_on_another_sites_page() {
     let body = json!({ "token": token }).to_string();
     let signed_in = app.request("POST /api/v1/session", &[("x-forwarded-proto", "https")], &body).await;
     let (cookie, attributes) = signed_in.headers["set-cookie"].to_str().unwrap().split_once("; ").unwrap();
-    assert_eq!(attributes, "Path=/; Max-Age=2592000; HttpOnly; SameSite=Lax; Secure");
+    assert_eq!(attributes, "HttpOnly; SameSite=Lax; Secure; Path=/; Max-Age=2592000");
 
     let cookies = format!("theme=dark; {cookie}");
     let with_cookie = ("cookie", cookies.as_str());
