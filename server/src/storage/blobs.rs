@@ -122,7 +122,8 @@ impl BlobStore {
     }
 
     pub(super) async fn rename(&self, from: &BlobKey, to: &BlobKey) -> Result<()> {
-        self.store_for(to).rename(&from.0, &to.0).await.map_err(|error| self.classify_error(error))
+        let segment_or_target = if from.is_segment() { from } else { to };
+        self.store_for(segment_or_target).rename(&from.0, &to.0).await.map_err(|error| self.classify_error(error))
     }
 
     /// The blobs in a folder and below it.

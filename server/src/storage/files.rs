@@ -1,6 +1,8 @@
 //! Blobs as local files: drafts on their way in, and for a remote store, cached copies on their way out.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,6 +16,9 @@ use super::blob_key::{BlobKey, DRAFTS_FOLDER};
 use super::blobs::BlobStore;
 use super::cache::{BlobCache, Weighted};
 use crate::runtime::blocking;
+
+/// A local blob is moved into a draft in blocks of this size.
+const MOVE_BLOCK_BYTES: u64 = 256 << 10;
 
 /// A blob's file, which stays for as long as this is held.
 pub struct LocalFile {
@@ -50,7 +55,7 @@ impl FileStore {
 
     /// Makes a draft a blob. Returns once that would survive a power cut, unless it is a segment.
     pub async fn persist(&self, draft: NamedTempFile, key: &BlobKey) -> Result<()> {
-        let file = fs::File::open(&draft)?;
+        let file = File::open(&draft)?;
         if self.blobs.is_remote() {
             let content = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 20);
             return self.blobs.write(key, content.err_into()).await;
@@ -58,8 +63,27 @@ impl FileStore {
         if !key.is_segment() {
             blocking(move || Ok(file.sync_all()?)).await?;
         }
-        let name = draft.path().file_name().and_then(|name| name.to_str()).context("a draft has a plain name")?;
-        self.blobs.rename(&BlobKey::draft(name), key).await
+        self.blobs.rename(&draft_key(draft.path())?, key).await
+    }
+
+    /// Puts a blob's bytes at `offset` of a draft. A local blob is used up, so that the disk never holds its bytes
+    /// twice, and is not even copied if it can become the draft. A remote blob stays.
+    pub async fn move_into(&self, key: &BlobKey, draft: &mut NamedTempFile, offset: u64) -> Result<()> {
+        let mut target = draft.reopen()?;
+        if self.blobs.is_remote() {
+            target.seek(SeekFrom::Start(offset))?;
+            self.blobs.download(key, target).await?;
+            return Ok(());
+        }
+        // After the rename, no other request can see the blob while it shrinks.
+        let source_path = self.new_draft()?.into_temp_path();
+        self.blobs.rename(key, &draft_key(&source_path)?).await?;
+        let source = NamedTempFile::from_parts(File::options().read(true).write(true).open(&source_path)?, source_path);
+        if offset == 0 && target.metadata()?.len() == 0 {
+            *draft = source;
+            return Ok(());
+        }
+        blocking(move || move_bytes(source.as_file(), &target, offset)).await
     }
 
     /// Lets a file elsewhere on this machine stand as a blob.
@@ -107,11 +131,43 @@ impl FileStore {
     }
 }
 
+fn draft_key(draft: &Path) -> Result<BlobKey> {
+    let name = draft.file_name().and_then(|name| name.to_str()).context("a draft has a plain name")?;
+    Ok(BlobKey::draft(name))
+}
+
+/// Empties `source` into `target` at `offset`. It works backwards, since a file can only give up room at its end.
+fn move_bytes(source: &File, target: &File, offset: u64) -> Result<()> {
+    let mut buffer = vec![0; MOVE_BLOCK_BYTES as usize];
+    let mut end = source.metadata()?.len();
+    while end > 0 {
+        let start = end.saturating_sub(MOVE_BLOCK_BYTES);
+        let block = &mut buffer[..(end - start) as usize];
+        source.read_exact_at(block, start)?;
+        source.set_len(start)?;
+        target.write_all_at(block, offset + start)?;
+        end = start;
+    }
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use object_store::memory::InMemory;
 
     use super::*;
+
+    #[test]
+    fn moving_bytes_empties_their_source() {
+        let content: Vec<u8> = (0..2 * MOVE_BLOCK_BYTES + 7).map(|position| (position % 251) as u8).collect();
+        let source = NamedTempFile::new().unwrap();
+        let target = NamedTempFile::new().unwrap();
+        fs::write(&source, &content[3..]).unwrap();
+        fs::write(&target, &content[..5]).unwrap();
+        move_bytes(source.as_file(), target.as_file(), 3).unwrap();
+        assert!(fs::read(&target).unwrap() == content);
+        assert_eq!(source.as_file().metadata().unwrap().len(), 0);
+    }
 
     #[tokio::test]
     async fn the_cache_keeps_to_its_size_but_spares_files_in_use() {

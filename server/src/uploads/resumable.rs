@@ -6,7 +6,6 @@
 //! The last request joins the segments, and checks the hash.
 
 use std::collections::HashSet;
-use std::io::{Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -103,7 +102,7 @@ impl ResumableUploads {
         };
         let was_cut = matches!(error.downcast_ref(), Some(ServiceError::Invalid(_)));
         if !was_cut {
-            self.free_local_room(upload).await;
+            self.delete_if_local(upload).await;
         }
         Err(error)
     }
@@ -136,14 +135,11 @@ impl ResumableUploads {
         ensure!(!segments.is_empty(), absent());
         // Where segments overlap, the later one wins.
         segments.sort_by_key(|segment| segment.modified);
-        let draft = match self.join(&segments).await {
+        let draft = match self.join(upload, &segments).await {
             Ok(draft) => draft,
             // Another request is completing the same upload. It is ahead, and needs the remaining segments.
             Err(error) if is_not_found(&error) => bail!(absent()),
-            Err(error) => {
-                self.free_local_room(upload).await;
-                return Err(error);
-            }
+            Err(error) => return Err(error),
         };
         let received = ReceivedFile::hash(draft).await?;
         let mismatch = "what has arrived does not have that SHA-256, and was dropped; send it again";
@@ -151,29 +147,31 @@ impl ResumableUploads {
         Ok(received)
     }
 
-    /// Moves the segments into a draft. A local segment is removed as soon as it is copied, so that the disk need not
-    /// hold the file twice. Remote ones stay to the end, so that nothing is sent again if the store fails meanwhile.
-    async fn join(&self, segments: &[Segment]) -> Result<NamedTempFile> {
-        let blobs = self.files.blobs();
-        let draft = self.files.new_draft()?;
+    /// Moves the segments into a draft, which needs no spare room if they are local. If the disk or the store fails
+    /// meanwhile, the upload can be resumed: the local segments that were used up are put back as one.
+    async fn join(&self, upload: &UploadId, segments: &[Segment]) -> Result<NamedTempFile> {
+        let mut draft = self.files.new_draft()?;
+        let mut joined_bytes = 0;
         for segment in segments {
-            let mut file = draft.reopen()?;
-            file.seek(SeekFrom::Start(segment.range.start))?;
-            blobs.download(&segment.key, file).await?;
-            if !blobs.is_remote() {
-                self.files.remove(&segment.key).await;
+            if let Err(error) = self.files.move_into(&segment.key, &mut draft, segment.range.start).await {
+                if joined_bytes > 0 && !self.files.blobs().is_remote() && !is_not_found(&error) {
+                    draft.as_file().set_len(joined_bytes)?;
+                    self.files.persist(draft, &BlobKey::segment(&upload.name, 0, joined_bytes)).await?;
+                }
+                return Err(error);
+            }
+            if segment.range.start <= joined_bytes {
+                joined_bytes = joined_bytes.max(segment.range.end);
             }
         }
-        if blobs.is_remote() {
-            for segment in segments {
-                self.files.remove(&segment.key).await;
-            }
+        for segment in segments {
+            self.files.remove(&segment.key).await;
         }
         Ok(draft)
     }
 
-    /// Drops an upload that cannot be finished, if it is on the local disk, which may well be what is full.
-    async fn free_local_room(&self, upload: &UploadId) {
+    /// Deletes an upload that cannot be finished, if it is on the local disk, which may well be what is full.
+    async fn delete_if_local(&self, upload: &UploadId) {
         if !self.files.blobs().is_remote() {
             for entry in self.files.blobs().list(&upload.folder()).await.unwrap_or_default() {
                 self.files.remove(&entry.key).await;

@@ -1,6 +1,8 @@
 //! Resumable uploads, on a folder and on a remote store alike.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +15,7 @@ use tokio_util::bytes::Bytes;
 use super::receiver::ChunkLimits;
 use super::{Receiver, ResumableUploads, UploadId};
 use crate::error::{ServiceError, is_disk_full};
-use crate::storage::{BlobStore, FileStore};
+use crate::storage::{BlobKey, BlobStore, FileStore};
 
 const CONTENT: &str = "0123456789";
 const MAX_UPLOAD: u64 = 12;
@@ -56,6 +58,12 @@ impl Fixture {
 
     async fn offset(&self) -> u64 {
         self.uploads.offset(&self.id).await.unwrap()
+    }
+
+    /// The file of a local segment.
+    fn segment_path(&self, offset: u64, length: u64) -> PathBuf {
+        let key = BlobKey::segment(&crate::ids::hash(&["shop", &sha256(CONTENT)]), offset, length);
+        self.folder.path().join(key.to_string())
     }
 
     /// The whole file, or the error's message.
@@ -125,6 +133,35 @@ async fn of_two_requests_that_complete_an_upload_at_least_one_gets_it_whole() {
     outcomes.sort();
     assert_eq!(outcomes[0], CONTENT);
     assert!([CONTENT, "nothing of that upload is here; send it"].contains(&outcomes[1].as_str()), "{outcomes:?}");
+}
+
+#[tokio::test]
+async fn the_first_local_segment_becomes_the_file_without_a_copy() {
+    let fixture = Fixture::new(false);
+    fixture.append(0, "01234").await.unwrap();
+    fixture.append(5, "56789").await.unwrap();
+    // While it is open, no other file can get its inode.
+    let first = fs::File::open(fixture.segment_path(0, 5)).unwrap();
+    let received = fixture.uploads.complete(&fixture.id).await.unwrap();
+    assert_eq!(fs::metadata(&received.draft).unwrap().ino(), first.metadata().unwrap().ino());
+    assert_eq!(fs::read_to_string(received.draft).unwrap(), CONTENT);
+    assert_eq!(fixture.folder.path().join("segments").read_dir().unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn an_upload_outlasts_a_failure_to_join_it() {
+    let fixture = Fixture::new(false);
+    for (offset, text) in [(0, "012"), (3, "345"), (6, "6789")] {
+        fixture.append(offset, text).await.unwrap();
+    }
+    // A relative link is listed like a file, but leads nowhere once it has been moved.
+    let last = fixture.segment_path(6, 4);
+    fs::rename(&last, last.with_file_name("target")).unwrap();
+    std::os::unix::fs::symlink("target", &last).unwrap();
+    assert!(fixture.uploads.complete(&fixture.id).await.is_err());
+    assert_eq!(fixture.offset().await, 6);
+    fixture.append(6, "6789").await.unwrap();
+    assert_eq!(fixture.complete().await, CONTENT);
 }
 
 #[tokio::test]
