@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::{Stream, StreamExt};
@@ -46,6 +46,8 @@ impl ReceivedFile {
 pub(super) struct ChunkLimits {
     pub max_bytes: u64,
     pub max_pause: Duration,
+    /// Counted from the chunk's first bytes.
+    pub max_age: Duration,
 }
 
 /// Consecutive bytes of a body.
@@ -95,7 +97,7 @@ impl Receiver {
 
     /// Receives a body that is a whole file.
     pub async fn receive(&self, mut body: impl Body) -> Result<ReceivedFile> {
-        let unlimited = ChunkLimits { max_bytes: u64::MAX, max_pause: MAX_SILENCE };
+        let unlimited = ChunkLimits { max_bytes: u64::MAX, max_pause: MAX_SILENCE, max_age: Duration::MAX };
         let chunk = self.receive_chunk(&mut body, 0, unlimited).await?;
         chunk.end.transpose()?;
         ReceivedFile::hash(chunk.draft).await
@@ -106,11 +108,14 @@ impl Receiver {
     pub(super) async fn receive_chunk(&self, body: &mut impl Body, offset: u64, limits: ChunkLimits) -> Result<Chunk> {
         let mut chunk = Chunk { draft: self.new_draft()?, length: 0, end: None };
         let mut buffer = Vec::new();
+        let mut first_bytes_at: Option<Instant> = None;
+        let time_left = |since: Instant| limits.max_age.saturating_sub(since.elapsed());
         loop {
-            let timeout = if chunk.length == 0 { MAX_SILENCE } else { limits.max_pause };
+            let timeout = first_bytes_at.map_or(MAX_SILENCE, |since| time_left(since).min(limits.max_pause));
             let mut has_paused = false;
             match tokio::time::timeout(timeout, body.next()).await {
                 Ok(Some(Ok(bytes))) => {
+                    first_bytes_at.get_or_insert_with(Instant::now);
                     buffer.extend_from_slice(&bytes);
                     chunk.length += bytes.len() as u64;
                 }
@@ -119,7 +124,8 @@ impl Receiver {
                 Err(_) if timeout >= MAX_SILENCE => chunk.end = Some(Err(broken_off("nothing came for two minutes"))),
                 Err(_) => has_paused = true,
             }
-            let is_done = chunk.end.is_some() || has_paused || chunk.length >= limits.max_bytes;
+            let is_old = first_bytes_at.is_some_and(|since| time_left(since).is_zero());
+            let is_done = chunk.end.is_some() || has_paused || is_old || chunk.length >= limits.max_bytes;
             if is_done || buffer.len() >= WRITE_BYTES {
                 self.check_room(offset + chunk.length, buffer.len() as u64)?;
                 chunk.draft = append(chunk.draft, std::mem::take(&mut buffer)).await?;

@@ -22,8 +22,10 @@ use crate::storage::{BlobKey, FileStore, SEGMENTS_FOLDER, is_not_found};
 /// An upload is dropped when nothing of it has arrived for this long.
 const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
 /// The size bounds what a crash of the server loses. A pause ends a segment too, since the connection may be dead
-/// without our knowing, and the client may be about to ask on another one how much has arrived.
-const SEGMENT_LIMITS: ChunkLimits = ChunkLimits { max_bytes: 64 << 20, max_pause: Duration::from_millis(200) };
+/// without our knowing, and the client may be about to ask on another one how much has arrived. The age bounds
+/// how far that answer lags on a link that is slow but steady.
+const SEGMENT_LIMITS: ChunkLimits =
+    ChunkLimits { max_bytes: 64 << 20, max_pause: Duration::from_millis(200), max_age: Duration::from_secs(3) };
 
 /// Names an upload. Projects do not share uploads, so that one cannot spoil or claim another's.
 pub struct UploadId {
@@ -121,9 +123,9 @@ impl ResumableUploads {
                 end?;
                 return Ok(offset);
             }
-            // A link that keeps pausing must not make thousands of segments.
+            // A link that keeps pausing must not make several segments a second.
             if chunk.length < limits.max_bytes {
-                limits.max_pause *= 2;
+                limits.max_pause = limits.max_age.min(2 * limits.max_pause);
             }
         }
     }

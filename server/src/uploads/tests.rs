@@ -106,9 +106,22 @@ async fn a_pause_ends_a_chunk_with_what_has_come() {
     let fixture = Fixture::new(false);
     let receiver = Receiver::new(fixture.files.clone(), MAX_UPLOAD, 0);
     let mut stalling = body(&[Ok("01"), Ok("23"), Ok("45")]).chain(stream::pending());
-    let limits = ChunkLimits { max_bytes: 4, max_pause: Duration::ZERO };
+    let limits = ChunkLimits { max_bytes: 4, max_pause: Duration::ZERO, max_age: Duration::MAX };
     for expected in ["0123", "45"] {
         let chunk = receiver.receive_chunk(&mut stalling, 0, limits).await.unwrap();
+        assert!(chunk.end.is_none());
+        assert_eq!(fs::read_to_string(chunk.draft).unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn its_age_ends_a_chunk_although_bytes_keep_coming() {
+    let fixture = Fixture::new(false);
+    let receiver = Receiver::new(fixture.files.clone(), MAX_UPLOAD, 0);
+    let mut steady = body(&[Ok("01"), Ok("23"), Ok("45")]);
+    let limits = ChunkLimits { max_bytes: u64::MAX, max_pause: Duration::MAX, max_age: Duration::ZERO };
+    for expected in ["01", "23"] {
+        let chunk = receiver.receive_chunk(&mut steady, 0, limits).await.unwrap();
         assert!(chunk.end.is_none());
         assert_eq!(fs::read_to_string(chunk.draft).unwrap(), expected);
     }
