@@ -91,19 +91,25 @@ impl ResumableUploads {
         Ok(self.segments(upload).await?.iter().map(|segment| segment.range.end).max().unwrap_or(0))
     }
 
-    /// Stores a body that belongs at `offset`, and returns the upload's new offset. What has come before a cut is kept.
-    pub async fn append(&self, upload: &UploadId, offset: u64, body: impl Body) -> Result<u64> {
+    /// Fails unless all bytes before `offset` have arrived. Returns the upload's offset.
+    async fn check_no_gap(&self, upload: &UploadId, offset: u64) -> Result<u64> {
         let arrived = self.offset(upload).await?;
         ensure!(
             offset <= arrived,
             ServiceError::Conflict(format!("only {arrived} bytes have arrived; go on from there"))
         );
+        Ok(arrived)
+    }
+
+    /// Stores a body that belongs at `offset`, and returns the upload's new offset. What has come before a cut is kept.
+    pub async fn append(&self, upload: &UploadId, offset: u64, body: impl Body) -> Result<u64> {
+        let arrived = self.check_no_gap(upload, offset).await?;
         let error = match self.store_segments(upload, offset, body).await {
             Ok(end) => return Ok(end.max(arrived)),
             Err(error) => error,
         };
-        let was_cut = matches!(error.downcast_ref(), Some(ServiceError::Invalid(_)));
-        if !was_cut {
+        let can_resume = matches!(error.downcast_ref(), Some(ServiceError::Invalid(_) | ServiceError::Conflict(_)));
+        if !can_resume {
             self.delete_if_local(upload).await;
         }
         Err(error)
@@ -116,6 +122,8 @@ impl ResumableUploads {
             let chunk = self.receiver.receive_chunk(&mut body, offset, limits).await?;
             // An empty file needs a segment too.
             if chunk.length > 0 || offset == 0 {
+                // Another connection may have completed the upload, and this segment would then lie unused for a day.
+                self.check_no_gap(upload, offset).await?;
                 self.files.persist(chunk.draft, &BlobKey::segment(&upload.name, offset, chunk.length)).await?;
             }
             offset += chunk.length;

@@ -178,6 +178,20 @@ async fn an_upload_outlasts_a_failure_to_join_it() {
 }
 
 #[tokio::test]
+async fn a_connection_that_outlasts_its_upload_leaves_nothing() {
+    for fixture in Fixture::both() {
+        fixture.append(0, CONTENT).await.unwrap();
+        let lingering = stream::once(async {
+            assert_eq!(fixture.complete().await, CONTENT);
+            Ok::<_, &str>(Bytes::from("56789"))
+        });
+        let error = fixture.uploads.append(&fixture.id, 5, Box::pin(lingering)).await.unwrap_err();
+        assert_eq!(error.to_string(), "only 0 bytes have arrived; go on from there");
+        assert!(fixture.files.blobs().list("segments").await.unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
 async fn an_empty_file_can_be_completed() {
     for fixture in Fixture::both() {
         let fixture = Fixture { id: UploadId::new("shop", &sha256("")).unwrap(), ..fixture };
