@@ -180,9 +180,13 @@ impl JobQueue {
 
     /// At start, queues the traces that another release indexed, and the jobs that the last server did not finish.
     /// Where other processes may be at work, their jobs and a newer release's indexes are left alone.
+    ///
+    /// A failed trace with an older index is queued too: a worker of the earlier release that outlived the migration
+    /// fails every job that it takes.
     pub async fn requeue_unfinished(&self) -> Result<()> {
-        let sql = "UPDATE traces SET status = 'queued'
+        let sql = "UPDATE traces SET status = 'queued', error = NULL
                    WHERE (status = 'indexing' AND $2)
+                      OR (status = 'failed' AND index_version < $1)
                       OR (status = 'ready' AND (index_version < $1 OR (index_version > $1 AND $2)))";
         self.database.execute(sql, (INDEX_VERSION, !self.is_shared())).await?;
         Ok(())

@@ -154,6 +154,21 @@ async fn a_start_queues_unfinished_jobs_and_other_releases_indexes() {
 }
 
 #[tokio::test]
+async fn a_start_retries_only_the_failed_traces_that_have_an_older_index() {
+    let catalogue = TestCatalogue::new().await;
+    for id in ["current", "older"] {
+        catalogue.add_indexed(id, &[], empty_result()).await;
+    }
+    catalogue.add("unreadable", &[]).await;
+    catalogue.execute("UPDATE traces SET status = 'failed', error = 'no such table'").await;
+    catalogue.execute("UPDATE traces SET index_version = index_version - 1 WHERE id = 'older'").await;
+    catalogue.jobs.requeue_unfinished().await.unwrap();
+    let queued = catalogue.ids(TraceFilter { status: Some(Status::Queued), ..TraceFilter::default() }).await;
+    assert_eq!(queued, ["older"]);
+    assert_eq!(catalogue.traces.get("older").await.unwrap().error, None);
+}
+
+#[tokio::test]
 async fn a_repeated_upload_is_the_same_trace_and_retries_a_failed_one() {
     let catalogue = TestCatalogue::new().await;
     catalogue.add("t", &[]).await;
