@@ -58,7 +58,7 @@ impl Services {
         let settings = &self.settings;
         let supervisor = Supervisor {
             files: self.files.clone(),
-            modules: self.catalogue.symbol_files.clone(),
+            symbol_file_table: self.catalogue.symbol_files.clone(),
             symbols: self.symbols.clone(),
             max_memory: settings.index_memory,
             max_time: settings.index_time,

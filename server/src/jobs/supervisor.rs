@@ -22,7 +22,7 @@ use crate::symbols::SymbolStore;
 
 pub struct Supervisor {
     pub files: Arc<FileStore>,
-    pub modules: SymbolFileTable,
+    pub symbol_file_table: SymbolFileTable,
     pub symbols: Arc<SymbolStore>,
     pub max_memory: u64,
     pub max_time: Duration,
@@ -88,7 +88,7 @@ impl Supervisor {
         in_use: &mut Vec<LocalFile>,
     ) -> Result<SymbolPaths> {
         // The use is recorded before the look-up, so that a file that arrives in between queues the trace again.
-        let Some(id) = self.modules.record_use(&job.trace_id, id, path).await? else {
+        let Some(id) = self.symbol_file_table.record_use(&job.trace_id, id, path).await? else {
             return Ok(SymbolPaths::default());
         };
         let executable = self.symbols.local_file(&job.project, &id, SymbolKind::Executable).await?;

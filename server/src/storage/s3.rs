@@ -78,7 +78,7 @@ async fn extract_error(response: HttpResponse) -> Result<HttpResponse, HttpError
     let body = body.bytes().await?;
     match quick_xml::de::from_reader::<_, S3Error>(&body[..]) {
         Ok(error) if error.code != "NoSuchKey" => {
-            // `object_store` retries the first of these kinds, as it would have retried these statuses.
+            // `object_store` retries an error of the kind `Request`, so the statuses that deserve a retry get that kind.
             let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
             Err(HttpError::new(if may_pass { HttpErrorKind::Request } else { HttpErrorKind::Unknown }, error))
         }

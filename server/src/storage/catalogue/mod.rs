@@ -68,12 +68,12 @@ impl Catalogue {
         self.database.is_shared()
     }
 
-    /// The random word that ties the catalogue to its store. It is made when it is first asked for.
+    /// The random id that ties the catalogue to its store. It is made when it is first asked for.
     pub(super) async fn identity(&self) -> Result<String> {
         let read_or_create = self.database.write(|db| {
-            let word = db.row("SELECT word FROM identity", ())?.unwrap_or_else(random_id);
-            db.insert("identity", &[vec![word.as_str().into()]])?;
-            Ok(word)
+            let id = db.row("SELECT word FROM identity", ())?.unwrap_or_else(random_id);
+            db.insert("identity", &[vec![id.as_str().into()]])?;
+            Ok(id)
         });
         read_or_create.await
     }

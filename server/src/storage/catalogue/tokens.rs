@@ -56,7 +56,7 @@ impl TokenTable {
         Ok(Token { secret: Some(secret), ..row.into() })
     }
 
-    /// The tokens that are not revoked. `clause` goes on from that condition.
+    /// The tokens that are not revoked. `clause` is more SQL to append, such as `AND ...` or `ORDER BY ...`.
     async fn select(&self, clause: &str, parameters: impl Serialize + Send + 'static) -> Result<Vec<Token>> {
         let sql = format!("SELECT id, name, role, project, created_us FROM tokens WHERE NOT revoked {clause}");
         let rows: Vec<TokenRow> = self.database.read(move |db| db.rows(&sql, parameters)).await?;

@@ -27,7 +27,7 @@ const MIGRATIONS: &[Migration] = &[
     migration!("0006_awaits_room.sql"),
 ];
 
-/// The length of the list in the first release.
+/// How many migrations release 0.1.0 had. [`OldSchema::Keep`] leaves a database alone once it has at least these.
 const FIRST_RELEASED: usize = 4;
 
 /// What opening a database does to a schema from an earlier release.
