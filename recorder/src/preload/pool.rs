@@ -1,11 +1,10 @@
 //! Creates the pool of rings, in memory that the recorder shares with the recorded processes.
 
 use std::fs::File;
-use std::io;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use memtrace_model::units;
 use memtrace_shm::{Pool, SessionInfo};
 use rustix::fs::{SealFlags, fcntl_add_seals};
@@ -54,13 +53,12 @@ impl SharedPool {
     }
 
     /// Creates a pool in a new memory file of an attached process, which works across all namespaces.
-    pub fn in_memory_file(file: &File, settings: HeapSettings) -> io::Result<Self> {
-        if file.metadata()?.len() != 0 {
-            return Err(io::Error::other("the memory file for the pool is not empty"));
-        }
+    pub fn in_memory_file(file: &File, settings: HeapSettings) -> Result<Self> {
+        ensure!(file.metadata()?.len() == 0, "the memory file for the pool is not empty");
         file.set_len(size_of::<Pool>() as u64)?;
-        // The seal keeps the file from shrinking under the mapping.
-        fcntl_add_seals(file, SealFlags::SHRINK)?;
+        // If the file shrank under the mapping, an access would kill the recorder with SIGBUS.
+        fcntl_add_seals(file, SealFlags::SHRINK)
+            .context("cannot seal the memory file for the pool against shrinking")?;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no mapping is replaced.
         let address = unsafe { mmap(null_mut(), size_of::<Pool>(), protection, MapFlags::SHARED, file, 0) }?;
@@ -117,7 +115,9 @@ mod tests {
         let settings = HeapSettings { sample_bytes: 0, checks_stacks: false };
         let [sealable, unsealable] = [MemfdFlags::ALLOW_SEALING, MemfdFlags::empty()]
             .map(|flags| File::from(memfd_create("pool", flags).unwrap()));
-        let is_accepted = |file| SharedPool::in_memory_file(file, settings).is_ok();
-        assert_eq!([&sealable, &sealable, &unsealable].map(is_accepted), [true, false, false]);
+        let refusal = |file| SharedPool::in_memory_file(file, settings).err().map(|error| error.to_string());
+        assert_eq!(refusal(&sealable), None);
+        assert_eq!(refusal(&sealable).unwrap(), "the memory file for the pool is not empty");
+        assert_eq!(refusal(&unsealable).unwrap(), "cannot seal the memory file for the pool against shrinking");
     }
 }
