@@ -15,6 +15,7 @@ mod ring;
 mod robust_mutex;
 mod session;
 
+pub use arch::ADDRESS_BITS;
 pub use bitmap::Bitmap;
 pub use elf::is_foreign_program;
 pub use pool::{Control, PAGES, Pool, RINGS};

@@ -1,5 +1,6 @@
 //! The records in a ring. Each is a [`Header`], a timestamp and a payload of 64-bit words.
 
+use crate::arch::ADDRESS_BITS;
 use crate::ring::PAGE_WORDS;
 
 /// The words before a record's payload: its header and its timestamp.
@@ -124,7 +125,7 @@ impl Header {
     }
 }
 
-/// A frame in a ring: the module's slot (16 bits) above an address inside the calling instruction (48).
+/// A frame in a ring: the module's slot, above the [`ADDRESS_BITS`] of an address inside the calling instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameWord(pub u64);
 
@@ -138,17 +139,17 @@ impl FrameWord {
 
     #[inline]
     pub fn new(slot: u16, address: u64) -> Self {
-        Self(u64::from(slot) << 48 | Self(address).address())
+        Self(u64::from(slot) << ADDRESS_BITS | Self(address).address())
     }
 
     #[inline]
     pub fn slot(self) -> u16 {
-        (self.0 >> 48) as u16
+        (self.0 >> ADDRESS_BITS) as u16
     }
 
     #[inline]
     pub fn address(self) -> u64 {
-        self.0 & ((1 << 48) - 1)
+        self.0 & ((1 << ADDRESS_BITS) - 1)
     }
 }
 

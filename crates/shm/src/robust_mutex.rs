@@ -2,8 +2,6 @@
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use crate::arch::PTHREAD_MUTEX_BYTES;
-
 /// The kernel sets this bit of the futex word; the bits below it are the holder's thread id.
 const FUTEX_OWNER_DIED: u32 = 1 << 30;
 
@@ -14,7 +12,7 @@ const FUTEX_OWNER_DIED: u32 = 1 << 30;
 #[repr(C, align(8))]
 pub struct RobustMutex {
     futex: AtomicU32,
-    other_fields: [AtomicU32; PTHREAD_MUTEX_BYTES / size_of::<u32>() - 1],
+    other_fields: [AtomicU32; size_of::<libc::pthread_mutex_t>() / size_of::<u32>() - 1],
 }
 
 impl RobustMutex {
@@ -32,7 +30,7 @@ impl RobustMutex {
     ///
     /// # Safety
     /// No living thread holds it, and it stays mapped for as long as the caller lives.
-    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    #[cfg(target_os = "linux")]
     pub unsafe fn hold(&self) {
         const { assert!(size_of::<Self>() == size_of::<libc::pthread_mutex_t>()) };
         let mutex = core::ptr::from_ref(self).cast::<libc::pthread_mutex_t>().cast_mut();

@@ -15,8 +15,7 @@ use crate::{session, sys, text};
 const MAX_UNREAD_WORDS: u64 = ((RING_PAGES - 1) * PAGE_WORDS) as u64;
 const MIN_WAIT_US: i64 = 100;
 const MAX_WAIT_US: i64 = 12_800;
-/// Three cache lines.
-const PREFETCH_BYTES: usize = 192;
+const PREFETCH_BYTES: usize = 3 * cpu::CACHE_LINE_BYTES;
 
 unsafe extern "C" {
     static __libc_single_threaded: u8;

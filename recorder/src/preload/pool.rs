@@ -10,7 +10,6 @@ use memtrace_shm::{Pool, SessionInfo};
 use rustix::fs::{SealFlags, fcntl_add_seals};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 
-use crate::arch;
 use crate::cli::Options;
 use crate::os::shared_memory;
 
@@ -91,7 +90,7 @@ impl SharedPool {
     /// closed.
     pub fn release(&self) {
         self.pool.control.closed.store(true, Relaxed);
-        let page_size = arch::page_size() as usize;
+        let page_size = rustix::param::page_size();
         let rest = std::ptr::from_ref(self.pool).cast_mut().wrapping_byte_add(page_size);
         // SAFETY: the range is within the pool. It reads as zeros afterwards, which are valid throughout a pool.
         let _ = unsafe { madvise(rest.cast(), size_of::<Pool>() - page_size, Advice::LinuxRemove) };

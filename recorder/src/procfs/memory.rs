@@ -7,8 +7,6 @@ use std::os::unix::fs::FileExt;
 
 use rangemap::RangeSet;
 
-use crate::arch;
-
 /// Reads `length` bytes of a process's memory, or as many of them as can be read.
 pub fn memory(pid: u32, address: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
@@ -84,7 +82,7 @@ pub fn residency(pid: u32, ranges: &RangeSet<u64>) -> Option<RangeResidency> {
     // The kernel's page of zeros is present but not resident, and it is never exclusive.
     const EXCLUSIVE: u64 = 1 << 56;
 
-    let page_size = arch::page_size();
+    let page_size = rustix::param::page_size() as u64;
     let pagemap = File::open(format!("/proc/{pid}/pagemap")).ok()?;
     let mut found = RangeResidency::default();
     let mut entries = Vec::new();

@@ -6,12 +6,13 @@
 use std::collections::BTreeSet;
 
 use memtrace_format::{LocationId, ModuleId, StackId};
+use memtrace_shm::ADDRESS_BITS;
 use rustc_hash::FxHashMap;
 
 use super::writer::TraceWriter;
 
 /// Keys below this are plain addresses. Each module has `2^OFFSET_BITS` keys above it.
-const FIRST_MODULE_KEY: u64 = 1 << 48;
+const FIRST_MODULE_KEY: u64 = 1 << ADDRESS_BITS;
 const OFFSET_BITS: u32 = 36;
 
 /// A frame's identity across processes: a module and an offset in it, or an address outside any module.

@@ -3,5 +3,5 @@
 /// `EM_X86_64`, the `e_machine` of the programs that can load the preload library.
 pub const ELF_MACHINE: u16 = 62;
 
-/// The size of glibc's `pthread_mutex_t`.
-pub const PTHREAD_MUTEX_BYTES: usize = 40;
+/// An address of code fits in this many bits.
+pub const ADDRESS_BITS: u32 = 48;

@@ -1,4 +1,8 @@
 //! The usual walk, which follows only the stack pointer and the frame pointer, by one-word rules.
+//!
+//! [`step`] assumes two things that hold on x86-64, where a call pushes its return address: that address is always on
+//! the stack and never in a link register, and a caller's stack pointer is always above its callee's. Its handling of
+//! [`RuleKind::Realigned`] also follows the prologue that GCC emits there.
 
 use memtrace_shm::FrameWord;
 

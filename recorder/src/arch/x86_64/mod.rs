@@ -12,7 +12,5 @@ pub mod system_calls;
 /// The architecture's name in messages.
 pub const NAME: &str = "x86-64";
 
-/// The size of a page in bytes. It is a function because other architectures leave it to the kernel.
-pub fn page_size() -> u64 {
-    4096
-}
+/// A return address this close after a program's entry point is in `_start`.
+pub const START_FUNCTION_BYTES: u64 = 48;

@@ -14,11 +14,9 @@ use object::{Object, ObjectSegment, ReadCache};
 use rustc_hash::FxHashSet;
 
 use super::datagram::{Hello, Report};
+use crate::arch::START_FUNCTION_BYTES;
 use crate::processes::{Origin, ProcessHandle, ProcessTable};
 use crate::trace::{FrameKey, KeyBias, ReportedModule, Trace, TraceWriter};
-
-/// A return address this close after the entry point is in `_start`.
-const START_FUNCTION_BYTES: u64 = 48;
 
 /// A program's file, as it is loaded in one process.
 struct LoadedProgram {

@@ -3,6 +3,8 @@
 use core::arch::asm;
 use core::arch::x86_64::{_MM_HINT_T0, _mm_lfence, _mm_prefetch, _rdtsc};
 
+pub const CACHE_LINE_BYTES: usize = 64;
+
 /// The processor may take this reading before earlier loads have finished; see [`wait_for_earlier_loads`].
 #[inline(always)]
 pub fn read_timestamp_counter() -> u64 {
