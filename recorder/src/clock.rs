@@ -12,7 +12,7 @@ use crate::arch;
 
 const CLOCK_SOURCE_PATH: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 /// Forces the path that machines without a trusted counter take, so that it can be tested anywhere.
-const NO_TSC_VARIABLE: &str = "MEMTRACE_NO_TSC";
+const NO_COUNTER_VARIABLE: &str = "MEMTRACE_NO_TSC";
 /// If reading both clocks takes longer than this, the recorder was preempted between them.
 const MAX_READING_NS: u64 = 5_000;
 const READING_ATTEMPTS: usize = 4;
@@ -62,8 +62,9 @@ impl TimeSource for SharedCounter {
 /// it, since the kernel has checked that all cores agree on it.
 pub fn choose_time_source(pool: &'static Pool) -> Box<dyn TimeSource> {
     let kernel_source = std::fs::read_to_string(CLOCK_SOURCE_PATH).unwrap_or_default();
-    let uses_counter = kernel_source.trim() == arch::clock::CLOCK_SOURCE && std::env::var_os(NO_TSC_VARIABLE).is_none();
-    pool.control.uses_tsc.store(uses_counter, Relaxed);
+    let uses_counter =
+        kernel_source.trim() == arch::clock::CLOCK_SOURCE && std::env::var_os(NO_COUNTER_VARIABLE).is_none();
+    pool.control.uses_hardware_counter.store(uses_counter, Relaxed);
     if uses_counter { Box::new(HardwareCounter) } else { Box::new(SharedCounter(pool)) }
 }
 

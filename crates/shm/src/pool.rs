@@ -35,8 +35,8 @@ pub struct Control {
     pub recorder: RobustMutex,
     /// The recorder has stopped reading.
     pub closed: AtomicBool,
-    /// Stamps are readings of the processor's timestamp counter; otherwise see [`Control::next_stamp`].
-    pub uses_tsc: AtomicBool,
+    /// Stamps are readings of the processor's counter; otherwise see [`Control::next_stamp`].
+    pub uses_hardware_counter: AtomicBool,
     /// Every stack is to be compared with the one that libgcc's unwinder finds.
     pub checks_stacks: AtomicBool,
     /// The mean number of bytes between two recorded blocks; 0 records all.

@@ -26,7 +26,7 @@ unsafe extern "C" {
 pub struct Writer {
     pool: &'static Pool,
     ring: &'static Ring,
-    uses_tsc: bool,
+    uses_hardware_counter: bool,
     /// A private copy of the ring's head.
     head: u64,
     /// The unwritten rest of the current page starts here, and has `words_left` words.
@@ -38,8 +38,8 @@ impl Writer {
     /// # Safety
     /// `ring` is an empty ring of `pool`, and has no other writer.
     pub unsafe fn new(pool: &'static Pool, ring: &'static Ring) -> Self {
-        let uses_tsc = pool.control.uses_tsc.load(Relaxed);
-        Self { pool, ring, uses_tsc, head: 0, cursor: core::ptr::null_mut(), words_left: 0 }
+        let uses_hardware_counter = pool.control.uses_hardware_counter.load(Relaxed);
+        Self { pool, ring, uses_hardware_counter, head: 0, cursor: core::ptr::null_mut(), words_left: 0 }
     }
 
     pub fn pool(&self) -> &'static Pool {
@@ -141,7 +141,7 @@ impl Writer {
 
     #[inline(always)]
     fn timestamp(&self) -> u64 {
-        if !self.uses_tsc {
+        if !self.uses_hardware_counter {
             return self.pool.control.next_stamp(sys::monotonic_ns());
         }
         // SAFETY: glibc defines the flag, and clears it before it starts a second thread.
