@@ -10,7 +10,7 @@ use super::buffer::Buffer;
 use super::duplicates::DuplicateFilter;
 use super::event::{CALLING_THREAD, Event};
 use super::plan::{BufferSize, Plan, Stream};
-use super::record::{Message, Parser, Record};
+use super::record::{Message, Parser, PerfRecord};
 use super::ring::PacketRun;
 
 /// Intel PT packets from one CPU.
@@ -88,7 +88,7 @@ impl Channel {
     }
 
     /// Appends the new records to `queue`. Returns how full the buffer was, from 0 to 1.
-    pub fn read_records(&mut self, queue: &mut VecDeque<Record>) -> f64 {
+    pub fn read_records(&mut self, queue: &mut VecDeque<PerfRecord>) -> f64 {
         let parser = Parser { stream: self.stream, cpu: self.cpu, layout: record_layout(&self.attribute) };
         self.buffer.read_records(|raw| match parser.parse(raw) {
             Some(Message::Record { record, event_id }) => {

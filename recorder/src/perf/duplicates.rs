@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::record::{Record, RecordBody};
+use super::record::{PerfRecord, RecordBody};
 
 /// Serves one channel.
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct DuplicateFilter {
 }
 
 impl DuplicateFilter {
-    pub fn accepts(&mut self, record: &Record, event_id: u64) -> bool {
+    pub fn accepts(&mut self, record: &PerfRecord, event_id: u64) -> bool {
         match record.body {
             // Another thread may have written these, so their event says nothing about `record.tid`.
             RecordBody::Fork { .. } | RecordBody::Exit | RecordBody::Name(_) => true,
@@ -39,7 +39,7 @@ mod tests {
 
     #[test]
     fn the_first_event_of_a_thread_counts_until_the_thread_ends() {
-        let record = |tid, body| Record { time_ns: 0, pid: 1, tid, cpu: 0, body };
+        let record = |tid, body| PerfRecord { time_ns: 0, pid: 1, tid, cpu: 0, body };
         let mut filter = DuplicateFilter::default();
         let accepted = [(7, 100), (7, 101), (8, 101), (7, 100)]
             .map(|(tid, event_id)| filter.accepts(&record(tid, RecordBody::TraceStart), event_id));

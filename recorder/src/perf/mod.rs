@@ -22,5 +22,5 @@ pub use channel::TraceData;
 pub use hardware::{DEVICES, KERNEL_REMEDY};
 pub use intel_pt::IntelPt;
 pub use plan::Stream;
-pub use record::{Record, RecordBody, StackSample};
+pub use record::{PerfRecord, RecordBody, StackSample};
 pub use session::{MEMORY_REMEDY, Session};

@@ -10,7 +10,7 @@ use super::plan::Stream;
 use crate::procfs::Mapping;
 
 /// Something that happened in the program. Ids are those of the recorder's PID namespace.
-pub struct Record {
+pub struct PerfRecord {
     /// On the monotonic clock.
     pub time_ns: u64,
     pub pid: u32,
@@ -55,7 +55,7 @@ pub struct StackSample {
 pub enum Message {
     /// `event_id` is that of the event that wrote the record, or of the one from which that was inherited.
     Record {
-        record: Record,
+        record: PerfRecord,
         event_id: u64,
     },
     /// So many records found no room.
@@ -116,7 +116,7 @@ impl Parser {
             kind::ITRACE_START => RecordBody::TraceStart,
             _ => return None,
         };
-        let record = Record { time_ns: id.time()?, pid: thread.pid, tid: thread.tid, cpu: self.cpu, body };
+        let record = PerfRecord { time_ns: id.time()?, pid: thread.pid, tid: thread.tid, cpu: self.cpu, body };
         Some(Message::Record { record, event_id: id.event_id()? })
     }
 
@@ -166,7 +166,7 @@ mod tests {
         parser.parse(memtrace_perf::Record { kind, misc: 0, body: Cursor::new(&body, ByteOrder::NATIVE) })
     }
 
-    fn record_of(message: Option<Message>) -> Record {
+    fn record_of(message: Option<Message>) -> PerfRecord {
         let Some(Message::Record { record, event_id: 55 }) = message else { panic!("it is no record of event 55") };
         assert_eq!((record.time_ns, record.cpu), (1000, 3));
         record

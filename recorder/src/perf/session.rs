@@ -16,7 +16,7 @@ use super::event::CALLING_THREAD;
 use super::hardware::{self, Capabilities, KERNEL_REMEDY};
 use super::intel_pt::IntelPt;
 use super::plan::{BufferSize, MAX_STACK_BYTES, Plan, Stream};
-use super::record::Record;
+use super::record::PerfRecord;
 use crate::procfs;
 
 pub const MEMORY_REMEDY: &str = "raise `ulimit -l`, or run `sudo sysctl kernel.perf_event_mlock_kb=10240`";
@@ -34,7 +34,7 @@ pub struct Session {
     is_flow_buffer_reduced: bool,
     channels: Vec<Channel>,
     /// The records that have been read, in order of time. The caller takes them from the front.
-    pub queue: VecDeque<Record>,
+    pub queue: VecDeque<PerfRecord>,
     /// The kernel has paused sampling because it took too long.
     pub was_throttled: bool,
 }

@@ -7,7 +7,7 @@ use memtrace_format::ThreadState;
 use super::script::{Decoded, NESTED_NAMESPACE, NESTED_OFFSET, World};
 use crate::arch;
 use crate::clock::Clock;
-use crate::perf::{Record, RecordBody, StackSample};
+use crate::perf::{PerfRecord, RecordBody, StackSample};
 use crate::processes::ProcessTable;
 use crate::sources::merge::{TimedSource, merge};
 use crate::sources::perf::{Translator, TranslatorSettings};
@@ -18,7 +18,7 @@ const PERIOD_NS: u64 = 1000;
 
 /// Stands in for a perf session.
 struct QueuedRecords {
-    queue: VecDeque<Record>,
+    queue: VecDeque<PerfRecord>,
     translator: Translator,
 }
 
@@ -56,7 +56,7 @@ impl PerfScript {
 
     /// Queues a record that comes 10 ns after all that has happened.
     fn push(&mut self, pid: u32, tid: u32, body: RecordBody) {
-        self.perf.queue.push_back(Record { time_ns: self.world.time.advance(10), pid, tid, cpu: 0, body });
+        self.perf.queue.push_back(PerfRecord { time_ns: self.world.time.advance(10), pid, tid, cpu: 0, body });
     }
 
     /// Merges all records in one round.

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
-use memtrace_format::{self as format, StackId, ThreadState};
+use memtrace_format::{Record, StackId, ThreadState};
 
 use super::stacks::SampleUnwinder;
 use crate::arch;
 use crate::clock::Clock;
 use crate::module_cache::ModuleCache;
-use crate::perf::{Record, RecordBody, StackSample};
+use crate::perf::{PerfRecord, RecordBody, StackSample};
 use crate::processes::{ProcessTable, Task, TaskId};
 use crate::procfs::{self, Mapping, TaskState};
 use crate::sources::control_flow::CodeMapping;
@@ -76,13 +76,13 @@ impl Translator {
     /// `later` holds the records that follow this one.
     pub fn translate(
         &mut self,
-        record: Record,
-        later: &VecDeque<Record>,
+        record: PerfRecord,
+        later: &VecDeque<PerfRecord>,
         clock: &Clock,
         processes: &mut ProcessTable,
         trace: &mut Trace,
     ) {
-        let Record { time_ns, pid, tid, cpu, body, .. } = record;
+        let PerfRecord { time_ns, pid, tid, cpu, body, .. } = record;
         let task = TaskId { pid, tid };
         let time = clock.ns_of_monotonic(time_ns);
         trace.writer.advance_to(time);
@@ -99,7 +99,7 @@ impl Translator {
             matches!(body, RecordBody::Switch(ThreadState::Running) | RecordBody::Exec(_) | RecordBody::TraceStart);
         let leaves_cpu = !enters_cpu && matches!(body, RecordBody::Switch(_));
         if self.settings.has_flow && leaves_cpu {
-            trace.writer.write(format::Record::FlowContext { time, stream: cpu, is_running: false });
+            trace.writer.write(Record::FlowContext { time, stream: cpu, is_running: false });
         }
 
         match body {
@@ -188,11 +188,11 @@ impl Translator {
             }
         }
         let thread = processes.task_thread_id(task, &mut trace.writer);
-        trace.writer.write_for(thread, format::Record::FlowContext { time, stream: cpu, is_running: true });
+        trace.writer.write_for(thread, Record::FlowContext { time, stream: cpu, is_running: true });
     }
 }
 
-fn is_preempted_next(tid: u32, later: &VecDeque<Record>) -> bool {
+fn is_preempted_next(tid: u32, later: &VecDeque<PerfRecord>) -> bool {
     let next = later.iter().find(|record| record.tid == tid);
     next.is_some_and(|record| matches!(record.body, RecordBody::Switch(ThreadState::Preempted)))
 }
