@@ -11,9 +11,10 @@ use crate::hooks::{allocators, entry_points};
 use crate::loader::{self, Library, LibraryList, initial_stack, symbols};
 use crate::{arch, events, process, segment, text, unwind};
 
-/// Makes `next` ready to be called. A hook can run before this library's constructor, and then does its work.
+/// Returns `next`, ready to be called. A hook can run before this library's constructor, and in that case this runs all
+/// of start-up first, which includes joining the recording.
 #[inline(always)]
-pub fn resolved(next: &'static Next) -> &'static Next {
+pub fn ensure_initialized(next: &'static Next) -> &'static Next {
     if next.address().is_none() {
         initialize();
     }

@@ -125,8 +125,9 @@ impl RemoteProcess {
     fn load_from_memory_file(&mut self) -> Result<Option<u64>> {
         self.with_memory_file(&attached_library_name(), |process, mut file, descriptor| {
             file.write_all(library::CONTENT)?;
-            // The loader remembers the path, so it must be one that no other library will ever have. The bits of the
-            // checksum are spelled out in path components that lead nowhere else.
+            // Given a path that it has loaded before, the loader returns that library, and descriptor numbers are
+            // reused. To make the path unique to this build, each bit of the library's checksum adds "/" or "./" to
+            // it. Neither changes which file it names.
             let checksum = library::checksum();
             let padding: String = (0..u32::BITS).map(|bit| if checksum >> bit & 1 == 0 { "/" } else { "./" }).collect();
             process.dlopen(&format!("/proc/thread-self/fd/{padding}{descriptor}"))

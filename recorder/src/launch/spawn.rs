@@ -41,7 +41,8 @@ pub fn spawn(
     if let Some(preload) = preload {
         set_environment(&mut command, &preload);
     }
-    // As a subreaper, the recorder adopts daemons and sees them end.
+    // As a subreaper, the recorder adopts daemons and sees them end. The argument is only a flag, which rustix takes
+    // as a process id: any id switches it on for the caller.
     let _ = set_child_subreaper(Some(getpid()));
 
     let (mut gate, mut child_end) = UnixStream::pair().map_err(|error| SpawnError::Recorder(error.into()))?;

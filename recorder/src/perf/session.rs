@@ -24,7 +24,7 @@ pub const MEMORY_REMEDY: &str = "raise `ulimit -l`, or run `sudo sysctl kernel.p
 const STREAMING_POLL_INTERVAL: Duration = Duration::from_micros(500);
 /// The time between two context switches of a CPU that the buffers are meant to keep up with.
 const SWITCH_PERIOD_NS: u64 = 50_000;
-/// How often attaching lists a process's threads, to find those that started meanwhile.
+/// How many times attaching lists a process's threads, to find those that started meanwhile.
 const THREAD_SCANS: usize = 4;
 
 pub struct Session {

@@ -72,8 +72,8 @@ impl ProcessMemory {
         self.take_latest(|pending| pending.thread == thread);
     }
 
-    /// Writes the frees that must come before a new block: any of its address, and those of its own thread, for which
-    /// it is the result of the `realloc`.
+    /// Writes the pending frees that a new block proves to have happened. A free of the same address has, since the
+    /// address is in use again. So has a free by the same thread, since the new block is the result of its `realloc`.
     #[inline(always)]
     pub fn settle_before_alloc(&mut self, thread: ThreadId, address: u64, writer: &mut TraceWriter) {
         if !self.pending_frees.is_empty() {

@@ -1,4 +1,4 @@
-//! Finds processes for each source, joins their two views, and ends them.
+//! Finds processes for each source, merges their two views, and ends them.
 
 use std::rc::Rc;
 
@@ -119,7 +119,7 @@ impl ProcessTable {
         writer.totals.pids.insert(pid);
 
         let id = match local_pid.and_then(|pid| self.take_unannounced(pid)) {
-            Some(from_kernel) => self.join_views(handle, from_kernel, command, writer),
+            Some(from_kernel) => self.merge_views(handle, from_kernel, command, writer),
             None => writer.define_process(pid, parent.unwrap_or_default(), command),
         };
         let process = &mut self.processes[handle.0];
@@ -161,7 +161,7 @@ impl ProcessTable {
         (!self.processes[key].is_announced).then(|| self.processes.remove(key))
     }
 
-    fn join_views(
+    fn merge_views(
         &mut self,
         handle: ProcessHandle,
         mut from_kernel: Process,

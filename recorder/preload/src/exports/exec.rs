@@ -30,7 +30,7 @@ unsafe fn exec<const N: usize>(
     given: CStringList,
     with_environment: impl FnOnce(u64) -> [u64; N],
 ) -> c_int {
-    let next = init::resolved(next);
+    let next = init::ensure_initialized(next);
     // SAFETY: passed on to the caller.
     unsafe {
         let program = text::c_string_or_empty(path);
@@ -132,7 +132,7 @@ unsafe fn spawn(
     arguments: u64,
     given: CStringList,
 ) -> c_int {
-    let next = init::resolved(next);
+    let next = init::ensure_initialized(next);
     // The recorder needs the child's pid even if the program does not.
     let mut unwanted_pid: libc::pid_t = 0;
     let pid = if pid.is_null() { &raw mut unwanted_pid } else { pid };
@@ -182,7 +182,7 @@ unsafe extern "C" fn posix_spawnp(
 /// # Safety
 /// The arguments suit `next`.
 unsafe fn run_shell(next: &'static Next, arguments: [u64; 2]) -> u64 {
-    let next = init::resolved(next);
+    let next = init::ensure_initialized(next);
     let given = current_environment().cast_mut();
     // SAFETY: `environ` is null or an environment.
     let prepared = unsafe { environment::prepare(given, c"/bin/sh") }.cast_mut();

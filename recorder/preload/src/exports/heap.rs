@@ -23,8 +23,9 @@ macro_rules! export {
                 _: u64,
                 site: &CallSite,
             ) -> u64 {
+                let next = init::ensure_initialized(&$next);
                 // SAFETY: the arguments are the program's, for the function of this name, which glibc defines.
-                unsafe { heap::forward(init::resolved(&$next), $effect, [first, second, third, 0, 0, 0], site) }
+                unsafe { heap::forward(next, $effect, [first, second, third, 0, 0, 0], site) }
             }
             stub!(#[unsafe(no_mangle)] $name => handler $(, $($fast_path)+)?);
         };
@@ -59,7 +60,7 @@ export!(__libc_memalign => next::LIBC_MEMALIGN, Effect::Alloc(Size::At(1)));
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: u64) -> c_int {
     // SAFETY: this is the program's own call.
-    let status = unsafe { init::resolved(&next::DLCLOSE).call([handle]) };
+    let status = unsafe { init::ensure_initialized(&next::DLCLOSE).call([handle]) };
     if session::is_recording() {
         unwind::forget_unloaded_modules();
     }

@@ -10,9 +10,9 @@ static CONSTRUCTOR: extern "C" fn() = init::initialize;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static DESTRUCTOR: extern "C" fn() = on_exit;
+static DESTRUCTOR: extern "C" fn() = report_exit;
 
-extern "C" fn on_exit() {
+extern "C" fn report_exit() {
     events::exiting();
 }
 

@@ -39,7 +39,8 @@ unsafe extern "C" fn on_mmap(
     site: &CallSite,
 ) -> u64 {
     // SAFETY: this is the program's own call.
-    let address = unsafe { init::resolved(&MMAP).call([hint, length, protection, flags, descriptor, offset]) };
+    let address =
+        unsafe { init::ensure_initialized(&MMAP).call([hint, length, protection, flags, descriptor, offset]) };
     if address != MAP_FAILED && !is_from_allocator(site) {
         if has_flag(flags, libc::MAP_ANONYMOUS) {
             events::map(address, round_to_pages(length), site);
@@ -59,7 +60,7 @@ unsafe extern "C" fn on_mremap(
     _: u64,
     site: &CallSite,
 ) -> u64 {
-    let next = init::resolved(&MREMAP);
+    let next = init::ensure_initialized(&MREMAP);
     // SAFETY: this is the program's own call.
     let call = || unsafe { next.call([old_address, old_length, new_length, flags, fixed_address]) };
     if is_from_allocator(site) {
@@ -77,7 +78,7 @@ unsafe extern "C" fn on_mremap(
 }
 
 unsafe extern "C" fn on_munmap(address: u64, length: u64, _: u64, _: u64, _: u64, _: u64, site: &CallSite) -> u64 {
-    let next = init::resolved(&MUNMAP);
+    let next = init::ensure_initialized(&MUNMAP);
     // SAFETY: this is the program's own call.
     let call = || unsafe { next.call([address, length]) };
     // The pages may have been a coroutine's stack.

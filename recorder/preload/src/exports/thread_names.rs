@@ -9,7 +9,7 @@ use crate::{arch, events, init, session, sys};
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prctl(operation: u64, second: u64, third: u64, fourth: u64, fifth: u64) -> c_int {
     // SAFETY: this is the program's own call.
-    let status = unsafe { init::resolved(&PRCTL).call([operation, second, third, fourth, fifth]) } as c_int;
+    let status = unsafe { init::ensure_initialized(&PRCTL).call([operation, second, third, fourth, fifth]) } as c_int;
     if operation as c_int == libc::PR_SET_NAME && status == 0 && session::is_recording() {
         events::thread_name(OWN_TID, &sys::thread_name());
     }
@@ -21,7 +21,7 @@ unsafe extern "C" fn pthread_setname_np(target: libc::pthread_t, name: *const c_
     // SAFETY: this is the program's own call, so `target` is a thread and `name` a C string.
     unsafe {
         let tid = tid_of(target);
-        let status = init::resolved(&PTHREAD_SETNAME_NP).call([target, name as u64]) as c_int;
+        let status = init::ensure_initialized(&PTHREAD_SETNAME_NP).call([target, name as u64]) as c_int;
         if status == 0
             && let Some(tid) = tid
         {

@@ -27,7 +27,8 @@ pub(super) struct Redirection {
     pub hook: u64,
 }
 
-trampolines!(first_trampoline => shared_stub, ENTRY_POINT_COUNT + 2);
+// There is one for each entry point, and then one for each standard form of `operator new`.
+trampolines!(first_trampoline => shared_stub, ENTRY_POINT_COUNT + STANDARD_FORMS.len());
 stub!(shared_stub => on_call);
 
 fn trampoline(index: usize) -> u64 {

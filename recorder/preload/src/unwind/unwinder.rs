@@ -123,7 +123,8 @@ impl Unwinder {
         Some(stack_words)
     }
 
-    /// How much of the recorder's copy `kept` frames are. A truncated stack has its marker under them.
+    /// The number of words that the outermost `kept` frames take in the recorder's copy of the stack. If the stack is
+    /// truncated, that copy starts with one more word, which marks it so.
     #[inline(always)]
     fn kept_words(&self, kept: usize) -> usize {
         kept + usize::from(self.stack.is_truncated)

@@ -32,7 +32,7 @@ use stepper::Stepper;
 use thread::{StopEvent, TracedThread};
 
 /// A thread that starts during an attach may have a parent that is not traced yet, so the threads are listed this
-/// often.
+/// many times.
 const SEIZE_PASSES: usize = 4;
 
 pub struct PtraceSource {
