@@ -36,7 +36,7 @@ impl Target for AttachedProcess {
         }
     }
 
-    fn is_finished(&mut self) -> bool {
+    fn is_finished(&self) -> bool {
         self.is_finished
     }
 

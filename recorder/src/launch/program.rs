@@ -105,16 +105,17 @@ impl Target for LaunchedProgram {
     }
 
     /// A program that handles an interrupt and goes on is still recorded.
-    fn is_finished(&mut self) -> bool {
-        if !self.has_children {
-            return true;
-        }
-        let Some(exit) = self.exit else { return false };
+    fn is_finished(&self) -> bool {
+        let is_grace_over = |exit: Exit| self.is_interrupted() && exit.time.elapsed() > GRACE_PERIOD;
+        !self.has_children || self.exit.is_some_and(is_grace_over)
+    }
+
+    fn explain_wait_if_due(&mut self) {
+        let Some(exit) = self.exit else { return };
         if exit.time.elapsed() > EXPLANATION_DELAY && !self.has_explained_wait {
             self.has_explained_wait = true;
             say("the program has ended; still recording the processes that it left behind (Ctrl-C stops)");
         }
-        self.is_interrupted() && exit.time.elapsed() > GRACE_PERIOD
     }
 
     fn is_interrupted(&self) -> bool {

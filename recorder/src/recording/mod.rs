@@ -29,6 +29,7 @@ fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Option
         && !drain.sink().has_failed()
         && !drain.ptrace().is_some_and(|ptrace| ptrace.has_stopped_stepping())
     {
+        target.explain_wait_if_due();
         let load = drain.round();
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Some("--duration");

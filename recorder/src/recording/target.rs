@@ -11,7 +11,10 @@ pub trait Target {
     fn wait(&mut self, timeout: Duration, other: Option<BorrowedFd>);
 
     /// Whether the recording is to end.
-    fn is_finished(&mut self) -> bool;
+    fn is_finished(&self) -> bool;
+
+    /// Tells the user why the recording goes on, if they may think that it should have ended.
+    fn explain_wait_if_due(&mut self) {}
 
     /// Whether the user has asked for the end, as with Ctrl-C. A launched program may go on for a while after that.
     fn is_interrupted(&self) -> bool;

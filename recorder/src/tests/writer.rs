@@ -35,7 +35,7 @@ impl Target for BusyProgram<'_> {
         }
     }
 
-    fn is_finished(&mut self) -> bool {
+    fn is_finished(&self) -> bool {
         self.pauses == 100
     }
 
