@@ -29,7 +29,10 @@ unsafe extern "C" {
     fn syscall(number: i64, ...) -> i64;
     fn __errno_location() -> *mut c_int;
     safe fn getauxval(key: u64) -> u64;
-    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut Datagram) -> c_int, state: &mut Datagram) -> c_int;
+    fn _Unwind_Backtrace(
+        visit: unsafe extern "C" fn(*mut c_void, &mut Datagram) -> c_int,
+        state: &mut Datagram,
+    ) -> c_int;
     safe fn _Unwind_FindEnclosingFunction(address: *const ()) -> u64;
     fn _Unwind_GetIP(context: *mut c_void) -> u64;
 }
@@ -118,9 +121,11 @@ impl Datagram {
     }
 }
 
-extern "C" fn add_frame(context: *mut c_void, datagram: &mut Datagram) -> c_int {
+/// # Safety
+/// `context` is the one that the unwinder passes to its callback.
+unsafe extern "C" fn add_frame(context: *mut c_void, datagram: &mut Datagram) -> c_int {
     let Some(word) = datagram.words.get_mut(datagram.word_count) else { return URC_END_OF_STACK };
-    // SAFETY: only the unwinder calls this function, with its context.
+    // SAFETY: passed on to the caller.
     *word = unsafe { _Unwind_GetIP(context) }.to_ne_bytes();
     datagram.word_count += 1;
     URC_NO_REASON
@@ -146,7 +151,7 @@ fn send_report(address: &SocketAddr, token: u64, message: u64, block: u64, size:
     // Before constructors and after destructors, a static program's unwinder knows no code, and would abort.
     let can_unwind = || _Unwind_FindEnclosingFunction((send_report as *const ()).wrapping_byte_add(1)) != 0;
     if matches!(message, ALLOC | RESIZE_END) && can_unwind() {
-        // SAFETY: `add_frame` takes a `Datagram`.
+        // SAFETY: the unwinder calls `add_frame` with its context and this `Datagram`.
         unsafe { _Unwind_Backtrace(add_frame, &mut datagram) };
     }
     datagram.send(address, header(message, block, size), datagram.word_count * 8);

@@ -33,7 +33,8 @@ pub unsafe fn attach(descriptor: c_int) {
     // All hooks come before the first record, or a block could be seen and its free missed.
     let mut all_installed = false;
     with_loader_lock(&mut |libraries| all_installed = late_binding::install(libraries));
-    if process::join(pool, core::iter::empty()) {
+    // SAFETY: start-up resolves the next functions before it sets `is_loaded_late`, and glibc defines both.
+    if unsafe { process::join(pool, core::iter::empty()) } {
         pool.control.attached_at.store(mapping.as_ptr() as u64, Relaxed);
     }
     if !all_installed {

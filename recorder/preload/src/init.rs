@@ -50,7 +50,8 @@ pub extern "C" fn initialize() {
     unsafe { config::set(config) };
 
     if let Some(entry) = session_entry {
-        join_session(entry, &libraries);
+        // SAFETY: `malloc` and `free` were resolved above, and glibc defines both.
+        unsafe { join_session(entry, &libraries) };
     }
 }
 
@@ -80,12 +81,16 @@ fn describe_process(config: &mut Config, libraries: &LibraryList) {
     config.coroutine_root = unwind::find_coroutine_root();
 }
 
-fn join_session(session_entry: &CStr, libraries: &LibraryList) {
+/// # Safety
+/// As for [`process::join`].
+unsafe fn join_session(session_entry: &CStr, libraries: &LibraryList) {
     let session_info = text::variable_value(session_entry, SESSION_VARIABLE).and_then(SessionInfo::parse);
     let Some(pool) = session_info.as_ref().and_then(segment::map_pool) else { return };
     // SAFETY: the kernel built the list, and the program has not run yet.
     let arguments = unsafe { text::c_strings(initial_stack::arguments()) };
-    if process::join(pool, arguments) && !allocators::redirect(libraries) {
+    // SAFETY: passed on to the caller.
+    let has_joined = unsafe { process::join(pool, arguments) };
+    if has_joined && !allocators::redirect(libraries) {
         events::unredirected();
     }
 }

@@ -20,12 +20,17 @@ static WIPED_ON_FORK: [&dyn Wipe; 5] =
     [&epoch::CURRENT, &modules::TABLE, &unwind::RULE_CACHE, &sampling::TRACKED_ADDRESSES, &thread::STATES_BY_RING];
 
 /// Starts to record into `pool`, and returns whether that worked.
-pub fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a CStr>) -> bool {
+///
+/// # Safety
+/// `next::MALLOC` and `next::FREE` are resolved.
+pub unsafe fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a CStr>) -> bool {
     // Threads tell their old state from a current one by the number, so after an earlier recording it must be new.
     let earlier_number = identity::replace_number(0);
     pool.control.last_process.fetch_max(earlier_number, Relaxed);
     // Only the hooks can tell that an allocator library has called its own malloc.
-    sampling::configure(pool.control.sample_bytes.load(Relaxed), !config::get().has_allocators());
+    let allows_fast_path = !config::get().has_allocators();
+    // SAFETY: passed on to the caller.
+    unsafe { sampling::configure(pool.control.sample_bytes.load(Relaxed), allows_fast_path) };
     // SAFETY: the pool fills whole pages, and this only keeps it out of core dumps.
     unsafe { sys::advise(pool, libc::MADV_DONTDUMP) };
     for table in WIPED_ON_FORK {
@@ -47,7 +52,8 @@ pub fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a CStr>) 
 /// Stops recording, and gives back the memory of the tables.
 pub fn leave() {
     session::end();
-    sampling::configure(0, false);
+    // SAFETY: it does not allow the fast path.
+    unsafe { sampling::configure(0, false) };
     for table in WIPED_ON_FORK {
         table.discard();
     }

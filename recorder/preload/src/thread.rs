@@ -138,6 +138,9 @@ pub fn try_acquire_first() -> Option<ThreadGuard> {
 
 /// Finds or makes a state that is not busy, and clears its caches. If there is none although the recording goes on, an
 /// event is counted as lost.
+///
+/// The process must have a number of its own, so call `process::join_if_forked` first unless it has just joined.
+/// Otherwise the child of a raw `clone` would label its ring as its parent's, and its events would count there.
 #[cold]
 pub fn acquire() -> Option<ThreadGuard> {
     let pool = session::open_pool()?;

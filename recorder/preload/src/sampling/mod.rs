@@ -38,7 +38,10 @@ static MEAN_INTERVAL_BYTES: AtomicU64 = AtomicU64::new(0);
 static GENERATOR: SplitMix64 = SplitMix64::new();
 
 /// A mean of 0 records every block.
-pub fn configure(mean_interval_bytes: u64, allows_fast_path: bool) {
+///
+/// # Safety
+/// If `allows_fast_path` is set, `next::MALLOC` and `next::FREE` are resolved, since the stubs jump to them unchecked.
+pub unsafe fn configure(mean_interval_bytes: u64, allows_fast_path: bool) {
     MEAN_INTERVAL_BYTES.store(mean_interval_bytes, Relaxed);
     FAST_PATH_ENABLED.store(mean_interval_bytes != 0 && allows_fast_path, Relaxed);
 }

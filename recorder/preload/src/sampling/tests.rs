@@ -16,7 +16,8 @@ fn start(mean: u64) -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     TRACKED_ADDRESSES.discard();
-    configure(mean, true);
+    // SAFETY: the tests are built without the stubs.
+    unsafe { configure(mean, true) };
     reseed(1);
     turn
 }

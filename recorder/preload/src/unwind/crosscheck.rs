@@ -16,7 +16,10 @@ const URC_END_OF_STACK: c_int = 5;
 #[cfg_attr(feature = "standalone", link(name = "gcc_eh", kind = "static", modifiers = "-bundle"))]
 #[allow(improper_ctypes, reason = "libgcc only passes the state on")]
 unsafe extern "C" {
-    fn _Unwind_Backtrace(visit: extern "C" fn(*mut c_void, &mut Comparison) -> c_int, state: &mut Comparison) -> c_int;
+    fn _Unwind_Backtrace(
+        visit: unsafe extern "C" fn(*mut c_void, &mut Comparison) -> c_int,
+        state: &mut Comparison,
+    ) -> c_int;
     fn _Unwind_GetIPInfo(context: *mut c_void, was_interrupted: &mut c_int) -> u64;
 }
 
@@ -53,9 +56,11 @@ fn is_own_code(address: u64) -> bool {
     config::get().own_range.contains(&address)
 }
 
-extern "C" fn visit_frame(context: *mut c_void, comparison: &mut Comparison) -> c_int {
+/// # Safety
+/// `context` is the one that libgcc passes to its callback.
+unsafe extern "C" fn visit_frame(context: *mut c_void, comparison: &mut Comparison) -> c_int {
     let mut was_interrupted = 0;
-    // SAFETY: only libgcc calls this function, with its context.
+    // SAFETY: passed on to the caller.
     let address = unsafe { _Unwind_GetIPInfo(context, &mut was_interrupted) };
     let return_address = address + was_interrupted as u64;
     if is_own_code(return_address) || comparison.check(return_address) { URC_NO_REASON } else { URC_END_OF_STACK }
@@ -64,7 +69,7 @@ extern "C" fn visit_frame(context: *mut c_void, comparison: &mut Comparison) -> 
 /// Compares `stack` with the calling thread's, and counts the outcome in `control`.
 pub fn compare(stack: &CachedStack, control: &Control) {
     let mut comparison = Comparison { remaining: stack.frames(), is_truncated: stack.is_truncated, differs: false };
-    // SAFETY: `visit_frame` takes a `Comparison`.
+    // SAFETY: libgcc calls `visit_frame` with its context and this `Comparison`.
     unsafe { _Unwind_Backtrace(visit_frame, &mut comparison) };
     let differs = comparison.differs || comparison.next_expected().is_some();
     control.stacks_checked.fetch_add(1, Relaxed);

@@ -95,7 +95,6 @@ fn checksum(return_address: u64, rule: Rule) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::rule::RuleKind;
 
     const ADDRESS: u64 = 0x5555_0000_1234;
 
@@ -105,7 +104,7 @@ mod tests {
     }
 
     fn rule_in(module_slot: u16) -> Rule {
-        Rule::terminal(RuleKind::Root, module_slot)
+        Rule::root(module_slot)
     }
 
     /// The cached rule, in whichever way it is. A rule outside any module is not cached, so asking changes nothing.

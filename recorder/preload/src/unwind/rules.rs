@@ -5,7 +5,7 @@ use memtrace_shm::FrameWord;
 use super::cfi::{self, Context, Row};
 use super::rule_cache::RuleCache;
 use super::{roots, stack_memory};
-use crate::arch::rule::{Rule, RuleKind};
+use crate::arch::rule::Rule;
 use crate::ring::Writer;
 use crate::wiped_on_fork::WipedOnFork;
 use crate::{epoch, loader, modules};
@@ -45,24 +45,24 @@ unsafe fn derive(return_address: u64, context: &mut Context, ring: &mut Writer) 
     let call_address = return_address - 1;
     // SAFETY: passed on to the caller.
     let Some(found) = (unsafe { loader::find(call_address) }) else {
-        return Rule::terminal(RuleKind::Missing, FrameWord::NO_MODULE);
+        return Rule::missing(FrameWord::NO_MODULE);
     };
     let module_slot = modules::slot_of(found.library, ring);
     if roots::is_coroutine_root(return_address) {
-        return Rule::terminal(RuleKind::Root, module_slot);
+        return Rule::root(module_slot);
     }
     match cfi::find_row(&found, call_address, context) {
         Some(row) => reduce(&row, module_slot),
-        None if roots::is_root_without_rule(return_address) => Rule::terminal(RuleKind::Root, module_slot),
-        None => Rule::terminal(RuleKind::Missing, module_slot),
+        None if roots::is_root_without_rule(return_address) => Rule::root(module_slot),
+        None => Rule::missing(module_slot),
     }
 }
 
 fn reduce(row: &Row, module_slot: u16) -> Rule {
     if row.is_root() {
-        return Rule::terminal(RuleKind::Root, module_slot);
+        return Rule::root(module_slot);
     }
-    let complex = Rule::terminal(RuleKind::Complex, module_slot);
+    let complex = Rule::complex(module_slot);
     if row.is_signal_frame {
         return complex;
     }

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use super::rules::RULE_CACHE;
 use super::unwinder::Unwinder;
-use crate::arch::rule::{Rule, RuleKind};
+use crate::arch::rule::Rule;
 use crate::arch::simulated_stack::{Function, Prologue, SimulatedStack};
 use crate::ring::Writer;
 use crate::sys::Mapping;
@@ -49,7 +49,7 @@ struct Recording {
 
 impl Recording {
     fn start() -> Self {
-        RULE_CACHE.get_or_insert_with(ROOT, || Rule::terminal(RuleKind::Root, MODULE_SLOT));
+        RULE_CACHE.get_or_insert_with(ROOT, || Rule::root(MODULE_SLOT));
         Self::with_root(ROOT)
     }
 

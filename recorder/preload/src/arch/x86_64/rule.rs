@@ -38,9 +38,19 @@ impl Rule {
         Self(offsets | u64::from(module_slot) << 3 | kind as u64)
     }
 
-    /// A rule at which the fast walk stops, and which therefore needs no offsets.
-    pub fn terminal(kind: RuleKind, module_slot: u16) -> Self {
-        Self::new(kind, module_slot, 0, 0)
+    /// A rule of the kind [`RuleKind::Root`]. The fast walk stops at this and the next two, so they need no offsets.
+    pub fn root(module_slot: u16) -> Self {
+        Self::new(RuleKind::Root, module_slot, 0, 0)
+    }
+
+    /// A rule of the kind [`RuleKind::Missing`].
+    pub fn missing(module_slot: u16) -> Self {
+        Self::new(RuleKind::Missing, module_slot, 0, 0)
+    }
+
+    /// A rule of the kind [`RuleKind::Complex`].
+    pub fn complex(module_slot: u16) -> Self {
+        Self::new(RuleKind::Complex, module_slot, 0, 0)
     }
 
     /// Reduces a row, given as its CFA rule, its rule for each register and the bytes of its expressions. `None` if it
