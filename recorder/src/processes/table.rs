@@ -1,5 +1,6 @@
 //! Finds processes for each source, merges their two views, and ends them.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use memtrace_format::{ModuleId, ProcessId, Record, StackId, ThreadId, ThreadState};
@@ -13,7 +14,7 @@ use crate::procfs::Inspector;
 use crate::trace::TraceWriter;
 
 /// The place of a process that has a heap view. It is valid until that view ends.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProcessHandle(usize);
 
 /// How a process that announces itself came to be.
@@ -27,6 +28,9 @@ pub enum Origin {
 
 pub struct ProcessTable {
     processes: Slab<Process>,
+    /// The entries that have a heap view. Each round visits these, and must not pay for the rest of the slab, which
+    /// stays as large as the largest burst of processes.
+    heap_handles: BTreeSet<ProcessHandle>,
     /// The heap views of processes with rings.
     by_number: FxHashMap<u32, ProcessHandle>,
     /// The kernel views.
@@ -44,6 +48,7 @@ impl ProcessTable {
     pub fn new(inspector: Rc<dyn Inspector>) -> Self {
         Self {
             processes: Slab::new(),
+            heap_handles: BTreeSet::new(),
             by_number: FxHashMap::default(),
             by_pid: FxHashMap::default(),
             ids_by_number: FxHashMap::default(),
@@ -85,7 +90,9 @@ impl ProcessTable {
     }
 
     fn add_heap_view(&mut self, heap: HeapView) -> ProcessHandle {
-        ProcessHandle(self.processes.insert(Process { heap: Some(heap), ..Process::default() }))
+        let handle = ProcessHandle(self.processes.insert(Process { heap: Some(heap), ..Process::default() }));
+        self.heap_handles.insert(handle);
+        handle
     }
 
     #[inline(always)]
@@ -94,8 +101,17 @@ impl ProcessTable {
     }
 
     /// All heap views, each with its id if it is in the file.
-    pub fn heaps(&mut self) -> impl Iterator<Item = (Option<ProcessId>, &mut HeapView)> {
-        self.processes.iter_mut().filter_map(|(_, process)| Some((process.id, process.heap.as_mut()?)))
+    pub fn heaps(&self) -> impl Iterator<Item = (Option<ProcessId>, &HeapView)> {
+        let processes = self.heap_handles.iter().map(|handle| &self.processes[handle.0]);
+        processes.filter_map(|process| Some((process.id, process.heap.as_ref()?)))
+    }
+
+    /// Visits the same as [`Self::heaps`], and lets each be changed.
+    pub fn for_each_heap(&mut self, mut visit: impl FnMut(Option<ProcessId>, &mut HeapView)) {
+        for handle in &self.heap_handles {
+            let process = &mut self.processes[handle.0];
+            visit(process.id, process.heap());
+        }
     }
 
     pub fn heap_thread_id(&mut self, handle: ProcessHandle, inner_tid: u32, writer: &mut TraceWriter) -> ThreadId {
@@ -142,7 +158,7 @@ impl ProcessTable {
 
     fn find_heaps(&self, matches: impl Fn(&Process, &HeapView) -> bool) -> Vec<ProcessHandle> {
         let has_match = |process: &Process| process.heap.as_ref().is_some_and(|heap| matches(process, heap));
-        self.processes.iter().filter(|(_, process)| has_match(process)).map(|(key, _)| ProcessHandle(key)).collect()
+        self.heap_handles.iter().copied().filter(|handle| has_match(&self.processes[handle.0])).collect()
     }
 
     /// Copies what a fork inherits, if the parent is still there, and returns the parent's id.
@@ -184,9 +200,11 @@ impl ProcessTable {
     /// Looks up whether the processes that `is_in_doubt` chooses still exist.
     pub fn check_liveness(&mut self, is_in_doubt: impl Fn(&HeapView) -> bool) {
         let inspector = self.inspector();
-        for (_, heap) in self.heaps().filter(|(_, heap)| !heap.liveness.is_gone && is_in_doubt(heap)) {
-            heap.liveness.is_gone = heap.local_pid.is_some_and(|pid| inspector.is_gone(pid));
-        }
+        self.for_each_heap(|_, heap| {
+            if !heap.liveness.is_gone && is_in_doubt(heap) {
+                heap.liveness.is_gone = heap.local_pid.is_some_and(|pid| inspector.is_gone(pid));
+            }
+        });
     }
 
     pub fn end_finished_heaps(&mut self, writer: &mut TraceWriter) {
@@ -198,6 +216,7 @@ impl ProcessTable {
     pub fn end_heap_if_finished(&mut self, handle: ProcessHandle, writer: &mut TraceWriter) {
         let process = &mut self.processes[handle.0];
         let Some(heap) = process.heap.take_if(|heap| heap.is_finished()) else { return };
+        self.heap_handles.remove(&handle);
         if let Some(process) = process.id {
             writer.write(Record::ProcessEnd { process });
         }
@@ -214,7 +233,7 @@ impl ProcessTable {
 
     /// The modules of all processes, ended or not, that have reported blocks themselves.
     pub fn self_reporting_modules(&self) -> impl Iterator<Item = ModuleId> {
-        let heaps = self.processes.iter().filter_map(|(_, process)| process.heap.as_ref());
+        let heaps = self.heaps().map(|(_, heap)| heap);
         let running = heaps.filter(|heap| heap.reports_blocks).flat_map(|heap| &heap.modules);
         self.self_reporting_modules.iter().chain(running).copied()
     }

@@ -190,7 +190,7 @@ impl Drain {
         // This round takes what threads that still run have written before they saw the pool closed.
         self.round();
 
-        let Self { rings, kernel, clock, mut processes, mut trace, .. } = self;
+        let Self { rings, kernel, clock, processes, mut trace, .. } = self;
         if let Some(perf) = kernel.perf {
             perf.finish(&mut trace);
         }

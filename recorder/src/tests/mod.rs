@@ -7,6 +7,7 @@ mod damage;
 mod memory;
 mod merge;
 mod perf;
+mod process_table;
 mod processes;
 mod rss;
 mod script;

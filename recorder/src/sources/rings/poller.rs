@@ -39,8 +39,8 @@ impl ExitPoller {
     }
 
     fn poll_processes(&self, processes: &mut ProcessTable, trace: &mut Trace) {
-        for (_, heap) in processes.heaps().filter(|(_, heap)| !heap.liveness.is_gone) {
-            let Some(pid) = heap.local_pid else { continue };
+        processes.for_each_heap(|_, heap| {
+            let Some(pid) = heap.local_pid.filter(|_| !heap.liveness.is_gone) else { return };
             let has_called_exec = self.has_lost_pool(pid);
             heap.liveness.is_gone = has_called_exec || procfs::is_gone(pid);
             if has_called_exec && pid == self.attached_pid {
@@ -49,7 +49,7 @@ impl ExitPoller {
                     "the process called exec, and the heap of its new program is not recorded; attach again",
                 );
             }
-        }
+        });
     }
 
     /// Whether the pool has left the process's memory. Its first word is the token.

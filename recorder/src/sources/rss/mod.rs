@@ -38,10 +38,13 @@ pub struct RssSource {
     next_breakdown_ns: u64,
 }
 
-/// The processes that are in the file and still run the program that is recorded there.
-fn running(processes: &mut ProcessTable) -> impl Iterator<Item = (ProcessId, &mut HeapView)> {
-    let heaps = processes.heaps().filter(|(_, heap)| !heap.liveness.is_gone && !heap.liveness.is_in_exec);
-    heaps.filter_map(|(id, heap)| Some((id?, heap)))
+/// Visits the processes that are in the file and still run the program that is recorded there.
+fn for_each_running(processes: &mut ProcessTable, mut visit: impl FnMut(ProcessId, &mut HeapView)) {
+    processes.for_each_heap(|id, heap| {
+        if let Some(id) = id.filter(|_| !heap.liveness.is_gone && !heap.liveness.is_in_exec) {
+            visit(id, heap);
+        }
+    });
 }
 
 impl RssSource {
@@ -56,8 +59,13 @@ impl RssSource {
         // The cost is CPU time, since one long wait for a process's memory lock says nothing about the next sample.
         let began_ns = thread_cpu_ns();
         self.forget_ended(processes);
-        let samples = running(processes).filter_map(|(id, heap)| self.sample(id, heap, now_ns, writer));
-        let Some(total) = samples.reduce(|sum, bytes| sum + bytes) else { return };
+        let mut total = None;
+        for_each_running(processes, |process, heap| {
+            if let Some(bytes) = self.sample(process, heap, now_ns, writer) {
+                *total.get_or_insert(0) += bytes;
+            }
+        });
+        let Some(total) = total else { return };
         writer.totals.peak_rss = writer.totals.peak_rss.max(Some(total));
         // Memory changes fastest early on, and a short program would otherwise get a single sample.
         let interval_ns = INTERVAL_NS.min(now_ns / 4);
@@ -65,18 +73,22 @@ impl RssSource {
 
         if now_ns >= self.next_breakdown_ns {
             let began_ns = thread_cpu_ns();
-            for (process, heap) in running(processes) {
+            for_each_running(processes, |process, heap| {
                 if let Some(RssBreakdown { allocator, mappings, other }) = self.break_down(process, heap) {
                     writer.write(Record::RssBreakdown { process, allocator, mappings, other });
                 }
-            }
+            });
             self.next_breakdown_ns = now_ns + (thread_cpu_ns() - began_ns) * MIN_PAUSE_PER_COST;
         }
     }
 
-    fn forget_ended(&mut self, processes: &mut ProcessTable) {
-        let mut previous = std::mem::take(&mut self.histories);
-        self.histories = processes.heaps().filter_map(|(id, _)| previous.remove_entry(&id?)).collect();
+    fn forget_ended(&mut self, processes: &ProcessTable) {
+        let ids = || processes.heaps().filter_map(|(id, _)| id);
+        let has_any_ended = ids().filter(|id| self.histories.contains_key(id)).count() < self.histories.len();
+        if has_any_ended {
+            let mut previous = std::mem::take(&mut self.histories);
+            self.histories = ids().filter_map(|id| previous.remove_entry(&id)).collect();
+        }
     }
 
     /// Writes what has changed, and returns the program's resident bytes.
