@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, header};
 use cookie::{Cookie, SameSite};
+use headers::authorization::Bearer;
+use headers::{Authorization, HeaderMapExt};
 use memtrace_model::team::{Caller, Proof, Token};
 
 use super::origin::is_https;
@@ -11,11 +13,11 @@ use super::origin::is_https;
 const SESSION_COOKIE: &str = "memtrace_session";
 
 pub fn bearer_token(headers: &HeaderMap) -> Option<String> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().into())
+    Some(headers.typed_get::<Authorization<Bearer>>()?.token().trim().into())
 }
 
-/// Other applications on the same host add their own cookies, which may hold any bytes and must not hide ours.
+/// Other applications on the same host add their own cookies, which may hold any bytes and must not hide ours. The
+/// `headers` crate would let a stray quote in one of them do so.
 pub fn session_secret(headers: &HeaderMap) -> Option<String> {
     let lines = headers.get_all(header::COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
     let session = lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == SESSION_COOKIE)?;
