@@ -14,16 +14,17 @@ API = $(call files,access catalogue migrations operations service symbol-service
 define e2e
 E2E_PROFILE=$(1) $(STAGE) "end to end, timed" $(NODE_TEST) --test-concurrency=1 $(TIMED)
 E2E_PROFILE=$(1) $(STAGE) "end to end, untimed" $(NODE_TEST) --test-concurrency=3 $(UNTIMED)
-E2E_PROFILE=$(1) $(STAGE) "end to end, PostgreSQL and S3" node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=3 $(API)
+E2E_PROFILE=$(1) $(STAGE) "end to end, PostgreSQL and S3" node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=4 $(API)
 endef
 
 build:
 	scripts/setup build
 	$(STAGE) "release build" cargo build --release --locked
 
+# With --examples, of which there are none, the dependencies get the features that the unit tests need, and compile once.
 dev-build:
 	scripts/setup build
-	$(STAGE) "development build" cargo build --locked
+	$(STAGE) "development build" cargo build --locked --bins --examples
 
 demo: build
 	scripts/demo

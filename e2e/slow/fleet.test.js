@@ -7,9 +7,9 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { makeCertificates, startFleet, storageIn } from "./support/fleet.js";
-import { SLOW_TO_INDEX, build, memtrace, record, run, scratch, source, start, until } from "./support/programs.js";
-import { createToken, post, serve, withJson } from "./support/server.js";
+import { makeCertificates, startFleet, storageIn } from "../support/fleet.js";
+import { SLOW_TO_INDEX, build, memtrace, record, run, scratch, source, start, until } from "../support/programs.js";
+import { createToken, post, serve, withJson } from "../support/server.js";
 
 const churn = build("workloads/churn.c");
 const [small, medium, large] = [1000, 200_000, SLOW_TO_INDEX].map((count) => {
