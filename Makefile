@@ -10,11 +10,12 @@ UNTIMED = $(filter-out $(TIMED),$(wildcard e2e/*.test.js))
 # These run twice: on a data folder, and on PostgreSQL and S3.
 API = $(call files,access catalogue migrations operations service symbol-service uploads)
 
-# Runs the end-to-end tests on the programs in target/$(1).
+# These two run the end-to-end tests on the programs in target/$(1).
+e2e_on_fleet = E2E_PROFILE=$(1) $(STAGE) "end to end, PostgreSQL and S3" \
+	node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=3 $(API)
 define e2e
 E2E_PROFILE=$(1) $(STAGE) "end to end, timed" $(NODE_TEST) --test-concurrency=1 $(TIMED)
 E2E_PROFILE=$(1) $(STAGE) "end to end, untimed" $(NODE_TEST) --test-concurrency=3 $(UNTIMED)
-E2E_PROFILE=$(1) $(STAGE) "end to end, PostgreSQL and S3" node e2e/on-fleet.js $(NODE_TEST) --test-concurrency=4 $(API)
 endef
 
 build:
@@ -44,8 +45,11 @@ lint: dev-build
 	$(STAGE) "tsc, page" npx tsc --checkJs
 	$(STAGE) "tsc, scripts" npx tsc --project scripts
 
+# The tests on PostgreSQL and S3 mostly wait, so the unit tests compile meanwhile.
 test: dev-build
 	scripts/setup test
+	$(STAGE) "unit tests' build, beside PostgreSQL and S3" nice -n 19 cargo test --locked --no-run & \
+		$(call e2e_on_fleet,debug) && wait $$!
 	$(STAGE) "unit tests, Rust" cargo test --locked
 	$(STAGE) "unit tests, scripts" $(NODE_TEST) scripts/imports/*.test.js
 	$(call e2e,debug)
@@ -54,6 +58,7 @@ test: dev-build
 test-all: test build
 	scripts/setup test-all
 	$(call e2e,release)
+	$(call e2e_on_fleet,release)
 	$(STAGE) "slow checks" $(NODE_TEST) --test-concurrency=1 e2e/slow/*.test.js
 	$(STAGE) "slow checks, PostgreSQL and S3" node e2e/on-fleet.js $(NODE_TEST) e2e/slow/openapi.test.js
 

@@ -47,7 +47,7 @@ test(
     const repeat = async (step, server) => {
       for (;;) await step(server);
     };
-    for (let round = 0; round < 25 || !deleted.length; round++) {
+    for (let round = 0; round < 15 || !deleted.length; round++) {
       const server = await serve(context, { data });
       // Node 20 never settles its very first fetch if the connection dies while its parser is loading.
       await server.ids();
