@@ -34,10 +34,12 @@ dist: build
 	scripts/dist
 
 # The workspace includes the fuzz targets. Without default features they are checked, and libFuzzer is not built.
+# pt-inspect needs its feature back.
 lint: dev-build
 	scripts/setup test
 	$(STAGE) rustfmt cargo fmt --all --check
-	$(STAGE) clippy cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
+	$(STAGE) clippy cargo clippy --locked --workspace --all-targets --no-default-features \
+		--features memtrace-pt/inspect -- -D warnings
 	$(STAGE) imports node scripts/check-imports.js
 	$(STAGE) prettier npx prettier --check web e2e/*.js e2e/slow e2e/support bench/*.js scripts eslint.config.js
 	$(STAGE) eslint npx eslint --max-warnings 0 .
