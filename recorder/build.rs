@@ -26,6 +26,9 @@ fn main() -> Result<(), String> {
             "-Clink-arg=-Wl,-z,initfirst,-z,nodelete,-z,defs,--hash-style=both,-Bsymbolic",
             "-Clink-arg=-nostartfiles",
             "-Cforce-unwind-tables=yes",
+            // Its hot loops run two or three times, so preparing to run them in bulk costs more than it saves.
+            "-Cno-vectorize-loops",
+            "-Cllvm-args=-unroll-runtime=false",
         ],
         rustc: None,
     };

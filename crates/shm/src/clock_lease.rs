@@ -65,9 +65,11 @@ impl LeasedClock {
     /// The last stamp, if it still gives the right order.
     #[inline(always)]
     pub fn reuse(&mut self, lease: &ClockLease) -> Option<u64> {
-        let is_usable = self.reuses_left > 0 && lease.state.load(Relaxed) == self.token;
-        self.reuses_left -= u32::from(is_usable);
-        is_usable.then_some(self.reading)
+        if self.reuses_left == 0 || lease.state.load(Relaxed) != self.token {
+            return None;
+        }
+        self.reuses_left -= 1;
+        Some(self.reading)
     }
 
     /// Must follow each reading of the counter, and not be run ahead of it. If it returns true, the lease has just been

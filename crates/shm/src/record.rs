@@ -72,7 +72,8 @@ pub enum Kind {
     Patched,
     /// A [`Request`], its argument, and the writer's process id, thread id and PID namespace.
     Request,
-    /// The [`crate::PlanKey`] and the load bias of the CPython whose frames follow.
+    /// The [`crate::PlanKey`] and the load bias of the CPython whose frames follow, and how many code objects it has freed.
+    /// Their addresses may be used again, and the next Python stack is a whole one.
     Interpreter,
     /// A [`crate::python::CodePart`]; text: more of that part of the ring's next `PythonCode`.
     PythonCodePart,
@@ -205,6 +206,12 @@ impl FrameWord {
     #[inline]
     pub fn new(slot: u16, address: u64) -> Self {
         Self(u64::from(slot) << ADDRESS_BITS | Self(address).address())
+    }
+
+    /// The frame of a return address that is known to be a user's, and so needs no mask.
+    #[inline]
+    pub fn of_call(slot: u16, return_address: u64) -> Self {
+        Self((u64::from(slot) << ADDRESS_BITS).wrapping_add(return_address).wrapping_sub(1))
     }
 
     #[inline]

@@ -12,6 +12,7 @@ use memtrace_shm::{Kind, PatchOutcome, PlanKey, Request};
 use crate::arch::call_site::CallSite;
 use crate::loader::Library;
 use crate::thread::{self, ThreadGuard};
+use crate::tls::{self, ThreadLocals};
 use crate::{backpressure, config, exit_snapshot, identity, modules, process, sandbox, session, sys, thread_states};
 
 /// `/proc/thread-self/status` has the figures of memory within this many bytes, unless the process has some 200 groups.
@@ -20,10 +21,16 @@ const STATUS_BYTES: usize = 2048;
 /// The calling thread's state, if the process is being recorded.
 #[inline(always)]
 fn recording_thread() -> Option<ThreadGuard> {
+    session::is_recording().then(tls::get).and_then(recording_thread_of)
+}
+
+/// The same for a caller that has the thread's variables at hand.
+#[inline(always)]
+fn recording_thread_of(locals: &ThreadLocals) -> Option<ThreadGuard> {
     if !session::is_recording() {
         return None;
     }
-    thread::try_acquire_first().or_else(acquire_slowly)
+    thread::try_acquire_first(locals).or_else(acquire_slowly)
 }
 
 #[cold]
@@ -40,15 +47,15 @@ fn acquire_slowly() -> Option<ThreadGuard> {
 }
 
 #[inline(always)]
-pub fn alloc(address: u64, size: u64, site: &CallSite) {
-    if let Some(mut thread) = recording_thread() {
+pub fn alloc(address: u64, size: u64, site: &CallSite, locals: &ThreadLocals) {
+    if let Some(mut thread) = recording_thread_of(locals) {
         thread.write_with_stack(Kind::Alloc, [address, size], site);
     }
 }
 
 #[inline(always)]
-pub fn free(address: u64) {
-    if let Some(mut thread) = recording_thread() {
+pub fn free(address: u64, locals: &ThreadLocals) {
+    if let Some(mut thread) = recording_thread_of(locals) {
         thread.ring().write(Kind::Free, &[address]);
     }
 }

@@ -21,11 +21,11 @@ pub struct Writer {
     ring: &'static Ring,
     uses_hardware_counter: bool,
     clock: LeasedClock,
-    /// A private copy of the ring's head.
-    head: u64,
-    /// The unwritten rest of the current page starts here, and has `words_left` words.
+    /// The unwritten rest of the current page.
     cursor: *mut u64,
-    words_left: usize,
+    page_end: *mut u64,
+    /// What turns the cursor's address, in words, into the ring's head.
+    head_offset: u64,
     /// A record has been dropped. The rest of its event builds on it, so all is dropped until [`Self::resume`].
     is_dropping: bool,
 }
@@ -41,9 +41,9 @@ impl Writer {
             ring,
             uses_hardware_counter,
             clock: LeasedClock::new(NonZeroU32::MIN.saturating_add(offset_in_pool as u32)),
-            head: 0,
             cursor: core::ptr::null_mut(),
-            words_left: 0,
+            page_end: core::ptr::null_mut(),
+            head_offset: 0,
             is_dropping: false,
         }
     }
@@ -76,12 +76,25 @@ impl Writer {
         detail: usize,
         words: impl ExactSizeIterator<Item = u64>,
     ) -> Option<()> {
-        let payload_words = fields.len().saturating_add(words.len());
+        self.write_in_place(kind, fields, detail, words.len(), |room| {
+            words.zip(room).for_each(|(word, destination)| *destination = word);
+        })
+    }
+
+    /// Writes a record whose payload is `fields` and then `word_count` words, which `fill` puts straight into the ring.
+    #[inline(always)]
+    pub fn write_in_place(
+        &mut self,
+        kind: Kind,
+        fields: &[u64],
+        detail: usize,
+        word_count: usize,
+        fill: impl FnOnce(&mut [u64]),
+    ) -> Option<()> {
+        let payload_words = fields.len().saturating_add(word_count);
         let (for_fields, for_words) = self.reserve(payload_words)?.split_at_mut(fields.len());
         for_fields.copy_from_slice(fields);
-        for (word, destination) in words.zip(for_words) {
-            *destination = word;
-        }
+        fill(for_words);
         // SAFETY: this many words have just been reserved.
         unsafe { self.publish(kind, payload_words, detail) };
         Some(())
@@ -116,10 +129,20 @@ impl Writer {
         Some(())
     }
 
+    #[inline(always)]
+    fn head(&self) -> u64 {
+        self.head_offset.wrapping_add(word_address(self.cursor))
+    }
+
+    #[inline(always)]
+    fn words_left(&self) -> usize {
+        (self.page_end.addr() - self.cursor.addr()) / size_of::<u64>()
+    }
+
     /// Makes room for a record, and returns its payload.
     #[inline(always)]
     fn reserve(&mut self, payload_words: usize) -> Option<&mut [u64]> {
-        if payload_words.saturating_add(RECORD_PREFIX_WORDS) > self.words_left {
+        if payload_words.saturating_add(RECORD_PREFIX_WORDS) > self.words_left() {
             self.start_page_for(payload_words)?;
         }
         // SAFETY: the record fits the rest of the page, which the recorder does not read before it is published.
@@ -162,9 +185,7 @@ impl Writer {
         // SAFETY: passed on to the caller.
         unsafe { start.cast::<[u64; N]>().write(prefix) };
         self.cursor = end;
-        self.words_left -= words;
-        self.head += words as u64;
-        self.ring.queue.publish(self.head);
+        self.ring.queue.publish(self.head());
         // The recorder read the coming lines last, on another core.
         cpu::prefetch_for_write::<PREFETCH_BYTES>(end);
     }
@@ -179,25 +200,32 @@ impl Writer {
             self.pool.control.lost_events.fetch_add(1, Relaxed);
             return None;
         }
-        if self.words_left > 0 {
+        if self.words_left() > 0 {
             // SAFETY: a word is left for the header.
-            unsafe { self.advance([Header::new(Kind::Padding, 0, 0).0], self.words_left) };
+            unsafe { self.advance([Header::new(Kind::Padding, 0, 0).0], self.words_left()) };
         }
         let page_number = self.wait_for_page()?;
-        self.ring.queue.add_page(self.head, page_number);
+        let head = self.head();
+        self.ring.queue.add_page(head, page_number);
         self.cursor = self.pool.pages.get(page_number)?.0.as_ptr().cast_mut().cast();
-        self.words_left = PAGE_WORDS;
+        self.page_end = self.cursor.wrapping_add(PAGE_WORDS);
+        self.head_offset = head.wrapping_sub(word_address(self.cursor));
         Some(())
     }
 
     /// Takes a page from the pool, once there is one and the ring has room for it.
     fn wait_for_page(&mut self) -> Option<usize> {
         let page_number = backpressure::wait_for_room(self.pool, || {
-            self.pool.take_page(self.ring.queue.unread_words_if_room(self.head)?)
+            self.pool.take_page(self.ring.queue.unread_words_if_room(self.head())?)
         });
         self.is_dropping = page_number.is_none();
         page_number
     }
+}
+
+#[inline(always)]
+fn word_address(pointer: *mut u64) -> u64 {
+    (pointer.addr() / size_of::<u64>()) as u64
 }
 
 #[cfg(test)]
@@ -229,7 +257,7 @@ mod tests {
             assert!(record.timestamp > last_timestamp);
             last_timestamp = record.timestamp;
         }
-        assert!(writer.head > (RING_PAGES * PAGE_WORDS) as u64, "the ring has wrapped around");
+        assert!(writer.head() > (RING_PAGES * PAGE_WORDS) as u64, "the ring has wrapped around");
     }
 
     #[test]

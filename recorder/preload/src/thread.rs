@@ -18,7 +18,8 @@ use crate::loader::initial_stack;
 use crate::ring::Writer;
 use crate::sys::{self, THREAD_NAME_BYTES};
 use crate::thread_states::{self, STATE_BYTES, State};
-use crate::{backpressure, config, identity, imports, ring_owner, session, text, tls, tls_table};
+use crate::tls::{self, ThreadLocals};
+use crate::{backpressure, config, identity, imports, ring_owner, session, text, tls_table};
 
 /// How deep signal handlers may interrupt the recording of one another.
 const MAX_NESTING: usize = 8;
@@ -103,10 +104,10 @@ fn first_link() -> *mut *mut State {
 
 /// The usual case of [`acquire`]: the thread's first state exists, is not busy, and is up to date.
 #[inline(always)]
-pub fn try_acquire_first() -> Option<ThreadGuard> {
+pub fn try_acquire_first(locals: &ThreadLocals) -> Option<ThreadGuard> {
     // SAFETY: the link is null or leads to a state of this thread.
     unsafe {
-        let state = *first_link();
+        let state = locals.first_state.get().read().cast::<State>();
         if state.is_null() || (*state).is_busy.load(Relaxed) {
             return None;
         }

@@ -24,7 +24,8 @@ pub const STATE_BYTES: usize = size_of::<State>() + Unwinder::INITIAL_STACK_BYTE
 // after a fork only keeps the old pool from being replaced.
 pub static TABLE: WipedOnFork<StateTable> = unsafe { WipedOnFork::zeroed() };
 
-/// An entry in a thread's list.
+/// An entry in a thread's list. The order of the fields keeps what each event needs in a few cache lines.
+#[repr(C)]
 pub struct State {
     /// The epoch in which the unwinder's caches were filled.
     pub epoch: Epoch,

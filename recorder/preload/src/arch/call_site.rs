@@ -25,17 +25,12 @@ impl CallSite {
     /// The caller's stack pointer.
     #[inline(always)]
     pub fn sp(&self) -> u64 {
-        self.address() + size_of::<Self>() as u64
+        self.frame_pointer_slot() + size_of::<Self>() as u64
     }
 
-    /// The caller's frame pointer.
+    /// Where the caller's frame pointer is saved.
     #[inline(always)]
-    pub fn frame_pointer(&self) -> StackWord {
-        StackWord { address: self.address(), value: self.frame_pointer }
-    }
-
-    #[inline(always)]
-    fn address(&self) -> u64 {
+    pub fn frame_pointer_slot(&self) -> u64 {
         core::ptr::from_ref(self) as u64
     }
 }

@@ -11,9 +11,10 @@ use crate::hooks::{heap, next};
 use crate::tls::ThreadLocals;
 use crate::{init, sampling, session, unwind};
 
-/// Exports `$name`, which forwards to `$next` and has this effect. Any further tokens are a fast path for `stub!`.
+/// Exports `$name`, which takes this many arguments, forwards to `$next` and has this effect. Any further tokens are
+/// a fast path for `stub!`.
 macro_rules! export {
-    ($name:ident => $next:path, $effect:expr $(, $($fast_path:tt)+)?) => {
+    ($name:ident($arguments:literal) => $next:path, $effect:expr $(, $($fast_path:tt)+)?) => {
         const _: () = {
             unsafe extern "C" fn handler(
                 first: u64,
@@ -25,6 +26,8 @@ macro_rules! export {
                 site: &CallSite,
             ) -> u64 {
                 let next = init::ensure_initialized(&$next);
+                // Arguments that the function does not take would only tie up registers.
+                let [second, third] = if $arguments > 1 { [second, third] } else { [0, 0] };
                 // SAFETY: the arguments are the program's, for the function of this name.
                 unsafe { heap::forward(next, $effect, [first, second, third, 0, 0, 0], site) }
             }
@@ -33,30 +36,30 @@ macro_rules! export {
     };
 }
 
-export!(malloc => next::MALLOC, Effect::Alloc(Size::At(0)), fast_path malloc {
+export!(malloc(1) => next::MALLOC, Effect::Alloc(Size::At(0)), fast_path malloc {
     enabled: sampling::FAST_PATH_ENABLED,
     countdown_offset: offset_of!(ThreadLocals, sample_countdown),
     next: next::MALLOC,
 });
-export!(free => next::FREE, Effect::Free, fast_path free {
+export!(free(1) => next::FREE, Effect::Free, fast_path free {
     enabled: sampling::FAST_PATH_ENABLED,
     hash_multiplier: sampling::HASH_MULTIPLIER,
     bucket_bits: sampling::BUCKET_BITS,
     bucket_counts: sampling::TRACKED_ADDRESSES,
     next: next::FREE,
 });
-export!(calloc => next::CALLOC, Effect::Alloc(Size::Product(0)));
-export!(realloc => next::REALLOC, Effect::Resize(Size::At(1)));
-export!(posix_memalign => next::POSIX_MEMALIGN, Effect::AllocInto);
-export!(aligned_alloc => next::ALIGNED_ALLOC, Effect::Alloc(Size::At(1)));
-export!(memalign => next::MEMALIGN, Effect::Alloc(Size::At(1)));
-export!(valloc => next::VALLOC, Effect::Alloc(Size::At(0)));
-export!(pvalloc => next::PVALLOC, Effect::Alloc(Size::At(0)));
-export!(__libc_malloc => next::LIBC_MALLOC, Effect::Alloc(Size::At(0)));
-export!(__libc_calloc => next::LIBC_CALLOC, Effect::Alloc(Size::Product(0)));
-export!(__libc_realloc => next::LIBC_REALLOC, Effect::Resize(Size::At(1)));
-export!(__libc_free => next::LIBC_FREE, Effect::Free);
-export!(__libc_memalign => next::LIBC_MEMALIGN, Effect::Alloc(Size::At(1)));
+export!(calloc(2) => next::CALLOC, Effect::Alloc(Size::Product(0)));
+export!(realloc(2) => next::REALLOC, Effect::Resize(Size::At(1)));
+export!(posix_memalign(3) => next::POSIX_MEMALIGN, Effect::AllocInto);
+export!(aligned_alloc(2) => next::ALIGNED_ALLOC, Effect::Alloc(Size::At(1)));
+export!(memalign(2) => next::MEMALIGN, Effect::Alloc(Size::At(1)));
+export!(valloc(1) => next::VALLOC, Effect::Alloc(Size::At(0)));
+export!(pvalloc(1) => next::PVALLOC, Effect::Alloc(Size::At(0)));
+export!(__libc_malloc(1) => next::LIBC_MALLOC, Effect::Alloc(Size::At(0)));
+export!(__libc_calloc(2) => next::LIBC_CALLOC, Effect::Alloc(Size::Product(0)));
+export!(__libc_realloc(2) => next::LIBC_REALLOC, Effect::Resize(Size::At(1)));
+export!(__libc_free(1) => next::LIBC_FREE, Effect::Free);
+export!(__libc_memalign(2) => next::LIBC_MEMALIGN, Effect::Alloc(Size::At(1)));
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: u64) -> c_int {

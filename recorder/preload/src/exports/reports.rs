@@ -32,7 +32,7 @@ extern "C" fn on_report(message: u64, address: u64, size: u64, _: u64, _: u64, _
     let block = address | REPORTED_BLOCK;
     match message {
         Message::ALLOC | Message::RESIZE_END => named::record_reported_block(address, size, site),
-        Message::FREE if sampling::should_record_free(block) => events::free(block),
+        Message::FREE if sampling::should_record_free(block) => events::free(block, tls::get()),
         Message::RESIZE_BEGIN => {
             let is_recorded = heap::begin_resize(block);
             locals.resizing_block.set(NonZeroU64::new(block).filter(|_| is_recorded));

@@ -13,7 +13,7 @@ use super::next::Next;
 use crate::arch::call_site::CallSite;
 use crate::arch::cpu;
 use crate::arch::memory::untagged;
-use crate::tls::{self, Block};
+use crate::tls::{self, Block, ThreadLocals};
 use crate::{config, events, plans, sampling, unwind};
 
 /// glibc keeps a block's size in the word before it.
@@ -42,7 +42,7 @@ pub unsafe fn record(
     call: impl FnOnce() -> u64,
 ) -> u64 {
     let (caller, locals) = (site.return_address(), tls::get());
-    if is_nested_call(caller, locals.in_allocator.get()) && !resizes_pythons_table(effect, &arguments) {
+    if is_nested_call(caller, locals) && !resizes_pythons_table(effect, &arguments) {
         return call();
     }
     let is_undisturbed = Cell::new(true);
@@ -58,14 +58,14 @@ pub unsafe fn record(
             let (block, size) = (call(), size.bytes(&arguments));
             // If a new-handler has cleared the flag, the allocator's second try has been recorded as a call of its own.
             let is_recorded = !is_undisturbed.get() && locals.last_block.get() == Block::new(untagged(block), size);
-            if is_recorded { block } else { record_alloc(block, size, site) }
+            if is_recorded { block } else { record_alloc(block, size, site, locals) }
         }
         Effect::AllocInto => {
             let [destination, _, size, ..] = arguments;
             let status = call();
             if status as c_int == 0 {
                 // SAFETY: the call has just stored the block there.
-                record_alloc(unsafe { *(destination as *const u64) }, size, site);
+                record_alloc(unsafe { *(destination as *const u64) }, size, site, locals);
             }
             status
         }
@@ -74,12 +74,12 @@ pub unsafe fn record(
             if string != 0 && buffer_position.is_none_or(|position| effect::argument(&arguments, position) == 0) {
                 // SAFETY: the call returned a C string.
                 let length = unsafe { CStr::from_ptr(string as *const c_char) }.count_bytes();
-                record_alloc(string, length as u64 + 1, site);
+                record_alloc(string, length as u64 + 1, site, locals);
             }
             string
         }
         Effect::Free => {
-            record_free(arguments[0], caller);
+            record_free(arguments[0], caller, locals);
             call()
         }
         Effect::Resize(size) | Effect::ResizeOrFree(size) => {
@@ -91,7 +91,7 @@ pub unsafe fn record(
             if is_old_recorded && (new == 0 || sampling::is_enabled()) {
                 end_resize(old, new != 0 || size == 0 || matches!(effect, Effect::ResizeOrFree(_)));
             }
-            record_alloc(new, size, site)
+            record_alloc(new, size, site, locals)
         }
         Effect::ResizeInPlace => {
             let [block, min_size, extra, ..] = arguments;
@@ -100,7 +100,7 @@ pub unsafe fn record(
                 if begin_resize(untagged(block)) {
                     end_resize(untagged(block), true);
                 }
-                record_alloc(block, usable_size.min(min_size.saturating_add(extra)), site);
+                record_alloc(block, usable_size.min(min_size.saturating_add(extra)), site, locals);
             }
             usable_size
         }
@@ -114,12 +114,17 @@ pub unsafe fn record(
 /// Whether one entry point has called another, which must not count twice. Going by the caller, unlike a flag alone,
 /// still records what a new-handler or a signal handler does meanwhile, and needs no repair after `bad_alloc`.
 #[inline(always)]
-fn is_nested_call(caller: u64, is_in_allocator: bool) -> bool {
-    let config = config::get();
+fn is_nested_call(caller: u64, locals: &ThreadLocals) -> bool {
     // After a tail call from the first entry point, the caller is its hook.
-    config.own_range.contains(&caller)
-        || tls::get().in_python_allocator.get()
-        || (is_in_allocator && (config.is_in_allocator(caller) || plans::is_allocator_call(caller)))
+    config::get().own_range.contains(&caller)
+        || locals.in_python_allocator.get()
+        || (locals.in_allocator.get() && is_allocators_code(caller))
+}
+
+#[cold]
+#[inline(never)]
+fn is_allocators_code(caller: u64) -> bool {
+    config::get().is_in_allocator(caller) || plans::is_allocator_call(caller)
 }
 
 /// Python's allocator has its table of arenas from before it was wrapped, so that is a recorded block.
@@ -136,24 +141,24 @@ pub fn is_within_patched_call(site: &CallSite) -> bool {
 
 /// Records a block, if there is one and it is sampled, and returns it.
 #[inline(never)]
-pub fn record_alloc(block: u64, size: u64, site: &CallSite) -> u64 {
+pub fn record_alloc(block: u64, size: u64, site: &CallSite, locals: &ThreadLocals) -> u64 {
     let address = untagged(block);
     if address != 0 {
-        tls::get().last_block.set(Block::new(address, size));
+        locals.last_block.set(Block::new(address, size));
         if sampling::should_record_alloc(address, size) {
-            events::alloc(address, size, site);
+            events::alloc(address, size, site, locals);
         }
     }
     block
 }
 
 #[inline(always)]
-pub fn record_free(block: u64, caller: u64) {
+pub fn record_free(block: u64, caller: u64, locals: &ThreadLocals) {
     let address = untagged(block);
     if address != 0 && sampling::should_record_free(address) {
         // The timestamp's fence keeps the allocator from reading the block's header early, so start that here.
         cpu::prefetch_for_read(address.wrapping_sub(BLOCK_HEADER_BYTES));
-        events::free(address);
+        events::free(address, locals);
         if config::get().loader_range.contains(&caller) {
             unwind::forget_module_with_link_map(address);
         }

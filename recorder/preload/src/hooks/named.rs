@@ -26,7 +26,7 @@ pub fn record(signature: Signature, arguments: Arguments, site: &CallSite, call:
     };
     let Some(size) = size else {
         if let Some(old) = old {
-            events::free(old);
+            events::free(old, tls::get());
         }
         call();
         return;
@@ -47,6 +47,6 @@ pub fn record(signature: Signature, arguments: Arguments, site: &CallSite, call:
 pub fn record_reported_block(address: u64, size: u64, site: &CallSite) {
     let is_malloc_block = tls::get().last_block.replace(Block::reported(address)).serves(address, size);
     if !is_malloc_block && sampling::should_record_alloc(address | REPORTED_BLOCK, size) {
-        events::alloc(address | REPORTED_BLOCK, size, site);
+        events::alloc(address | REPORTED_BLOCK, size, site, tls::get());
     }
 }

@@ -9,6 +9,7 @@ use super::heap;
 use super::next::{ALIGNED_ALLOC, MALLOC, Next};
 use crate::arch::call_site::CallSite;
 use crate::loader::Library;
+use crate::tls;
 
 const MIN_ALIGNMENT: u64 = size_of::<*const u8>() as u64;
 const STANDARD_LIBRARIES: [&[u8]; 3] = [b"libstdc++.so", b"libc++.so", b"libc++abi.so"];
@@ -38,7 +39,7 @@ pub unsafe fn allocate(size: u64, alignment: Option<u64>, site: &CallSite) -> u6
         }
     };
     if block != 0 {
-        return heap::record_alloc(block, size, site);
+        return heap::record_alloc(block, size, site, tls::get());
     }
     // The library runs the new-handler and throws. Its malloc calls are recorded as anyone's.
     // SAFETY: passed on to the caller.

@@ -123,8 +123,8 @@ unsafe extern "C" fn on_object_event(
     // SAFETY: the object has just been created.
     if event == OBJECT_CREATED && unsafe { python::is_plain_integer(object) } {
         if !tls::get().last_block.get().is_at(object) {
-            heap::record_free(object, site.return_address());
-            heap::record_alloc(object, INTEGER_BYTES, site);
+            heap::record_free(object, site.return_address(), tls::get());
+            heap::record_alloc(object, INTEGER_BYTES, site, tls::get());
         }
         tls::get().last_block.set(Block::default());
     }

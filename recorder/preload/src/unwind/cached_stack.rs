@@ -12,9 +12,13 @@
 //! those are the same, the outermost of them has never returned. The check then costs time in proportion to the
 //! program's own.
 
+use core::arch::asm;
+use core::ops::Range;
+
 use memtrace_shm::FrameWord;
 
 use super::fixed_vec::FixedVec;
+use super::walk_end::WalkEnd;
 use crate::arch::call_site::StackWord;
 use crate::arch::cpu;
 use crate::arch::frame::Frame;
@@ -26,6 +30,8 @@ const MAX_DEPENDENCIES_PER_FRAME: usize = 2;
 const MAX_SHALLOW_FRAMES: usize = 1024;
 /// This allows for readings of the counter that the processor takes early or late.
 const SPARE_FRAMES: u64 = 256;
+
+const GROUP_FRAMES: usize = 4;
 
 /// A word that was used to unwind the frame at `frame_sp`.
 #[derive(Clone, Copy)]
@@ -46,6 +52,34 @@ pub struct Mismatch {
     pub retry_sp: u64,
 }
 
+/// How far a walk has come, in the cached frames and in the new ones. Unlike the stack itself, it fits in registers.
+pub struct Cursor {
+    /// The innermost cached frame that may still be kept, or else the sentinel before them.
+    candidate: *const Frame,
+    new_frames: FixedVec<NewFrame>,
+}
+
+impl Cursor {
+    /// Passes the cached frames that lie below `frame`, and returns whether the next is equal to it.
+    #[inline(always)]
+    pub fn meets(&mut self, frame: Frame) -> bool {
+        // SAFETY: no frame lies above the sentinel, so the pointer does not pass that.
+        unsafe {
+            while (*self.candidate).sp < frame.sp {
+                self.candidate = opaque(self.candidate.sub(1));
+            }
+            *self.candidate == frame
+        }
+    }
+
+    /// Adds a new frame, and returns whether there was room.
+    #[inline(always)]
+    #[must_use]
+    pub fn push(&mut self, frame: NewFrame) -> bool {
+        self.new_frames.try_push(frame)
+    }
+}
+
 /// The cached frames and dependencies are outermost first. The new ones, of the current walk, are innermost first.
 pub struct CachedStack {
     frames: FixedVec<Frame>,
@@ -64,16 +98,18 @@ impl CachedStack {
     /// The memory that it takes to hold `capacity` frames.
     pub const fn bytes_for(capacity: usize) -> usize {
         let dependency_bytes = MAX_DEPENDENCIES_PER_FRAME * size_of::<Dependency>();
-        capacity * (size_of::<Frame>() + size_of::<NewFrame>() + 2 * dependency_bytes)
+        size_of::<Frame>() + capacity * (size_of::<Frame>() + size_of::<NewFrame>() + 2 * dependency_bytes)
     }
 
     /// # Safety
     /// `memory` is aligned to 8 and has [`Self::bytes_for`] bytes, which nothing else uses while the result lives.
     pub unsafe fn new(memory: *mut u8, capacity: usize) -> Self {
         let dependency_capacity = capacity * MAX_DEPENDENCIES_PER_FRAME;
-        // SAFETY: the four arrays follow one another and fill the memory.
+        // SAFETY: the sentinel and the four arrays follow one another, and fill the memory.
         unsafe {
-            let frames = memory.cast::<Frame>();
+            let sentinel = memory.cast::<Frame>();
+            sentinel.write(Frame::new(u64::MAX, 0, 0));
+            let frames = sentinel.add(1);
             let new_frames = frames.add(capacity).cast::<NewFrame>();
             let dependencies = new_frames.add(capacity).cast::<Dependency>();
             let new_dependencies = dependencies.add(dependency_capacity);
@@ -109,17 +145,23 @@ impl CachedStack {
         self.dependencies.clear();
     }
 
+    /// Begins a walk of up to `max_frames` new frames.
+    ///
+    /// # Safety
+    /// That is at most the capacity, and [`Self::end_walk`] follows before the frames are used or changed.
     #[inline(always)]
-    pub fn begin_walk(&mut self) {
-        self.new_frames.clear();
+    pub unsafe fn begin_walk(&mut self, max_frames: usize) -> Cursor {
         self.new_dependencies.clear();
+        // SAFETY: passed on to the caller.
+        Cursor { candidate: self.frames.end().wrapping_sub(1), new_frames: unsafe { self.new_frames.lend(max_frames) } }
     }
 
-    /// Adds a new frame, unless the new frames would then not fit together with `max_kept` cached ones.
+    /// # Safety
+    /// The cursor is from the last [`Self::begin_walk`].
     #[inline(always)]
-    #[must_use]
-    pub fn push_frame(&mut self, frame: NewFrame, max_kept: usize) -> bool {
-        self.new_frames.try_push(frame, max_kept)
+    pub unsafe fn end_walk(&mut self, cursor: Cursor) {
+        // SAFETY: passed on to the caller.
+        unsafe { self.new_frames.take_back(cursor.new_frames) };
     }
 
     /// Notes that unwinding the new frame at `frame_sp` has used `word`.
@@ -128,62 +170,71 @@ impl CachedStack {
     /// It may if a frame has more than [`MAX_DEPENDENCIES_PER_FRAME`].
     #[inline(always)]
     pub fn push_dependency(&mut self, frame_sp: u64, word: StackWord) {
-        assert!(self.new_dependencies.try_push(Dependency { frame_sp, word }, 0));
+        assert!(self.new_dependencies.try_push(Dependency { frame_sp, word }));
     }
 
-    /// Checks that the outermost `kept` cached frames are still on the stack. The walk has reached the innermost of
-    /// them, and `frame_pointer` is what that register holds there.
+    /// Ends the walk at the cached frame that it has met, if that one's callers are still on the stack. `frame_pointer`
+    /// reads what that register holds there.
     ///
     /// # Safety
-    /// The walk's frame is on a live stack and equal to cached frame `kept - 1`, and the cached frames came from a fast
-    /// walk that did not get lost.
+    /// `frame` is on a live stack and the cursor has just met it. The cached frames came from a fast walk that did not
+    /// get lost.
     #[inline(always)]
-    pub unsafe fn verify(&mut self, kept: usize, frame_pointer: StackWord) -> Result<(), Mismatch> {
+    pub unsafe fn join<const IS_PLAIN: bool>(
+        &mut self,
+        cursor: &Cursor,
+        frame: Frame,
+        frame_pointer: impl FnOnce() -> Option<StackWord>,
+    ) -> Result<WalkEnd, Mismatch> {
+        // SAFETY: the candidate is one of the frames, since no live one equals the sentinel.
+        let kept = unsafe { cursor.candidate.add(1).offset_from_unsigned(self.frames.as_ptr()) };
+        let settled = match kept {
+            ..=MAX_SHALLOW_FRAMES => 0,
+            _ if IS_PLAIN => return Ok(WalkEnd::OutOfRoom),
+            _ => self.count_settled(kept),
+        };
         // SAFETY: passed on to the caller.
         unsafe {
-            if kept > MAX_SHALLOW_FRAMES {
-                self.verify_deep(kept, frame_pointer)
-            } else {
-                self.verify_inside(0, kept, frame_pointer)
+            verify_return_addresses(self.frames.get_unchecked(settled.min(kept - 1)..kept - 1))?;
+            if !self.dependencies.is_empty() {
+                let frame_pointer = frame_pointer().ok_or(Mismatch { retry_sp: u64::MAX })?;
+                self.verify_dependencies(settled, frame.sp, frame_pointer)?;
             }
         }
+        // The callee may keep its return address elsewhere than the last one did.
+        if let Some(cached) = self.frames.get_mut(kept - 1) {
+            cached.take_slot_of(frame);
+        }
+        Ok(if kept + cursor.new_frames.len() <= self.capacity() {
+            WalkEnd::Joined { kept }
+        } else {
+            WalkEnd::OutOfRoom
+        })
     }
 
-    /// Leaves out the outermost frames that cannot have changed since the last walk, if those inside them have not.
-    ///
-    /// # Safety
-    /// As for [`Self::verify`].
-    #[cold]
-    #[inline(never)]
-    unsafe fn verify_deep(&mut self, kept: usize, frame_pointer: StackWord) -> Result<(), Mismatch> {
+    /// How many of the outermost `kept` frames cannot have changed since the last walk, if those inside them have not.
+    #[inline(always)]
+    fn count_settled(&self, kept: usize) -> usize {
         let ticks =
             if self.has_counter { cpu::read_timestamp_counter().wrapping_sub(self.walked_at) } else { u64::MAX };
         // A core pushes at most one frame in a cycle.
         let max_pushed =
             ticks.saturating_add(1).saturating_mul(cpu::max_cycles_per_tick()).saturating_add(SPARE_FRAMES);
-        // SAFETY: passed on to the caller.
-        unsafe { self.verify_inside(kept.saturating_sub(max_pushed as usize), kept, frame_pointer) }
+        kept.saturating_sub(max_pushed as usize)
     }
 
-    /// Checks the outermost `kept` frames, but for the outermost `settled` of them.
+    /// Checks the dependencies of the frames from `join_sp` outwards, but for those of the outermost `settled`.
     ///
     /// # Safety
-    /// As for [`Self::verify`].
+    /// As for [`Self::join`], and the return addresses have been verified.
     #[inline(always)]
-    unsafe fn verify_inside(&mut self, settled: usize, kept: usize, frame_pointer: StackWord) -> Result<(), Mismatch> {
-        // SAFETY: going outwards, each address is one that unwinding would read next, or lies between two such.
-        let read = |address: u64| unsafe { (address as *const u64).read_unaligned() };
-        let Some((innermost, callers)) = self.frames[..kept].split_last() else { return Err(Mismatch { retry_sp: 0 }) };
-        let callers = callers.get(settled..).unwrap_or(callers);
-        let settled_sp = callers.first().filter(|_| settled > 0).map_or(u64::MAX, |frame| frame.sp);
-        let has_changed = |frame: &&Frame| !frame.returns_by(read(frame.return_address_slot()));
-        // Groups of a fixed size are unrolled, which halves the instructions for each frame.
-        let (outermost, groups) = callers.as_rchunks::<4>();
-        let in_groups = groups.iter().rev().find_map(|group| group.iter().rev().find(has_changed));
-        if let Some(changed) = in_groups.or_else(|| outermost.iter().rev().find(has_changed)) {
-            return Err(Mismatch { retry_sp: changed.sp });
-        }
-        let join_sp = innermost.sp;
+    unsafe fn verify_dependencies(
+        &mut self,
+        settled: usize,
+        join_sp: u64,
+        frame_pointer: StackWord,
+    ) -> Result<(), Mismatch> {
+        let settled_sp = self.frames.get(settled).filter(|_| settled > 0).map_or(u64::MAX, |frame| frame.sp);
         for dependency in self.dependencies.iter_mut().rev() {
             if dependency.frame_sp < join_sp {
                 continue;
@@ -193,7 +244,9 @@ impl CachedStack {
             if dependency.frame_sp > settled_sp && !was_in_replaced_frame {
                 break;
             }
-            let current = if was_in_replaced_frame { frame_pointer.value } else { read(dependency.word.address) };
+            // SAFETY: it is an address that unwinding would read next.
+            let current =
+                if was_in_replaced_frame { frame_pointer.value } else { unsafe { read(dependency.word.address) } };
             if current != dependency.word.value {
                 return Err(Mismatch { retry_sp: dependency.frame_sp + 1 });
             }
@@ -204,28 +257,66 @@ impl CachedStack {
         Ok(())
     }
 
-    /// Notes that the innermost of the `kept` frames is `frame`, whose callee may keep its return address elsewhere than
-    /// the last one did.
-    #[inline(always)]
-    pub fn rejoin_at(&mut self, kept: usize, frame: Frame) {
-        if let Some(cached) = self.frames.get_mut(kept.wrapping_sub(1)) {
-            cached.take_slot_of(frame);
-        }
-    }
-
-    /// Ends a walk: the cached stack becomes its own outermost `kept` frames, followed by the new ones.
+    /// Ends a walk: the cached stack becomes its own outermost `kept` frames, followed by the new ones. `take_word`
+    /// gets the word of each of those, with its place from the outermost on.
     ///
     /// # Panics
-    /// It may if `kept` is more than [`Self::push_frame`] was told to leave room for.
+    /// It may if `kept` is neither 0 nor what [`Self::join`] has returned.
     #[inline(always)]
-    pub fn splice(&mut self, kept: usize) {
+    pub fn splice(&mut self, kept: usize, mut take_word: impl FnMut(usize, FrameWord)) {
         self.frames.truncate(kept);
-        let join_sp = self.frames.last().map_or(u64::MAX, |frame| frame.sp);
-        self.dependencies.pop_while(|dependency| dependency.frame_sp < join_sp);
-        self.frames.extend_reversed(&self.new_frames, |new| new.frame);
-        self.dependencies.extend_reversed(&self.new_dependencies, |dependency| *dependency);
+        let frames = &self.frames;
+        self.dependencies.pop_while(|dependency| frames.last().is_none_or(|joined| dependency.frame_sp < joined.sp));
+        self.frames.extend_reversed(&self.new_frames, |index, new| {
+            take_word(index, new.word);
+            new.frame
+        });
+        self.dependencies.extend_reversed(&self.new_dependencies, |_, dependency| *dependency);
         if self.frames.len() > MAX_SHALLOW_FRAMES && self.has_counter {
             self.walked_at = cpu::read_timestamp_counter();
         }
     }
+}
+
+/// # Safety
+/// The frames are the cached callers of one that is on a live stack.
+#[inline(always)]
+unsafe fn verify_return_addresses(callers: &[Frame]) -> Result<(), Mismatch> {
+    let verify = |frame: &Frame| {
+        // SAFETY: going outwards, each address is one that unwinding would read next, or lies between two such.
+        let is_unchanged = frame.returns_by(unsafe { read(frame.return_address_slot()) });
+        if is_unchanged { Ok(()) } else { Err(Mismatch { retry_sp: frame.sp }) }
+    };
+    let Range { start, mut end } = callers.as_ptr_range();
+    // SAFETY: all that is read lies between the two pointers.
+    unsafe {
+        // Groups of a fixed size are unrolled, which halves the instructions for each frame.
+        let end_of_rest = opaque(start.add(callers.len() % GROUP_FRAMES));
+        while end != end_of_rest {
+            end = opaque(end.sub(GROUP_FRAMES));
+            (*end.cast::<[Frame; GROUP_FRAMES]>()).iter().rev().try_for_each(verify)?;
+        }
+        while end != start {
+            end = opaque(end.sub(1));
+            verify(&*end)?;
+        }
+    }
+    Ok(())
+}
+
+/// Hides where a pointer comes from. The compiler would else follow it by several counters, which it has no registers for.
+#[inline(always)]
+fn opaque<T>(pointer: *const T) -> *const T {
+    let mut address = pointer.addr();
+    // SAFETY: it is no instruction.
+    unsafe { asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags)) };
+    pointer.with_addr(address)
+}
+
+/// # Safety
+/// The word is readable.
+#[inline(always)]
+unsafe fn read(address: u64) -> u64 {
+    // SAFETY: passed on to the caller.
+    unsafe { (address as *const u64).read_unaligned() }
 }

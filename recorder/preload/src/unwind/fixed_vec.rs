@@ -24,6 +24,28 @@ impl<T: Copy> FixedVec<T> {
         self.capacity - self.length
     }
 
+    /// The place after the last item.
+    #[inline(always)]
+    pub fn end(&self) -> *const T {
+        self.items.wrapping_add(self.length)
+    }
+
+    /// An empty vector in the same memory, which a loop can keep in registers. [`Self::take_back`] must follow.
+    ///
+    /// # Safety
+    /// `capacity` is at most the vector's own, which is not used meanwhile.
+    #[inline(always)]
+    pub unsafe fn lend(&mut self, capacity: usize) -> Self {
+        Self { items: self.items, length: 0, capacity }
+    }
+
+    /// # Safety
+    /// `lent` is from this vector's last [`Self::lend`].
+    #[inline(always)]
+    pub unsafe fn take_back(&mut self, lent: Self) {
+        self.length = lent.length;
+    }
+
     #[inline(always)]
     pub fn truncate(&mut self, length: usize) {
         self.length = self.length.min(length);
@@ -41,10 +63,10 @@ impl<T: Copy> FixedVec<T> {
         }
     }
 
-    /// Adds the item if that leaves room for `reserved` more, and returns whether it did.
+    /// Adds the item if there is room, and returns whether it did.
     #[inline(always)]
-    pub fn try_push(&mut self, item: T, reserved: usize) -> bool {
-        let has_room = self.spare_capacity() > reserved;
+    pub fn try_push(&mut self, item: T) -> bool {
+        let has_room = self.length < self.capacity;
         if has_room {
             // SAFETY: the length is below the capacity.
             unsafe { self.items.add(self.length).write(item) };
@@ -53,12 +75,12 @@ impl<T: Copy> FixedVec<T> {
         has_room
     }
 
-    /// Appends an item for each of `source`, last first.
+    /// Appends an item for each of `source`, last first. `to_item` also gets its place in that order.
     ///
     /// # Panics
     /// If they do not fit.
     #[inline(always)]
-    pub fn extend_reversed<S>(&mut self, source: &[S], to_item: impl Fn(&S) -> T) {
+    pub fn extend_reversed<S>(&mut self, source: &[S], mut to_item: impl FnMut(usize, &S) -> T) {
         if source.is_empty() {
             return;
         }
@@ -67,7 +89,7 @@ impl<T: Copy> FixedVec<T> {
         self.length += source.len();
         for index in 0..source.len() {
             // SAFETY: there is room for all of `source`.
-            unsafe { end.add(index).write(to_item(&source[source.len() - 1 - index])) };
+            unsafe { end.add(index).write(to_item(index, &source[source.len() - 1 - index])) };
         }
     }
 }

@@ -3,7 +3,7 @@
 use gimli::{CfaRule, EndianSlice, LittleEndian, Operation, RegisterRule};
 use memtrace_shm::FrameWord;
 
-use super::cached_stack::{CachedStack, NewFrame};
+use super::cached_stack::{CachedStack, Cursor, NewFrame};
 use super::cfi::{self, Context, Row};
 use super::stack_memory::{self, StackMemory};
 use super::walk_end::WalkEnd;
@@ -26,7 +26,22 @@ pub fn walk(stack: &mut CachedStack, memory: &mut StackMemory, context: &mut Con
     registers.capture();
     // SAFETY: it is this function's own stack pointer.
     unsafe { memory.include(registers.sp()) };
-    stack.begin_walk();
+    // SAFETY: the walk is ended below.
+    let mut cursor = unsafe { stack.begin_walk(stack.capacity()) };
+    let end = follow(registers, &mut cursor, memory, context, ring);
+    // SAFETY: the cursor is this walk's.
+    unsafe { stack.end_walk(cursor) };
+    end
+}
+
+#[inline(always)]
+fn follow(
+    mut registers: Registers,
+    cursor: &mut Cursor,
+    memory: &mut StackMemory,
+    context: &mut Context,
+    ring: &mut Writer,
+) -> WalkEnd {
     let mut was_interrupted = false;
     let mut stack_switches = 0;
 
@@ -39,7 +54,7 @@ pub fn walk(stack: &mut CachedStack, memory: &mut StackMemory, context: &mut Con
         let module_slot = found.as_ref().map_or(FrameWord::NO_MODULE, |found| modules::slot_of(found.library, ring));
         // These frames are never verified, so they need no slot.
         let frame = Frame::new(registers.sp(), 0, return_address);
-        if !stack.push_frame(NewFrame { frame, word: FrameWord::new(module_slot, address) }, 0) {
+        if !cursor.push(NewFrame { frame, word: FrameWord::new(module_slot, address) }) {
             return WalkEnd::OutOfRoom;
         }
 

@@ -22,17 +22,20 @@ const CHECKSUM_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 pub struct RuleCache([Entry; ENTRIES]);
 
 impl RuleCache {
-    /// Looks only in the address's first entry.
     #[inline(always)]
     pub fn get(&self, return_address: u64) -> Option<Rule> {
-        self.0[index_of(return_address)].get(return_address)
+        self.ways(return_address).find_map(|entry| entry.get(return_address))
     }
 
-    /// Looks in all entries where the address may be, and otherwise calls `derive`.
-    pub fn get_or_insert_with(&self, return_address: u64, derive: impl FnOnce() -> Rule) -> Rule {
+    /// The entries where the address may be.
+    #[inline(always)]
+    fn ways(&self, return_address: u64) -> impl Iterator<Item = &Entry> {
         let index = index_of(return_address);
-        let ways = || (0..WAYS).map(|way| &self.0[index ^ way]);
-        if let Some(rule) = ways().find_map(|entry| entry.get(return_address)) {
+        (0..WAYS).map(move |way| &self.0[index ^ way])
+    }
+
+    pub fn get_or_insert_with(&self, return_address: u64, derive: impl FnOnce() -> Rule) -> Rule {
+        if let Some(rule) = self.get(return_address) {
             return rule;
         }
         let rule = derive();
@@ -40,8 +43,8 @@ impl RuleCache {
         if rule.module_slot() != FrameWord::NO_MODULE
             || matches!(rule.kind(), RuleKind::Generated | RuleKind::Trampoline)
         {
-            let entry = ways().find(|entry| entry.is_empty()).unwrap_or(&self.0[index]);
-            entry.set(return_address, rule);
+            let empty = self.ways(return_address).find(|entry| entry.is_empty());
+            empty.unwrap_or(&self.0[index_of(return_address)]).set(return_address, rule);
         }
         rule
     }
@@ -57,7 +60,7 @@ impl RuleCache {
 
 #[inline(always)]
 fn index_of(return_address: u64) -> usize {
-    (return_address ^ return_address >> INDEX_BITS) as usize % ENTRIES
+    return_address as usize % ENTRIES
 }
 
 struct Entry {
@@ -89,10 +92,10 @@ impl Entry {
     }
 }
 
-/// Inverted, so that an empty entry does not match address 0.
+/// The 1 keeps an empty entry from matching address 0.
 #[inline(always)]
 fn checksum(return_address: u64, rule: Rule) -> u64 {
-    !(return_address ^ rule.0.wrapping_mul(CHECKSUM_MULTIPLIER))
+    rule.0.wrapping_mul(CHECKSUM_MULTIPLIER).wrapping_add(return_address).wrapping_add(1)
 }
 
 #[cfg(test)]

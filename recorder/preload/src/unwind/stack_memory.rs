@@ -10,6 +10,7 @@ const MAX_OTHER_PAGES: usize = 128;
 const NO_PAGE: u64 = u64::MAX;
 
 /// What one thread knows to be readable. Any other address is probed through the kernel.
+#[repr(C)]
 pub struct StackMemory {
     /// The thread's own stack has readable words from `low` to `low + last_offset` for as long as the thread lives.
     low: u64,
@@ -71,6 +72,13 @@ impl StackMemory {
     #[inline(always)]
     pub fn is_on_thread_stack(&self, address: u64) -> bool {
         address.wrapping_sub(self.low) <= self.last_offset
+    }
+
+    /// Reads a word if it is in the known part of the thread's own stack.
+    #[inline(always)]
+    pub fn read_thread_stack(&self, address: u64) -> Option<u64> {
+        // SAFETY: all of that part is readable.
+        self.is_on_thread_stack(address).then(|| unsafe { (address as *const u64).read_unaligned() })
     }
 
     /// Reads a word to unwind the real frame at `frame_sp`.

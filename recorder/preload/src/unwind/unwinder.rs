@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use memtrace_shm::{FrameWord, Kind};
 
 use super::cached_stack::{CachedStack, NewFrame};
+use super::rules::RULE_CACHE;
 use super::stack_memory::StackMemory;
 use super::walk_end::WalkEnd;
 use super::{cfi, crosscheck, fast, general, rules};
@@ -17,15 +18,17 @@ const INITIAL_CAPACITY: usize = 256;
 const GROWTH_FACTOR: usize = 16;
 /// More frames than an 8 MiB stack can hold.
 const MAX_CAPACITY: usize = 1 << 20;
-const MAX_FRAMES_PER_RECORD: usize = 128;
+const MAX_FRAMES_PER_RECORD: usize = fast::MAX_PLAIN_FRAMES;
+const _: () = assert!(fast::MAX_PLAIN_FRAMES <= INITIAL_CAPACITY);
 
 /// Between calls, its cached stack is empty or came from fast walks that did not get lost, as [`fast::walk`] requires.
+#[repr(C)]
 pub struct Unwinder {
     stack: CachedStack,
+    checks_stacks: bool,
+    memory: StackMemory,
     /// The address and the length of the cached stack's memory, once it has grown.
     grown_memory: Option<[u64; 2]>,
-    memory: StackMemory,
-    checks_stacks: bool,
     context: cfi::Context,
     python: PythonStack,
 }
@@ -77,17 +80,33 @@ impl Unwinder {
     /// Writes a record of `fields` and the stack of `site`.
     #[inline(always)]
     pub fn write(&mut self, ring: &mut Writer, kind: Kind, fields: [u64; 2], site: &CallSite) -> Option<()> {
-        match self.walk_fast(site, ring) {
-            WalkEnd::Joined { kept }
-                if self.stack.new_frames().len() <= MAX_FRAMES_PER_RECORD && !self.checks_stacks =>
-            {
-                let kept_words = self.kept_words(kept);
-                self.stack.splice(kept);
-                self.write_python_frames(ring);
-                ring.write_with(kind, &fields, kept_words, outermost_first(self.stack.new_frames()))
-            }
-            end => self.write_slowly(ring, kind, fields, site, end),
+        // SAFETY: `write_slowly` clears the cached stack after any walk that must not be built on.
+        match unsafe { fast::walk::<true>(site, &mut self.stack, &mut self.memory, |address| RULE_CACHE.get(address)) }
+        {
+            WalkEnd::Joined { kept } if !self.checks_stacks => self.write_joined(ring, kind, fields, kept),
+            _ => self.write_slowly(ring, kind, fields[0], fields[1], site),
         }
+    }
+
+    /// The new frames fit one record.
+    #[inline(always)]
+    fn write_joined(&mut self, ring: &mut Writer, kind: Kind, fields: [u64; 2], kept: usize) -> Option<()> {
+        if python::is_present() {
+            self.stack.splice(kept, |_, _| {});
+            self.write_python_frames(ring);
+            return ring.write_with(kind, &fields, self.kept_words(kept), outermost_first(self.stack.new_frames()));
+        }
+        // If the record is dropped, so is all that follows until the caches have been cleared.
+        ring.write_in_place(
+            kind,
+            &fields,
+            self.kept_words(kept),
+            self.stack.new_frames().len(),
+            #[inline(always)]
+            |words| {
+                self.stack.splice(kept, |index, word| words[index] = word.0);
+            },
+        )
     }
 
     #[inline(always)]
@@ -97,16 +116,12 @@ impl Unwinder {
         }
     }
 
-    /// Handles every other case. The new frames go in `Frames` records of their own, before the record itself.
+    /// Handles every other case. The new frames may go in `Frames` records of their own, before the record itself.
     #[cold]
-    fn write_slowly(
-        &mut self,
-        ring: &mut Writer,
-        kind: Kind,
-        fields: [u64; 2],
-        site: &CallSite,
-        mut end: WalkEnd,
-    ) -> Option<()> {
+    #[inline(never)]
+    fn write_slowly(&mut self, ring: &mut Writer, kind: Kind, address: u64, size: u64, site: &CallSite) -> Option<()> {
+        let fields = [address, size];
+        let mut end = self.walk_fast(site, ring);
         let mut is_general = false;
         while end == WalkEnd::NeedsGeneralWalk || (end == WalkEnd::OutOfRoom && self.grow(ring)) {
             is_general |= end == WalkEnd::NeedsGeneralWalk;
@@ -117,6 +132,11 @@ impl Unwinder {
             };
         }
         let kept = match end {
+            WalkEnd::Joined { kept }
+                if self.stack.new_frames().len() <= MAX_FRAMES_PER_RECORD && !self.checks_stacks =>
+            {
+                return self.write_joined(ring, kind, fields, kept);
+            }
             WalkEnd::Joined { kept } => kept,
             _ => {
                 self.stack.is_truncated = end != WalkEnd::Root;
@@ -126,7 +146,7 @@ impl Unwinder {
         let stack_words = self.write_new_frames(ring, kept)?;
         // A new or cleared cached stack always gets its first frames here.
         self.stack.has_counter = ring.pool().control.uses_hardware_counter.load(Relaxed);
-        self.stack.splice(kept);
+        self.stack.splice(kept, |_, _| {});
         self.write_python_frames(ring);
         if self.checks_stacks {
             crosscheck::compare(&self.stack, &ring.pool().control);
@@ -157,12 +177,12 @@ impl Unwinder {
         kept + usize::from(self.stack.is_truncated)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn walk_fast(&mut self, site: &CallSite, ring: &mut Writer) -> WalkEnd {
         // SAFETY: the walk passes return addresses from this thread's stack.
         let rule_for = |return_address| unsafe { rules::rule_for(return_address, &mut self.context, ring) };
         // SAFETY: `write_slowly` clears the cached stack after any walk that must not be built on.
-        unsafe { fast::walk(site, &mut self.stack, &mut self.memory, rule_for) }
+        unsafe { fast::walk::<false>(site, &mut self.stack, &mut self.memory, rule_for) }
     }
 
     /// Replaces the cached stack with a larger, empty one, and returns whether it could. The old memory stays mapped:
