@@ -1,6 +1,8 @@
 //! Stacks that come as changes to the previous one, and their interning.
 
 use memtrace_shm::{FrameWord, Kind};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::script::{EMPTY_SLOT, Script};
 
@@ -115,4 +117,29 @@ fn a_new_stack_may_build_on_frames_that_only_known_stacks_have_brought() {
     main.alloc_from(0xd, 2, &plain(&[6]));
 
     assert_eq!(script.finish().lines("alloc")[2..], ["alloc p1/10 0xc 0x1 0x2 0x3", "alloc p1/10 0xd 0x1 0x2 0x6"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    /// With so few frames, most stacks are soon known, and a new one turns up amid those.
+    #[test]
+    fn known_and_new_stacks_may_follow_each_other_in_any_way(
+        changes in prop::collection::vec((0..5usize, prop::collection::vec(1..3u64, 0..3), 0..40u8), 200..600),
+    ) {
+        let (mut script, mut main) = Script::with_program();
+        let (mut stack, mut expected) = (Vec::new(), Vec::new());
+        for (address, (kept, added, rounds_away)) in (1..).zip(changes) {
+            stack.truncate(kept);
+            main.alloc_from(address, stack.len(), &plain(&added));
+            stack.extend(added);
+            let frames: String = stack.iter().map(|frame| format!(" {frame:#x}")).collect();
+            expected.push(format!("alloc p1/10 {address:#x}{frames}"));
+            if rounds_away == 0 {
+                script.round();
+            }
+        }
+        let trace = script.finish();
+        prop_assert_eq!(trace.lines("alloc"), expected);
+    }
 }

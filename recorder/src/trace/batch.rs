@@ -22,7 +22,7 @@ const FREED: StackId = StackId(u32::MAX);
 pub struct HeapEvent {
     pub address: u64,
     pub size: u64,
-    stack: StackId,
+    pub stack: StackId,
     /// By how much its order follows that of its run.
     pub delay: u32,
 }

@@ -47,18 +47,19 @@ impl PythonStack {
     /// `thread_state` is the one that [`frames::with_thread_state`] has passed.
     #[inline(always)]
     unsafe fn read_and_write(&mut self, python: Python, thread_state: u64, ring: &mut Writer) -> Option<()> {
-        let was_known = core::mem::replace(&mut self.is_known_to_recorder, true);
+        let freed_count = codes::freed_count();
+        let has_same_codes = core::mem::replace(&mut self.freed_count, freed_count) == freed_count;
+        let was_known = core::mem::replace(&mut self.is_known_to_recorder, true) && has_same_codes;
         if !was_known {
-            ring.write(Kind::Interpreter, &[python.loaded.key.0, python.loaded.bias])?;
+            ring.write(Kind::Interpreter, &[python.loaded.key.0, python.loaded.bias, freed_count])?;
         }
-        let is_comparable = core::mem::replace(&mut self.freed_count, codes::freed_count()) == self.freed_count;
         let [first, second] = &mut self.buffers;
         let (old, new) = if self.current { (second, first) } else { (first, second) };
         // SAFETY: passed on to the caller.
         let length = if thread_state == 0 { 0 } else { unsafe { frames::walk(python, thread_state, new) } };
         let (old, new) = (old.get(..self.length)?, new.get(..length)?);
         let equal = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new);
-        let mut kept = if was_known && is_comparable { equal.count() } else { 0 };
+        let mut kept = if was_known { equal.count() } else { 0 };
         if was_known && kept == old.len() && kept == new.len() {
             return Some(());
         }

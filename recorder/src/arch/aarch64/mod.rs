@@ -2,6 +2,7 @@
 
 pub mod branches;
 pub mod breakpoints;
+pub mod cache;
 pub mod call_frame;
 pub mod clock;
 pub mod frame_sizes;

@@ -9,13 +9,17 @@ pub struct HashedStack {
     /// beyond `depth` are unused.
     levels: Vec<(u64, StackHash)>,
     depth: usize,
-    /// This many frames are the same as at the last [`Self::take_change`].
+    /// The depth at the last [`Self::take_change`], and how many of those frames are still the same.
+    taken_depth: usize,
     unchanged: usize,
+    /// This many are the same as at the last [`Self::mark`], and `replaced` has the rest of that stack, innermost first.
+    intact: usize,
+    replaced: Vec<(u64, StackHash)>,
 }
 
 impl HashedStack {
     pub fn new(root: StackHash) -> Self {
-        Self { levels: vec![(0, root)], depth: 0, unchanged: 0 }
+        Self { levels: vec![(0, root)], depth: 0, taken_depth: 0, unchanged: 0, intact: 0, replaced: Vec::new() }
     }
 
     #[inline(always)]
@@ -23,11 +27,24 @@ impl HashedStack {
         self.depth
     }
 
+    #[inline(always)]
+    pub fn hash(&self) -> StackHash {
+        self.levels[self.depth].1
+    }
+
+    /// Empties the stack, and gives it another root.
+    pub fn restart(&mut self, root: StackHash) {
+        (self.levels[0].1, self.depth, self.unchanged) = (root, 0, 0);
+        self.mark();
+    }
+
     /// Keeps the outermost `kept` frames, adds the others, and returns the new hash.
     #[inline(always)]
     pub fn change(&mut self, kept: usize, frames: &[AtomicU64]) -> StackHash {
         let kept = kept.min(self.depth);
-        self.unchanged = self.unchanged.min(kept);
+        if kept < self.intact {
+            self.set_aside_beyond(kept);
+        }
         self.depth = kept + frames.len();
         if self.depth >= self.levels.len() {
             self.grow();
@@ -43,12 +60,41 @@ impl HashedStack {
     }
 
     #[cold]
+    fn set_aside_beyond(&mut self, kept: usize) {
+        self.replaced.extend(self.levels[kept + 1..=self.intact].iter().rev());
+        self.intact = kept;
+        self.unchanged = self.unchanged.min(kept);
+    }
+
+    /// Remembers the stack as it is, for [`Self::rewind`].
+    #[inline(always)]
+    pub fn mark(&mut self) {
+        self.intact = self.depth;
+        self.replaced.clear();
+    }
+
+    /// Undoes all changes since the last [`Self::mark`].
+    pub fn rewind(&mut self) {
+        self.depth = self.intact + self.replaced.len();
+        self.replaced.reverse();
+        self.levels[self.intact + 1..self.depth + 1].copy_from_slice(&self.replaced);
+        self.mark();
+    }
+
+    #[cold]
     fn grow(&mut self) {
         self.levels.resize(self.depth + 1, self.levels[0]);
     }
 
+    /// Whether [`Self::take_change`] has anything to tell.
+    pub fn has_changed(&self) -> bool {
+        self.unchanged != self.taken_depth.max(self.depth)
+    }
+
     /// All changes since the last call, as one: the number of frames to keep, and the words of the new ones.
     pub fn take_change(&mut self) -> (usize, impl Iterator<Item = u64>) {
+        self.mark();
+        self.taken_depth = self.depth;
         let kept = std::mem::replace(&mut self.unchanged, self.depth);
         (kept, self.levels[kept + 1..self.depth + 1].iter().map(|&(word, _)| word))
     }

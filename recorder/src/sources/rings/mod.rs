@@ -3,6 +3,7 @@
 mod decoder;
 mod gaps;
 mod hashed_stack;
+mod hashed_thread;
 mod open_ring;
 mod poller;
 mod reader;

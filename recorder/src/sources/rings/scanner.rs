@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use memtrace_format::StackId;
 use memtrace_shm::{Header, Kind, REPORTED_BLOCK};
 
-use super::hashed_stack::HashedStack;
+use super::hashed_thread::HashedThread;
 use super::reader::{RingReader, RingRecord, first_order_at, stamp_of};
 use crate::processes::ProcessNumber;
 use crate::trace::{HeapEvent, Run, StackCache, StackHash};
@@ -20,6 +21,8 @@ pub const NUMBERS_BEFORE_STACK: usize = 2;
 const MAX_RUN_STAMPS: u64 = 1 << 30;
 /// An idle ring keeps room for no more than this many items and words.
 const IDLE_CAPACITY: usize = 64;
+/// A page of a ring holds about this many.
+const MAX_TRUSTED_ALLOCATIONS: usize = 64;
 
 /// What all scans of one pass go by.
 pub struct Scan<'a> {
@@ -68,7 +71,7 @@ pub struct CopiedRecord {
     kind: Kind,
     detail: usize,
     words: Range<usize>,
-    /// The hash of its stack, if that may go into the cache.
+    /// The hash of its stack, if it has one.
     pub hash: Option<StackHash>,
 }
 
@@ -78,10 +81,11 @@ pub enum Item {
 }
 
 pub struct RingScanner {
-    process: ProcessNumber,
-    stack: HashedStack,
-    /// Its stacks hold Python's frames too, which the hash leaves out.
-    has_run_python: bool,
+    stacks: HashedThread,
+    /// How many allocations to gather before their stacks are looked up. It grows while all are known.
+    trusted_allocations: usize,
+    /// Each gathered allocation's index in the lane, and the hash of its stack.
+    unresolved: Vec<(usize, StackHash)>,
     /// The order of the last record that this pass has scanned. Within a pass, that never goes back.
     pub last_order: u64,
     /// What the last scan has found and the drain has not yet taken, each with its order.
@@ -91,16 +95,12 @@ pub struct RingScanner {
     pub first_pending_free: Option<u64>,
 }
 
-fn root_hash(process: ProcessNumber, unloads: u64) -> StackHash {
-    StackHash::of_root([process.pool_index as u64, process.in_pool.into(), unloads])
-}
-
 impl RingScanner {
     pub fn new(process: ProcessNumber) -> Self {
         Self {
-            process,
-            stack: HashedStack::new(root_hash(process, 0)),
-            has_run_python: false,
+            stacks: HashedThread::new(process),
+            trusted_allocations: 1,
+            unresolved: Vec::new(),
             last_order: 0,
             items: VecDeque::new(),
             words: Vec::new(),
@@ -146,8 +146,10 @@ impl RingScanner {
         run.into_iter().for_each(|run| self.end_run(run, lane));
     }
 
-    /// Adds the records at the start of `words` for as long as they are plain, and returns their length. This is the
-    /// recorder's inner loop.
+    /// Adds records at the start of `words` for as long as they are plain, and returns their length.
+    ///
+    /// Looking a stack up may miss the processor's cache. So several allocations are first taken on trust, and looked
+    /// up once their entries have arrived. If a stack is unknown after all, only what precedes it is taken.
     #[inline(always)]
     fn extend_run(
         &mut self,
@@ -156,29 +158,60 @@ impl RingScanner {
         scan: &Scan,
         events: &mut Vec<HeapEvent>,
     ) -> usize {
-        let GrowingRun { first_stamp, mut last_stamp, end_stamp, mut allocations, mut bytes, .. } = *run;
-        // An allocation is left to the drain if its address has any of these bits.
-        let drain_bits = if self.has_run_python { u64::MAX } else { REPORTED_BLOCK };
+        let (run_before, events_before) = (*run, events.len());
+        let mut max_allocations = self.trusted_allocations;
+        self.trusted_allocations = MAX_TRUSTED_ALLOCATIONS.min(2 * max_allocations);
+        loop {
+            self.stacks.mark();
+            let length = self.gather(run, words, max_allocations, scan, events);
+            let look_up = |&(event, hash): &(usize, _)| scan.stacks.get(hash).map(|stack| events[event].stack = stack);
+            let known = self.unresolved.iter().map_while(look_up).count();
+            if known == self.unresolved.len() {
+                return length;
+            }
+            self.stacks.rewind();
+            events.truncate(events_before);
+            (*run, max_allocations, self.trusted_allocations) = (run_before, known, 1);
+        }
+    }
+
+    /// Adds plain records, with the stacks of their allocations still unresolved. This is the recorder's inner loop.
+    #[inline(never)]
+    fn gather(
+        &mut self,
+        run: &mut GrowingRun,
+        words: &[AtomicU64],
+        max_allocations: usize,
+        scan: &Scan,
+        events: &mut Vec<HeapEvent>,
+    ) -> usize {
+        let GrowingRun { first_stamp, mut last_stamp, end_stamp, mut bytes, .. } = *run;
+        self.unresolved.clear();
         let mut rest = words;
-        while let [header, stamp, address, tail @ ..] = rest {
-            let (header, stamp, address) = (Header(header.load(Relaxed)), stamp.load(Relaxed), address.load(Relaxed));
-            let Some((payload, later)) = tail.split_at_checked(header.payload_words().wrapping_sub(1)) else { break };
+        while let Some((header, stamp, payload, later)) = split_first_record(rest) {
             if stamp >= end_stamp {
                 break;
             }
             let mut event = if header.is(Kind::Alloc) {
-                let [size, frames @ ..] = payload else { break };
-                if address & drain_bits != 0 || header.detail() > self.stack.depth() {
+                let [address, size, frames @ ..] = payload else { break };
+                let (address, size) = (address.load(Relaxed), size.load(Relaxed));
+                let is_for_drain = address & REPORTED_BLOCK != 0 || header.detail() > self.stacks.native.depth();
+                if is_for_drain || self.unresolved.len() == max_allocations {
                     break;
                 }
-                let hash = self.stack.change(header.detail(), frames);
-                let Some(stack) = scan.stacks.get(hash) else { break };
-                let size = size.load(Relaxed);
-                (allocations, bytes) = (allocations + 1, bytes.saturating_add(size));
-                HeapEvent::alloc(address, size, stack)
+                let hash = self.stacks.change_native(header.detail(), frames);
+                scan.stacks.prefetch(hash);
+                self.unresolved.push((events.len(), hash));
+                bytes = bytes.saturating_add(size);
+                HeapEvent::alloc(address, size, StackId(0))
             } else if header.is(Kind::Free) || (header.is(Kind::MayFree) && starts_with_alloc_before(end_stamp, later))
             {
-                HeapEvent::free(address)
+                let [address, ..] = payload else { break };
+                HeapEvent::free(address.load(Relaxed))
+            } else if header.is(Kind::PythonFrames) {
+                self.stacks.python.change(header.detail(), payload);
+                rest = later;
+                continue;
             } else {
                 break;
             };
@@ -187,7 +220,7 @@ impl RingScanner {
             events.push(event);
             rest = later;
         }
-        *run = GrowingRun { last_stamp, allocations, bytes, ..*run };
+        *run = GrowingRun { last_stamp, allocations: run.allocations + self.unresolved.len() as u64, bytes, ..*run };
         words.len() - rest.len()
     }
 
@@ -208,35 +241,66 @@ impl RingScanner {
     #[inline(never)]
     fn copy(&mut self, record: &RingRecord) {
         self.last_order = self.last_order.max(record.order());
-        let RingRecord { kind, mut detail, payload, .. } = *record;
-        let (start, mut hash) = (self.words.len(), None);
+        let RingRecord { kind, detail, payload, .. } = *record;
         match kind {
-            Kind::Frames => _ = self.stack.change(detail, payload),
-            Kind::Unloads => self.stack = HashedStack::new(root_hash(self.process, record.number(0))),
-            Kind::Alloc | Kind::Map | Kind::Remap => {
-                let new_hash = self.stack.change(detail, payload.get(NUMBERS_BEFORE_STACK..).unwrap_or_default());
-                hash = (!self.has_run_python).then_some(new_hash);
-                let (kept, frames) = self.stack.take_change();
-                let numbers = (0..NUMBERS_BEFORE_STACK).map(|index| record.number(index));
-                self.words.extend(numbers.chain(frames).map(AtomicU64::new));
-                detail = kept;
+            Kind::Frames => _ = self.stacks.native.change(detail, payload),
+            Kind::PythonFrames => _ = self.stacks.python.change(detail, payload),
+            Kind::Unloads => self.stacks.restart_native(record.number(0)),
+            Kind::Alloc | Kind::Map | Kind::Remap => self.copy_with_stacks(record),
+            _ => {
+                let words = append(&mut self.words, record.words_after(0));
+                self.leave_to_drain(CopiedRecord { kind, detail, words, hash: None });
             }
-            _ => self.words.extend(record.words_after(0).map(AtomicU64::new)),
         }
-        self.has_run_python |= kind == Kind::Interpreter;
-        if kind == Kind::MayFree {
+        if kind == Kind::Interpreter {
+            self.stacks.restart_python(std::array::from_fn(|index| record.number(index)));
+        } else if kind == Kind::MayFree {
             self.first_pending_free.get_or_insert(self.last_order);
         }
-        if !matches!(kind, Kind::Frames | Kind::Unloads) {
-            let copied = CopiedRecord { kind, detail, words: start..self.words.len(), hash };
-            self.items.push_back((self.last_order, Item::Record(copied)));
-        }
     }
+
+    /// The drain has not seen the stacks of the runs, so it gets all changes since the last copy.
+    fn copy_with_stacks(&mut self, record: &RingRecord) {
+        if self.stacks.python.has_changed() {
+            let (kept, frames) = self.stacks.python.take_change();
+            let words = append(&mut self.words, frames);
+            self.leave_to_drain(CopiedRecord { kind: Kind::PythonFrames, detail: kept, words, hash: None });
+        }
+        let hash =
+            self.stacks.change_native(record.detail, record.payload.get(NUMBERS_BEFORE_STACK..).unwrap_or_default());
+        let (kept, frames) = self.stacks.native.take_change();
+        let words = append(&mut self.words, (0..NUMBERS_BEFORE_STACK).map(|index| record.number(index)).chain(frames));
+        self.leave_to_drain(CopiedRecord { kind: record.kind, detail: kept, words, hash: Some(hash) });
+    }
+
+    fn leave_to_drain(&mut self, copied: CopiedRecord) {
+        self.items.push_back((self.last_order, Item::Record(copied)));
+    }
+}
+
+/// Returns where the new words are.
+fn append(words: &mut Vec<AtomicU64>, new: impl Iterator<Item = u64>) -> Range<usize> {
+    let start = words.len();
+    words.extend(new.map(AtomicU64::new));
+    start..words.len()
+}
+
+/// The first record's header, stamp and payload if it is whole, and the words that follow it.
+#[inline(always)]
+fn split_first_record(words: &[AtomicU64]) -> Option<(Header, u64, &[AtomicU64], &[AtomicU64])> {
+    let [header, stamp, rest @ ..] = words else { return None };
+    let header = Header(header.load(Relaxed));
+    let (payload, later) = rest.split_at_checked(header.payload_words())?;
+    Some((header, stamp.load(Relaxed), payload, later))
 }
 
 /// A realloc that has its new block within the same run has freed the old one. A slower one stays pending, or the heap
 /// would be seen to dip meanwhile.
 #[inline(always)]
 fn starts_with_alloc_before(end_stamp: u64, words: &[AtomicU64]) -> bool {
-    matches!(words, [header, stamp, ..] if Header(header.load(Relaxed)).is(Kind::Alloc) && stamp.load(Relaxed) < end_stamp)
+    let next = match split_first_record(words) {
+        Some((header, _, _, later)) if header.is(Kind::PythonFrames) => split_first_record(later),
+        other => other,
+    };
+    next.is_some_and(|(header, stamp, ..)| header.is(Kind::Alloc) && stamp < end_stamp)
 }

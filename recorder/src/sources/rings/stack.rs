@@ -25,7 +25,7 @@ struct PythonThread {
 pub struct RingStack {
     /// For each depth, the frame and the stack that ends there. It is empty once the thread has run Python.
     native: Vec<(FrameWord, StackId)>,
-    /// The depth of the outermost of those frames that is in no module.
+    /// The depth of the outermost native frame that is in no module.
     first_generated: Option<usize>,
     python: Option<Box<PythonThread>>,
 }
@@ -34,20 +34,23 @@ impl RingStack {
     /// Applies the change in an allocation or a mapping, and returns the new stack.
     #[inline(always)]
     pub fn change(&mut self, record: &RingRecord, heap: &HeapView, trace: &mut Trace) -> StackId {
+        self.first_generated.take_if(|depth| *depth >= record.detail);
+        if self.first_generated.is_none() {
+            let is_generated =
+                |word| FrameWord(word).slot() == FrameWord::NO_MODULE && FrameWord(word) != FrameWord::TRUNCATED;
+            let position = record.words_after(NUMBERS_BEFORE_STACK).position(is_generated);
+            self.first_generated = position.map(|position| record.detail + position);
+        }
         if let Some(python) = &mut self.python {
             change_mixed(python, record, heap, trace);
             return merge(python, trace);
         }
         self.native.truncate(record.detail);
-        self.first_generated.take_if(|depth| *depth >= record.detail);
         let mut stack = self.native.last().map_or(StackId(0), |&(_, stack)| stack);
         for word in record.words_after(NUMBERS_BEFORE_STACK).map(FrameWord) {
             // A frame of the preload library is left out, but keeps its depth, by which later records count.
             if let Some(key) = key_of(word, heap, trace) {
                 stack = trace.push_frame(stack, key);
-            }
-            if word.slot() == FrameWord::NO_MODULE && word != FrameWord::TRUNCATED {
-                self.first_generated.get_or_insert(self.native.len());
             }
             self.native.push((word, stack));
         }

@@ -1,0 +1,12 @@
+//! The processor's cache.
+
+use std::arch::asm;
+
+/// Starts to load an item that will soon be needed.
+#[inline(always)]
+pub fn prefetch<T>(item: &T) {
+    // SAFETY: a prefetch changes nothing.
+    unsafe {
+        asm!("prfm pldl1keep, [{}]", in(reg) std::ptr::from_ref(item), options(nostack, readonly, preserves_flags))
+    }
+}

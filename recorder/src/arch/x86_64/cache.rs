@@ -1,0 +1,10 @@
+//! The processor's cache.
+
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+
+/// Starts to load an item that will soon be needed.
+#[inline(always)]
+pub fn prefetch<T>(item: &T) {
+    // SAFETY: a prefetch changes nothing, and every x86-64 has the instruction.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(item).cast()) }
+}
