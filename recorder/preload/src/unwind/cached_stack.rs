@@ -244,9 +244,11 @@ impl CachedStack {
             if dependency.frame_sp > settled_sp && !was_in_replaced_frame {
                 break;
             }
-            // SAFETY: it is an address that unwinding would read next.
-            let current =
-                if was_in_replaced_frame { frame_pointer.value } else { unsafe { read(dependency.word.address) } };
+            let current = match was_in_replaced_frame {
+                true => frame_pointer.value,
+                // SAFETY: it is an address that unwinding would read next.
+                false => unsafe { read(dependency.word.address) },
+            };
             if current != dependency.word.value {
                 return Err(Mismatch { retry_sp: dependency.frame_sp + 1 });
             }
