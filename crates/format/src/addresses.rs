@@ -107,16 +107,17 @@ impl AddressHistory {
         distances: &mut &[u8],
         steps: &mut &[u8],
     ) -> Result<u64, Malformed> {
-        let address = match op & CODING_MASK {
-            PREVIOUS => return Ok(self.previous[self.group % THREAD_GROUPS]),
-            RECENT => self.recent[usize::from(self.newest.wrapping_sub(varint::take_byte(distances)?))],
-            coding => {
-                let shift = if coding == ALIGNED_STEP { ALIGNMENT_BITS } else { 0 };
-                let step = varint::unzigzag(varint::take(steps)?) << shift;
-                let base = self.step_base(class);
-                *base = base.wrapping_add_signed(step);
-                *base
-            }
+        // Two branches are predicted better than a table of jumps.
+        let address = if op & ALIGNED_STEP != 0 {
+            let shift = if op & CODING_MASK == STEP { 0 } else { ALIGNMENT_BITS };
+            let step = varint::unzigzag(varint::take(steps)?) << shift;
+            let base = self.step_base(class);
+            *base = base.wrapping_add_signed(step);
+            *base
+        } else if op & RECENT != 0 {
+            self.recent[usize::from(self.newest.wrapping_sub(varint::take_byte(distances)?))]
+        } else {
+            return Ok(self.previous[self.group % THREAD_GROUPS]);
         };
         self.remember(address);
         Ok(address)

@@ -70,10 +70,13 @@ impl Decoder {
                     let size = take(sizes)?;
                     let address = history.decode(code, SizeClass::of(size), distances, alloc_steps)?;
                     let stack = StackId(take_u32(stacks)?.checked_sub(1).unwrap_or(self.last_stack));
-                    Event::Alloc { address, size, stack }
+                    // With calls of their own, the frequent events are built in place.
+                    visit(Event::Alloc { address, size, stack })?;
+                    continue;
                 }
                 _ if code & !CODING_MASK == op::FREE => {
-                    Event::Free { address: history.decode(code, SizeClass::FREED, distances, free_steps)? }
+                    visit(Event::Free { address: history.decode(code, SizeClass::FREED, distances, free_steps)? })?;
+                    continue;
                 }
                 op::TIME => {
                     time_us = time_us.checked_add(take(times)?).ok_or(Malformed)?;

@@ -8,6 +8,9 @@ use crate::error::Malformed;
 /// tells those two cases apart.
 #[inline(always)]
 pub fn put(out: &mut Vec<u8>, mut value: u64) {
+    if value >> 14 != 0 && value >> 21 == 0 {
+        return out.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8 | 0x80, (value >> 14) as u8]);
+    }
     while value >= 1 << 14 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -25,6 +28,10 @@ pub fn take(input: &mut &[u8]) -> Result<u64, Malformed> {
             let is_long = low >> 7;
             *input = &input[1 + usize::from(is_long)..];
             Ok(u64::from(low & 0x7f) | u64::from(high * is_long) << 7)
+        }
+        [low, middle, high @ ..0x80, ..] => {
+            *input = &input[3..];
+            Ok(u64::from(low & 0x7f) | u64::from(middle & 0x7f) << 7 | u64::from(high) << 14)
         }
         _ => take_long(input),
     }

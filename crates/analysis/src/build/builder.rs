@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use memtrace_format::{REPORTED_BLOCK, ThreadState};
+use memtrace_format::{Event, REPORTED_BLOCK, ThreadState};
 use memtrace_model::diagnostic;
 use memtrace_model::metric::Metric;
 use memtrace_model::summary::Flow;
@@ -190,7 +190,14 @@ impl Builder {
     /// Warms the cache for heap events that `thread` is about to have.
     #[inline(always)]
     pub fn prefetch_blocks(&self, thread: ThreadId, upcoming: &[UpcomingBlock]) {
-        self.heap.prefetch(thread, upcoming, &self.sites, &self.costs);
+        self.heap.prefetch(thread, upcoming, &self.sites);
+    }
+
+    /// Takes a stretch of plain allocations, frees and changes of `thread` from the start of `events`, and returns its
+    /// length, which may be 0. That has the effect of taking them one by one, in half the time.
+    #[inline(always)]
+    pub fn take_plain_events(&mut self, thread: &mut ThreadId, events: &[Event]) -> usize {
+        self.heap.take_plain_events(thread, events, self.tables.stack_count(), &mut self.sites, &mut self.costs)
     }
 
     #[inline(always)]

@@ -1,11 +1,10 @@
 //! Where every cost ends up: in the totals, the peak, the levels that findings judge, and the history.
 
 use super::peak::PeakTracker;
-use crate::arch::prefetch;
 use crate::findings::{Levels, ProcessFigures};
 use crate::profile::{
-    Entry, EntryKind, Gauges, LiveBlock, ProcessId, RssLevels, Series, SeriesSum, SiteId, Slice, ThreadId, Totals,
-    Track,
+    BlockChange, Entry, EntryKind, Gauges, LiveBlock, ProcessId, RssLevels, Series, SeriesSum, SiteId, Slice, ThreadId,
+    Totals, Track,
 };
 use crate::store::capture::Capture;
 use crate::store::history::HistoryWriter;
@@ -98,14 +97,6 @@ impl CostRecorder {
         self.peak.live_bytes()
     }
 
-    /// Starts to load what a heap entry on this site will change.
-    #[inline(always)]
-    pub(super) fn prefetch(&self, site: SiteId) {
-        prefetch(&self.totals.heap, site.0 as usize);
-        self.peak.prefetch(site);
-        self.levels.prefetch(site);
-    }
-
     #[inline(always)]
     pub(super) fn record(&mut self, entry: Entry) {
         if !matches!(entry.kind, EntryKind::Add(_)) {
@@ -115,6 +106,16 @@ impl CostRecorder {
         self.totals.apply(&entry);
         if let Some(history) = &mut self.history {
             history.push(&entry);
+        }
+    }
+
+    /// Does what [`Self::record`] would do with each. One short loop for each figure takes a fraction of the instructions,
+    /// and lets their cache misses overlap.
+    pub(super) fn record_changes(&mut self, changes: &[BlockChange]) {
+        self.peak.apply_changes(changes, &mut self.totals, self.time_ns);
+        self.levels.observe_changes(changes, self.levels_time_ns);
+        if let Some(history) = &mut self.history {
+            changes.iter().for_each(|change| history.push(&change.entry()));
         }
     }
 

@@ -2,18 +2,20 @@
 
 use std::ops::Range;
 
-use memtrace_format::{REPORTED_BLOCK, sample_weight};
+use memtrace_format::{Event, REPORTED_BLOCK, sample_weight};
 use memtrace_model::diagnostic;
 use memtrace_model::units::counted;
 use rustc_hash::FxHashMap;
 
 use super::costs::{CostRecorder, MAX_BYTES};
-use super::live_blocks::{LiveBlockTable, PackedBlock};
+use super::live_blocks::LiveBlockTable;
 use super::metadata::Metadata;
 use super::pools::Pools;
 use super::sites::SiteTable;
 use crate::findings::ProcessFigures;
-use crate::profile::{Entry, EntryKind, LiveBlock, ProcessId, SiteId, StackId, ThreadId, add_wrapping, get_or_grow};
+use crate::profile::{
+    BlockChange, Entry, EntryKind, LiveBlock, ProcessId, SiteId, StackId, ThreadId, add_wrapping, get_or_grow,
+};
 
 /// What it means when a live block's address is allocated again.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,19 +27,29 @@ pub enum AddressReuse {
 }
 
 /// A block that an event is about to allocate or free.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct UpcomingBlock {
     pub address: u64,
-    /// The stack of an allocation, and `None` for a free.
-    pub stack: Option<StackId>,
+    /// The stack of an allocation, and the empty one for a free.
+    pub stack: StackId,
 }
 
 #[derive(Clone, Copy, Default)]
 struct HeapThread {
     process: ProcessId,
-    /// The address and site of the block from its last heap call, if that was an allocation.
-    last_block: Option<(u64, SiteId)>,
+    /// The address and site of the block from its last heap call, if that was an allocation. No block has site 0.
+    last_block: (u64, SiteId),
     last_freed_address: u64,
+}
+
+impl HeapThread {
+    /// Returns whether the block is a temporary one.
+    #[inline(always)]
+    fn note_free(&mut self, address: u64, site: SiteId) -> bool {
+        self.last_freed_address = address;
+        // The address may since have gone to another thread's block, which has another site.
+        std::mem::take(&mut self.last_block) == (address, site)
+    }
 }
 
 /// How many heap calls of each kind one process has made.
@@ -66,6 +78,8 @@ pub struct HeapTracker {
     sample_bytes: u64,
     /// By site: what rounding has left over of its estimated number of allocations.
     count_remainders: Vec<f64>,
+    /// Room for [`Self::take_plain_events`].
+    changes: Vec<BlockChange>,
     /// By site: the bytes that were live before the trace began.
     pub at_opening: Vec<i64>,
 }
@@ -129,25 +143,82 @@ impl HeapTracker {
         }
     }
 
-    /// Warms the cache for a run of events. One by one, each event of a program that frees at random would wait for
-    /// three misses in a row. Here the first loop asks for all blocks, and the second for their sites' totals, so that
-    /// the misses of different events overlap.
-    #[inline(always)]
-    pub fn prefetch(&self, thread: ThreadId, upcoming: &[UpcomingBlock], sites: &SiteTable, costs: &CostRecorder) {
+    /// Warms the cache for a run of events. One by one, each event of a program that frees at random would wait for its own
+    /// misses.
+    #[inline(never)]
+    pub fn prefetch(&self, thread: ThreadId, upcoming: &[UpcomingBlock], sites: &SiteTable) {
         let Some(state) = self.threads.get(thread.0 as usize).filter(|_| thread.0 != 0) else { return };
         let table = &self.tables[state.process.0 as usize];
-        let mut freed: Vec<&PackedBlock> = Vec::with_capacity(upcoming.len());
         for block in upcoming {
-            let found = table.prefetch(block.address);
-            match block.stack {
-                Some(stack) => sites.prefetch(stack),
-                None => freed.extend(found),
+            table.prefetch(block.address);
+            sites.prefetch(block.stack);
+        }
+    }
+
+    /// Takes events from the start for as long as they are plain, and returns their number. Those are allocations and frees
+    /// that need nothing but the table, and changes to another thread of the same process.
+    #[inline(never)]
+    pub fn take_plain_events(
+        &mut self,
+        thread: &mut ThreadId,
+        events: &[Event],
+        stack_count: usize,
+        sites: &mut SiteTable,
+        costs: &mut CostRecorder,
+    ) -> usize {
+        if thread.0 == 0 || self.sample_bytes != 0 || !self.pools.is_empty() {
+            return 0;
+        }
+        let (tick, process) = (costs.tick(), self.threads[thread.0 as usize].process);
+        let table = &mut self.tables[process.0 as usize];
+        let mut state = &mut self.threads[thread.0 as usize];
+        let changes = &mut self.changes;
+        let (mut taken, mut allocations) = (0, 0);
+        changes.clear();
+        for event in events {
+            match *event {
+                Event::Alloc { address, size, stack }
+                    if address < REPORTED_BLOCK && (stack.0 as usize) < stack_count =>
+                {
+                    let block =
+                        LiveBlock { site: sites.intern(*thread, stack), size: size.min(MAX_BYTES), birth_tick: tick };
+                    if !table.insert_if_vacant(address, block) {
+                        break;
+                    }
+                    state.last_block = (address, block.site);
+                    allocations += 1;
+                    changes.push(BlockChange {
+                        site: block.site,
+                        is_alloc: true,
+                        live_change: block.size as i64,
+                        ..BlockChange::default()
+                    });
+                }
+                Event::Free { address } => {
+                    let Some(LiveBlock { site, size, birth_tick }) = table.remove(address) else { break };
+                    let is_temporary = state.note_free(address, site);
+                    changes.push(BlockChange {
+                        site,
+                        is_alloc: false,
+                        is_temporary,
+                        live_change: -(size as i64),
+                        age: tick - birth_tick,
+                    });
+                }
+                Event::Thread(next) => match self.threads.get_mut(next.0 as usize) {
+                    Some(other) if other.process == process && next.0 != 0 => (*thread, state) = (next, other),
+                    _ => break,
+                },
+                _ => break,
             }
+            taken += 1;
         }
-        let allocating_sites = upcoming.iter().filter_map(|block| sites.likely_site(block.stack?));
-        for site in allocating_sites.chain(freed.iter().map(|block| block.site())) {
-            costs.prefetch(site);
-        }
+        let (counts, frees) = (&mut self.counts[process.0 as usize], changes.len() - allocations);
+        counts.allocations += allocations as i64;
+        counts.frees += frees as i64;
+        self.block_count = self.block_count + allocations - frees;
+        costs.record_changes(changes);
+        taken
     }
 
     #[inline(always)]
@@ -166,7 +237,7 @@ impl HeapTracker {
             self.make_room_in_pools(self.threads[thread.0 as usize].process, address, block.size, costs);
         }
         let state = &mut self.threads[thread.0 as usize];
-        state.last_block = Some((address, site));
+        state.last_block = (address, site);
         self.block_count += 1;
         self.counts[state.process.0 as usize].allocations += 1;
         let process = state.process;
@@ -277,10 +348,7 @@ impl HeapTracker {
         let Some(block) = self.tables[process.0 as usize].remove(address) else {
             return self.free_unknown(thread, address);
         };
-        let state = &mut self.threads[thread.0 as usize];
-        state.last_freed_address = address;
-        // The address may since have gone to another thread's block, which has another site.
-        let is_temporary = state.last_block.take() == Some((address, block.site)) && self.sample_bytes == 0;
+        let is_temporary = self.threads[thread.0 as usize].note_free(address, block.site) && self.sample_bytes == 0;
         self.counts[process.0 as usize].frees += 1;
         self.end_block(block, if is_temporary { EntryKind::FreeTemporary } else { EntryKind::Free }, costs);
         if has_pools {
@@ -295,17 +363,17 @@ impl HeapTracker {
         let mut is_unseen = true;
         if let Some(plain) = address.checked_sub(REPORTED_BLOCK) {
             // The program's allocator may pass a free on to `free`, or to another function of its own.
-            let is_malloc_block = self.tables[state.process.0 as usize].prefetch(plain).is_some();
+            let is_malloc_block = self.tables[state.process.0 as usize].contains(plain);
             is_unseen = !is_malloc_block && state.last_freed_address & !REPORTED_BLOCK != plain;
         } else {
-            state.last_block = None;
+            state.last_block = Default::default();
             counts.older_frees += 1;
         }
         self.missed_allocations += u64::from(is_unseen && counts.expects_all_allocations && self.sample_bytes == 0);
     }
 
     pub fn forget_last_block(&mut self, thread: ThreadId) {
-        self.threads[thread.0 as usize].last_block = None;
+        self.threads[thread.0 as usize].last_block = Default::default();
     }
 
     /// Ends all blocks of a process that has ended.

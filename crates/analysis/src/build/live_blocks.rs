@@ -8,9 +8,9 @@
 //! zones of their own instead of colliding.
 
 use memtrace_format::REPORTED_BLOCK;
-use rustc_hash::FxHashMap;
 
 use super::costs::MAX_BYTES;
+use super::zone_map::ZoneMap;
 use crate::arch::prefetch;
 use crate::profile::{LiveBlock, SiteId, add_wrapping};
 
@@ -19,13 +19,14 @@ const GRANULE_SHIFT: u32 = 4;
 const REGION_GRANULES: usize = 128;
 const REGION_SHIFT: u32 = GRANULE_SHIFT + REGION_GRANULES.ilog2();
 const ZONE_REGIONS: usize = 32;
+const ZONE_SHIFT: u32 = REGION_SHIFT + ZONE_REGIONS.ilog2();
 /// The bits of an address that choose the region and the granule. All others are the zone's key.
-const WITHIN_ZONE: u64 = ((ZONE_REGIONS as u64) << REGION_SHIFT) - (1 << GRANULE_SHIFT);
+const WITHIN_ZONE: u64 = (1 << ZONE_SHIFT) - (1 << GRANULE_SHIFT);
 const MIN_REGIONS_BETWEEN_SWEEPS: usize = 1 << 15;
 
 /// A [`LiveBlock`] in 16 bytes, with 48 bits each for the size and the tick.
 #[derive(Clone, Copy)]
-pub struct PackedBlock {
+struct PackedBlock {
     /// The size, and above it the tick's high 16 bits. In a free slot, the number of the next free slot.
     size_and_high_tick: u64,
     /// The site, and above it the tick's low 32 bits.
@@ -42,14 +43,9 @@ impl PackedBlock {
     }
 
     #[inline(always)]
-    pub fn site(&self) -> SiteId {
-        SiteId(self.site_and_low_tick as u32)
-    }
-
-    #[inline(always)]
     fn unpack(self) -> LiveBlock {
         LiveBlock {
-            site: self.site(),
+            site: SiteId(self.site_and_low_tick as u32),
             size: self.size_and_high_tick & MAX_BYTES,
             birth_tick: (self.size_and_high_tick >> 48) << 32 | self.site_and_low_tick >> 32,
         }
@@ -92,11 +88,23 @@ impl Region {
     }
 }
 
+/// Returns the slot's number.
+#[inline(never)]
+fn add_slot(slots: &mut Vec<PackedBlock>, block: PackedBlock) -> u8 {
+    // Doubling would waste a quarter of the memory that indexing takes.
+    if slots.len() == slots.capacity() {
+        slots.reserve_exact((slots.len() * 2).clamp(4, 14));
+    }
+    slots.push(block);
+    slots.len() as u8
+}
+
 type Zone = [Option<Box<Region>>; ZONE_REGIONS];
 
+/// The address without [`WITHIN_ZONE`], turned so that neighbouring zones have consecutive keys.
 #[inline(always)]
 fn zone_key(address: u64) -> u64 {
-    address & !WITHIN_ZONE
+    (address & !WITHIN_ZONE).rotate_right(ZONE_SHIFT)
 }
 
 #[inline(always)]
@@ -117,7 +125,7 @@ fn slot_index(number: u8) -> usize {
 
 #[derive(Default)]
 pub struct LiveBlockTable {
-    zones: FxHashMap<u64, Box<Zone>>,
+    zones: ZoneMap<Zone>,
     /// An empty region is likely to be used again, so it stays until this many more have been made.
     regions_until_sweep: usize,
     live_bytes: i64,
@@ -139,48 +147,54 @@ impl LiveBlockTable {
         self.has_had_reported_blocks
     }
 
-    /// Starts to load the address's block, or the slot for a new one. The result is best read a while later.
+    /// Starts to load the address's block, or the slot for a new one.
     #[inline(always)]
-    pub fn prefetch(&self, address: u64) -> Option<&PackedBlock> {
-        let region = self.zones.get(&zone_key(address))?[region_index(address)].as_ref()?;
-        let number = region.slot_numbers[granule_index(address)];
-        prefetch(&region.slots, slot_index(if number == 0 { region.first_free } else { number }));
-        region.slots.get(slot_index(number))
+    pub fn prefetch(&self, address: u64) {
+        if let Some(region) = self.region(address) {
+            let number = region.slot_numbers[granule_index(address)];
+            prefetch(&region.slots, slot_index(if number == 0 { region.first_free } else { number }));
+        }
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.region(address).is_some_and(|region| region.slot_numbers[granule_index(address)] != 0)
     }
 
     /// Returns the block that had the address.
     #[inline(always)]
     pub fn insert(&mut self, address: u64, block: LiveBlock) -> Option<LiveBlock> {
-        let old = self.store(address, block);
-        add_wrapping(&mut self.live_bytes, block.size as i64 - old.map_or(0, |old| old.size as i64));
-        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        if self.insert_if_vacant(address, block) { None } else { self.replace(address, block) }
+    }
+
+    #[cold]
+    fn replace(&mut self, address: u64, block: LiveBlock) -> Option<LiveBlock> {
+        let old = self.remove(address);
+        self.insert_if_vacant(address, block);
         old
     }
 
+    /// Returns whether no block had the address.
     #[inline(always)]
-    fn store(&mut self, address: u64, block: LiveBlock) -> Option<LiveBlock> {
+    pub fn insert_if_vacant(&mut self, address: u64, block: LiveBlock) -> bool {
         let packed = PackedBlock::new(block);
         let Region { slots, first_free, slot_numbers } = match self.region_mut(address) {
             Some(region) => region,
             None => self.add_region(address),
         };
         let number = &mut slot_numbers[granule_index(address)];
-        if let Some(old) = slots.get_mut(slot_index(*number)) {
-            return Some(std::mem::replace(old, packed).unpack());
+        if *number != 0 {
+            return false;
         }
         if let Some(free_slot) = slots.get_mut(slot_index(*first_free)) {
             *number = *first_free;
             *first_free = free_slot.size_and_high_tick as u8;
             *free_slot = packed;
         } else {
-            // Doubling would waste a quarter of the memory that indexing takes.
-            if slots.len() == slots.capacity() {
-                slots.reserve_exact((slots.len() * 2).clamp(4, 14));
-            }
-            slots.push(packed);
-            *number = slots.len() as u8;
+            *number = add_slot(slots, packed);
         }
-        None
+        add_wrapping(&mut self.live_bytes, block.size as i64);
+        self.peak_bytes = self.peak_bytes.max(self.live_bytes);
+        true
     }
 
     #[inline(always)]
@@ -199,20 +213,25 @@ impl LiveBlockTable {
     /// for a caller that sorts them.
     #[inline(always)]
     pub fn for_each(&self, mut visit: impl FnMut(u64, LiveBlock)) {
-        let mut zones: Vec<_> = self.zones.iter().collect();
-        zones.sort_unstable_by_key(|&(key, _)| key);
-        for (&key, zone) in zones {
+        let mut zones: Vec<_> = self.zones.iter().map(|(key, zone)| (key.rotate_left(ZONE_SHIFT), zone)).collect();
+        zones.sort_unstable_by_key(|&(start, _)| start);
+        for (start, zone) in zones {
             for (index, region) in (0u64..).zip(zone.iter()) {
                 if let Some(region) = region {
-                    region.for_each(key | index << REGION_SHIFT, &mut visit);
+                    region.for_each(start | index << REGION_SHIFT, &mut visit);
                 }
             }
         }
     }
 
     #[inline(always)]
+    fn region(&self, address: u64) -> Option<&Region> {
+        self.zones.get(zone_key(address))?[region_index(address)].as_deref()
+    }
+
+    #[inline(always)]
     fn region_mut(&mut self, address: u64) -> Option<&mut Region> {
-        self.zones.get_mut(&zone_key(address))?[region_index(address)].as_deref_mut()
+        self.zones.get_mut(zone_key(address))?[region_index(address)].as_deref_mut()
     }
 
     #[cold]
@@ -222,13 +241,13 @@ impl LiveBlockTable {
         }
         self.regions_until_sweep -= 1;
         self.has_had_reported_blocks |= address & REPORTED_BLOCK != 0;
-        self.zones.entry(zone_key(address)).or_default()[region_index(address)].insert(Region::new())
+        self.zones.get_or_default(zone_key(address))[region_index(address)].insert(Region::new())
     }
 
     /// Drops empty regions and zones. The next sweep waits for as many new regions as are left, which pays for it.
     fn sweep(&mut self) {
         self.regions_until_sweep = MIN_REGIONS_BETWEEN_SWEEPS;
-        self.zones.retain(|_, zone| {
+        self.zones.retain(|zone| {
             for region in zone.iter_mut() {
                 region.take_if(|region| region.is_empty());
             }
@@ -248,9 +267,10 @@ mod tests {
 
     use super::*;
 
-    /// Neighbours of two alignments, in three regions.
+    /// Neighbours of two alignments in three regions, and blocks that are alone in their zones.
     fn address() -> impl Strategy<Value = u64> {
-        (0..300u64).prop_map(|number| number % 100 * 8 + number / 100 * 40_000)
+        let neighbour = (0..300u64).prop_map(|number| number % 100 * 8 + number / 100 * 40_000);
+        prop_oneof![3 => neighbour, 1 => (0..100u64).prop_map(|number| u64::MAX - (number.pow(5) << 20))]
     }
 
     proptest! {
@@ -289,6 +309,6 @@ mod tests {
                 assert_eq!(table.remove(address).map(|block| block.birth_tick), Some(address));
             }
         }
-        assert!(table.zones.len() <= MIN_REGIONS_BETWEEN_SWEEPS);
+        assert!(table.zones.iter().count() <= MIN_REGIONS_BETWEEN_SWEEPS);
     }
 }

@@ -21,6 +21,7 @@ mod reported_blocks;
 mod rss;
 mod sites;
 mod summary;
+mod zone_map;
 
 pub use builder::{Builder, BuiltProfile};
 pub use events::EventId;

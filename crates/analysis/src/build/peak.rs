@@ -5,8 +5,7 @@
 //! the peak. So a site saves its live bytes, with that number, just before its first change after a peak. At the end,
 //! a site whose saved number is the last peak's has its share saved, and for any other it is its current live bytes.
 
-use crate::arch::prefetch;
-use crate::profile::{Entry, HeapCounts, SiteId, Totals, add_wrapping, get_or_grow};
+use crate::profile::{BlockChange, Entry, HeapCounts, SiteId, Totals, add_wrapping, get_or_grow};
 
 #[derive(Clone, Copy, Default)]
 struct SavedShare {
@@ -35,33 +34,57 @@ impl PeakTracker {
         self.time_ns
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, site: SiteId) {
-        prefetch(&self.shares, site.0 as usize);
-    }
-
     /// Must be called before the entry is applied to `totals`.
     #[inline(always)]
     pub fn observe(&mut self, entry: &Entry, totals: &Totals, time_ns: u64) {
-        let site = entry.site.0 as usize;
-        let share = get_or_grow(&mut self.shares, site);
-        if share.peak_number != self.peak_number {
-            *share = SavedShare { peak_number: self.peak_number, bytes: totals.heap_of(site).live };
+        self.save_share(entry.site, totals);
+        self.follow(std::iter::once(entry.live_change()), time_ns);
+    }
+
+    /// Observes changes of one time, and applies them to `totals`. Those before a new peak have no share to save.
+    pub fn apply_changes(&mut self, changes: &[BlockChange], totals: &mut Totals, time_ns: u64) {
+        let (rising, later) = changes.split_at(self.follow(changes.iter().map(|change| change.live_change), time_ns));
+        totals.apply_changes(rising);
+        later.iter().for_each(|change| self.save_share(change.site, totals));
+        totals.apply_changes(later);
+    }
+
+    /// Returns how many of the changes lead up to a new peak, which is 0 if there is none.
+    #[inline(always)]
+    fn follow(&mut self, changes: impl Iterator<Item = i64>, time_ns: u64) -> usize {
+        let mut rising = 0;
+        for (count, change) in (1..).zip(changes) {
+            add_wrapping(&mut self.live_bytes, change);
+            rising = std::hint::select_unpredictable(self.live_bytes > self.peak_bytes, count, rising);
+            self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         }
-        add_wrapping(&mut self.live_bytes, entry.live_change());
-        if self.live_bytes > self.peak_bytes {
-            self.peak_bytes = self.live_bytes;
+        if rising > 0 {
             self.time_ns = time_ns;
             self.peak_number += 1;
+        }
+        rising
+    }
+
+    #[inline(always)]
+    fn save_share(&mut self, site: SiteId, totals: &Totals) {
+        let share = get_or_grow(&mut self.shares, site.0 as usize);
+        if share.peak_number != self.peak_number {
+            *share = SavedShare { peak_number: self.peak_number, bytes: totals.heap_of(site.0 as usize).live };
         }
     }
 
     /// What each site held at the peak.
     pub fn bytes_by_site(&self, totals: &Totals) -> Vec<i64> {
-        let at_peak = |(share, counts): (&SavedShare, &HeapCounts)| {
+        let at_peak = |(share, counts): (SavedShare, &HeapCounts)| {
             if share.peak_number == self.peak_number { share.bytes } else { counts.live }
         };
-        self.shares.iter().zip(&totals.heap).map(at_peak).collect()
+        self.shares
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(SavedShare::default()))
+            .zip(&totals.heap)
+            .map(at_peak)
+            .collect()
     }
 }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::costs::CostRecorder;
 use super::heap::HeapTracker;
-use crate::profile::{LiveBlock, ProcessId, Series, get_or_grow};
+use crate::profile::{LiveBlock, ProcessId, Series, SiteId, get_or_grow};
 
 /// The allocator must hold this much beyond the live heap for a scan to be made.
 const MIN_HELD_BYTES: u64 = 4_000_000;
@@ -98,47 +98,41 @@ fn for_each_end_page(address: u64, block: LiveBlock, page_bytes: u64, mut visit:
     }
 }
 
-/// By page number. Neighbours are visited together, so a page needs a look-up only when the next one begins.
-fn page_uses(heap: &HeapTracker, process: ProcessId, page_bytes: u64) -> FxHashMap<u64, PageUse> {
+/// Adds to each site the unused bytes of the pages that its small blocks pin.
+fn add_pinned_bytes(heap: &HeapTracker, process: ProcessId, page_bytes: u64, by_site: &mut Vec<i64>) {
     let mut pages = FxHashMap::<u64, PageUse>::default();
-    let mut current_page = 0;
-    let mut current_use = PageUse::default();
+    // The pages and sites of the blocks that may pin their page. Those from `settled` on are on the current one.
+    let mut suspects: Vec<(u64, SiteId)> = Vec::new();
+    let (mut current_page, mut current_use, mut settled) = (0, PageUse::default(), 0);
     heap.for_each_in_memory(process, |address, block| {
         for_each_end_page(address, block, page_bytes, |page, bytes| {
+            // Neighbours are visited together, so a page needs a look-up only when the next one begins.
             if page != current_page {
+                if current_use.bytes > max_pinning_bytes(page_bytes) {
+                    suspects.truncate(settled);
+                }
                 pages.entry(current_page).or_default().add(std::mem::take(&mut current_use));
-                current_page = page;
+                (current_page, settled) = (page, suspects.len());
             }
             current_use.add(PageUse { bytes, blocks: 1 });
+            if block.size.max(current_use.bytes) <= max_pinning_bytes(page_bytes) {
+                suspects.push((page, block.site));
+            }
         });
     });
     pages.entry(current_page).or_default().add(current_use);
-    pages
-}
-
-/// Adds to each site the unused bytes of the pages that its small blocks pin.
-fn add_pinned_bytes(heap: &HeapTracker, process: ProcessId, page_bytes: u64, by_site: &mut Vec<i64>) {
-    let pages = page_uses(heap, process, page_bytes);
-    let mut current_page = u64::MAX;
-    let mut share = 0;
-    heap.for_each_in_memory(process, |address, block| {
-        for_each_end_page(address, block, page_bytes, |page, _| {
-            if page != current_page {
-                current_page = page;
-                share = pages[&page].pinned_bytes_per_block(page_bytes);
-            }
-            if share > 0 && block.size <= max_pinning_bytes(page_bytes) {
-                *get_or_grow(by_site, block.site.0 as usize) += share as i64;
-            }
-        });
-    });
+    for (page, site) in suspects {
+        if let share @ 1.. = pages[&page].pinned_bytes_per_block(page_bytes) {
+            *get_or_grow(by_site, site.0 as usize) += share as i64;
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::build::AddressReuse;
-    use crate::profile::{SiteId, ThreadId};
+    use crate::profile::ThreadId;
 
     #[test]
     fn small_blocks_share_the_rest_of_a_nearly_empty_page() {

@@ -10,6 +10,8 @@ use crate::profile::{Site, SiteId, StackId, ThreadId, get_or_grow};
 struct RecentUse {
     thread: ThreadId,
     site: SiteId,
+    /// It has been displaced before, so the hash table has it already.
+    is_in_table: bool,
 }
 
 /// Most stacks are used by one thread at a time. So an array by stack spares most events a hash look-up, and most
@@ -40,26 +42,21 @@ impl SiteTable {
     #[inline(never)]
     fn intern_slowly(&mut self, site: Site) -> SiteId {
         let recent = get_or_grow(&mut self.recent, site.stack.0 as usize);
-        if recent.thread != ThreadId(0) {
+        if recent.thread != ThreadId(0) && !recent.is_in_table {
             self.displaced.insert(Site { thread: recent.thread, ..site }, recent.site);
         }
-        let id = self.displaced.get(&site).copied().unwrap_or_else(|| {
+        let known = self.displaced.get(&site).copied();
+        let id = known.unwrap_or_else(|| {
             self.sites.push(site);
             SiteId(self.sites.len() as u32 - 1)
         });
-        *recent = RecentUse { thread: site.thread, site: id };
+        *recent = RecentUse { thread: site.thread, site: id, is_in_table: known.is_some() };
         id
     }
 
     #[inline(always)]
     pub fn prefetch(&self, stack: StackId) {
         prefetch(&self.recent, stack.0 as usize);
-    }
-
-    /// The site that this stack's next event probably has.
-    #[inline(always)]
-    pub fn likely_site(&self, stack: StackId) -> Option<SiteId> {
-        self.recent.get(stack.0 as usize).map(|recent| recent.site)
     }
 
     pub fn thread_of(&self, site: SiteId) -> ThreadId {

@@ -10,8 +10,7 @@ use std::ops::Range;
 
 use super::site_steps::{SiteState, SiteSteps};
 use super::step_clock::{MAX_STEPS, StepClock, keep_every_second};
-use crate::arch::prefetch;
-use crate::profile::{Entry, EntryKind, Gauges, ProcessId, Series, SiteId, Totals, get_or_grow};
+use crate::profile::{BlockChange, Entry, EntryKind, Gauges, ProcessId, Series, SiteId, Totals, get_or_grow};
 
 /// With more means than this in all, running processes get fewer steps, and ended ones keep their sites' means only if
 /// they have risen. Beyond twice as many, no ended process does.
@@ -171,11 +170,6 @@ impl Levels {
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, site: SiteId) {
-        prefetch(&self.changes.heap, site.0 as usize);
-    }
-
-    #[inline(always)]
     pub fn observe(&mut self, entry: &Entry, time_ns: u64) {
         let (sums, change) = match entry.kind {
             EntryKind::Add(Series::MAPPED) => (&mut self.changes.mapped, entry.amount),
@@ -184,6 +178,13 @@ impl Levels {
         };
         // A signed number converts in one instruction.
         *get_or_grow(sums, entry.site.0 as usize) += change as f64 * time_ns as i64 as f64;
+    }
+
+    /// Does what [`Self::observe`] would do with each.
+    pub fn observe_changes(&mut self, changes: &[BlockChange], time_ns: u64) {
+        for change in changes {
+            *get_or_grow(&mut self.changes.heap, change.site.0 as usize) += change.live_change as f64 * time_ns as f64;
+        }
     }
 
     /// Processes must be added in the order of their ids.

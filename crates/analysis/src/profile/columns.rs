@@ -6,13 +6,11 @@
 #[inline(always)]
 pub fn get_or_grow<T: Default>(column: &mut Vec<T>, index: usize) -> &mut T {
     #[cold]
-    fn grow<T: Default>(column: &mut Vec<T>, index: usize) {
+    fn grow<T: Default>(column: &mut Vec<T>, index: usize) -> &mut T {
         column.resize_with(index + 1, T::default);
+        &mut column[index]
     }
-    if index >= column.len() {
-        grow(column, index);
-    }
-    &mut column[index]
+    if index < column.len() { &mut column[index] } else { grow(column, index) }
 }
 
 #[inline(always)]

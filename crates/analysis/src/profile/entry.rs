@@ -54,6 +54,28 @@ impl Entry {
     }
 }
 
+/// The entry of an allocation or of a free, in a form that can be summed without a branch.
+#[derive(Clone, Copy, Default)]
+pub struct BlockChange {
+    pub site: SiteId,
+    pub is_alloc: bool,
+    pub is_temporary: bool,
+    pub live_change: i64,
+    pub age: u64,
+}
+
+impl BlockChange {
+    #[inline(always)]
+    pub fn entry(&self) -> Entry {
+        let kind = match (self.is_alloc, self.is_temporary) {
+            (true, _) => EntryKind::Alloc,
+            (false, true) => EntryKind::FreeTemporary,
+            (false, false) => EntryKind::Free,
+        };
+        Entry { kind, site: self.site, amount: self.live_change.abs(), age: self.age }
+    }
+}
+
 /// A heap block that has been allocated and not yet freed.
 #[derive(Clone, Copy, Debug)]
 pub struct LiveBlock {

@@ -35,7 +35,7 @@ pub use code::{Code, Location, Module, SourceFrame, Stack};
 pub use code_tables::{CodeTables, Definition, NamedFrame, TRUNCATED};
 pub use columns::{add_wrapping, get_or_grow, wrapping_sum};
 pub use contents::{Contents, HeapDetail};
-pub use entry::{Entry, EntryKind, LiveBlock};
+pub use entry::{BlockChange, Entry, EntryKind, LiveBlock};
 pub use gauges::{Gauges, ResidentBytes};
 pub use mapped_moment::{EarlierMoment, MappedMomentFinder, MomentKind};
 pub use memtrace_format::{LocationId, ModuleId, ProcessId, StackId, ThreadId};

@@ -2,6 +2,8 @@
 //!
 //! It lists those that allocate or start a thread, since the others seldom stand in a heap's stacks.
 
+use std::sync::LazyLock;
+
 const PREFIXES: &str = "_IO_ _dl_ _nl_ __GI_ __libc_ __pthread_ pthread_ __gconv __nss_ __tz __vasprintf \
     __vfprintf __fopen __getdelim __strdup __strndup __opendir __alloc_dir __add_to_environ __tsearch __stdio_ __mmap __qsort \
     libc_start_ allocate_dtv";
@@ -11,7 +13,10 @@ const FUNCTIONS: &str = "__clone __clone3 clone clone3 start_thread _start_c all
     qsort qsort_r regcomp regexec getaddrinfo localtime localtime_r reallocarray aligned_alloc tsearch";
 
 pub fn has_function(name: &str) -> bool {
-    PREFIXES.split(' ').any(|prefix| name.starts_with(prefix)) || FUNCTIONS.split(' ').any(|function| name == function)
+    static LISTS: LazyLock<[Vec<&str>; 2]> =
+        LazyLock::new(|| [PREFIXES, FUNCTIONS].map(|list| list.split(' ').collect()));
+    let [prefixes, functions] = &*LISTS;
+    prefixes.iter().any(|prefix| name.starts_with(prefix)) || functions.contains(&name)
 }
 
 /// Debian's and Alpine's archives have no debug information, and Rust's musl has.

@@ -1,7 +1,7 @@
 //! The sums of all entries up to some moment, for each site.
 
 use super::columns::{add_wrapping, get_or_grow};
-use super::entry::{Entry, EntryKind};
+use super::entry::{BlockChange, Entry, EntryKind};
 use super::metrics::{Column, HeapField, Series};
 
 /// One site's heap figures. They are kept together, so that an entry touches one cache line.
@@ -56,6 +56,18 @@ impl Totals {
             add_wrapping(&mut counts.allocated, entry.amount);
         }
         counts.temporary += i64::from(entry.kind == EntryKind::FreeTemporary);
+    }
+
+    /// Does what [`Self::apply`] would do with each.
+    pub fn apply_changes(&mut self, changes: &[BlockChange]) {
+        for change in changes {
+            let counts = get_or_grow(&mut self.heap, change.site.0 as usize);
+            add_wrapping(&mut counts.allocations, change.is_alloc.into());
+            add_wrapping(&mut counts.allocated, change.live_change.max(0));
+            add_wrapping(&mut counts.temporary, change.is_temporary.into());
+            add_wrapping(&mut counts.live, change.live_change);
+            add_wrapping(&mut counts.leaked, change.live_change);
+        }
     }
 
     pub fn series(&self, series: Series) -> &[SeriesSum] {

@@ -1,6 +1,7 @@
 //! The DWARF sections of one ELF file, decompressed.
 
 use std::borrow::Cow;
+use std::thread;
 
 use gimli::{Dwarf, DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection};
@@ -30,11 +31,19 @@ pub struct DebugSections<'a> {
 
 impl<'a> DebugSections<'a> {
     pub fn load(elf: &object::File<'a>) -> Result<Self, Damage> {
-        let load = |id: SectionId| {
+        let read = |id: SectionId| {
             let section = elf.section_by_name(id.name()).filter(|_| !UNUSED_SECTIONS.contains(&id));
             section.map_or(Ok(Cow::default()), |section| read_section(&section, id))
         };
-        Ok(Self { sections: DwarfSections::load(load)?, endian: endian_of(elf) })
+        // The entries are the largest section by far, so the others are unpacked meanwhile.
+        let (entries, others) = thread::scope(|scope| {
+            let entries = scope.spawn(|| read(SectionId::DebugInfo));
+            let others =
+                DwarfSections::load(|id| if id == SectionId::DebugInfo { Ok(Cow::default()) } else { read(id) });
+            (entries.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), others)
+        });
+        let sections = DwarfSections { debug_info: entries?.into(), ..others? };
+        Ok(Self { sections, endian: endian_of(elf) })
     }
 
     /// `supplement` is the dwz file that this one refers to.

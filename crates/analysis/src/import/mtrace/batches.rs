@@ -10,6 +10,7 @@ use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use memtrace_format::segments::{JoinError, Joiner, is_first_chunk_of_segment};
 use memtrace_format::{Chunk, Decoder, Event, MAGIC, Malformed, ReadError, Reader, Record, StackId};
 
+use crate::arch::prefetch_for_write;
 use crate::build::UpcomingBlock;
 use crate::import::input::Source;
 
@@ -17,25 +18,27 @@ const BATCH_EVENTS: usize = 1 << 13;
 const MAX_BATCHES_AHEAD: usize = 8;
 /// The cache misses of this many events overlap.
 const RUN_EVENTS: usize = 128;
-/// A block this close to the one before is likely to be in the cache.
-const NEAR_BYTES: u64 = 2048;
+const PREFETCH_EVENTS: usize = 32;
+/// A block is likely to be in the cache if one in the same stretch of this many bytes has had an event lately.
+const STRETCH_BYTES: u64 = 256;
+const RECENT_STRETCHES: usize = 1024;
 
 #[derive(Default)]
 struct Batch {
     /// Where its chunk is in the file, for messages.
     chunk_offset: u64,
     events: Vec<Event>,
-    /// The blocks of those events that are far from the one before.
+    /// The blocks of those events that are far from all recent ones.
     far_blocks: Vec<UpcomingBlock>,
-    /// By run: where its part of `far_blocks` starts.
-    run_starts: Vec<usize>,
+    /// By run: where its part of `far_blocks` ends.
+    run_ends: Vec<usize>,
 }
 
 impl Batch {
     fn emptied(mut self) -> Self {
         self.events.clear();
         self.far_blocks.clear();
-        self.run_starts.clear();
+        self.run_ends.clear();
         self
     }
 }
@@ -52,35 +55,55 @@ pub enum DecodeError {
 struct Batcher<'a> {
     batch: Batch,
     chunk_offset: u64,
-    previous_address: u64,
+    /// The numbers of stretches, by their low bits.
+    recent_stretches: [u32; RECENT_STRETCHES],
+    /// The first `far_count` are those of the open run.
+    far_blocks: [UpcomingBlock; RUN_EVENTS],
+    far_count: usize,
     full: &'a SyncSender<Batch>,
     used: &'a Receiver<Batch>,
 }
 
-impl Batcher<'_> {
-    #[inline(always)]
-    fn push(&mut self, event: Event) -> Result<(), Malformed> {
-        if self.batch.events.len().is_multiple_of(RUN_EVENTS) {
-            if self.batch.events.len() == BATCH_EVENTS {
-                self.send()?;
-            }
-            self.batch.run_starts.push(self.batch.far_blocks.len());
-        }
-        match event {
-            Event::Alloc { address, stack, .. } => self.note_block(address, Some(stack)),
-            Event::Free { address } => self.note_block(address, None),
-            _ => {}
-        }
-        self.batch.events.push(event);
-        Ok(())
+impl<'a> Batcher<'a> {
+    fn new(full: &'a SyncSender<Batch>, used: &'a Receiver<Batch>) -> Self {
+        let (recent_stretches, far_blocks) = ([0; RECENT_STRETCHES], [UpcomingBlock::default(); RUN_EVENTS]);
+        Self { batch: Batch::default(), chunk_offset: 0, recent_stretches, far_blocks, far_count: 0, full, used }
     }
 
     #[inline(always)]
-    fn note_block(&mut self, address: u64, stack: Option<StackId>) {
-        if self.previous_address.abs_diff(address) > NEAR_BYTES {
-            self.batch.far_blocks.push(UpcomingBlock { address, stack });
+    fn push(&mut self, event: Event) -> Result<(), Malformed> {
+        match event {
+            Event::Alloc { address, stack, .. } => self.note_block(address, stack),
+            Event::Free { address } => self.note_block(address, StackId(0)),
+            _ => {}
         }
-        self.previous_address = address;
+        let events = &mut self.batch.events;
+        // The builder's core had this memory last, and a store that waits for it would hold up all that follow.
+        prefetch_for_write(events, events.len() + PREFETCH_EVENTS);
+        events.push(event);
+        if events.len().is_multiple_of(RUN_EVENTS) { self.end_run() } else { Ok(()) }
+    }
+
+    /// Which blocks are far has no pattern, so each is written, and only those are kept.
+    #[inline(always)]
+    fn note_block(&mut self, address: u64, stack: StackId) {
+        self.far_blocks[self.far_count % RUN_EVENTS] = UpcomingBlock { address, stack };
+        let stretch = (address / STRETCH_BYTES) as u32;
+        let recent = std::mem::replace(&mut self.recent_stretches[stretch as usize % RECENT_STRETCHES], stretch);
+        self.far_count += usize::from(recent != stretch);
+    }
+
+    #[inline(never)]
+    fn end_run(&mut self) -> Result<(), Malformed> {
+        self.batch.far_blocks.extend(&self.far_blocks[..std::mem::take(&mut self.far_count)]);
+        self.batch.run_ends.push(self.batch.far_blocks.len());
+        if self.batch.events.len() == BATCH_EVENTS { self.send() } else { Ok(()) }
+    }
+
+    /// Sends a batch that need not be full.
+    fn flush(&mut self) -> Result<(), Malformed> {
+        self.end_run()?;
+        self.send()
     }
 
     fn send(&mut self) -> Result<(), Malformed> {
@@ -102,14 +125,11 @@ pub fn for_each_run(
     let (full_sender, full_batches) = sync_channel(MAX_BATCHES_AHEAD);
     let (used_sender, used_batches) = channel();
     std::thread::scope(|scope| {
-        let decoding = scope.spawn(move || {
-            let (batch, chunk_offset, previous_address) = Default::default();
-            decode(source, Batcher { batch, chunk_offset, previous_address, full: &full_sender, used: &used_batches })
-        });
-        for mut batch in full_batches {
-            batch.run_starts.push(batch.far_blocks.len());
-            for (events, bounds) in batch.events.chunks(RUN_EVENTS).zip(batch.run_starts.windows(2)) {
-                let far_blocks = &batch.far_blocks[bounds[0]..bounds[1]];
+        let decoding = scope.spawn(move || decode(source, Batcher::new(&full_sender, &used_batches)));
+        for batch in full_batches {
+            let mut start = 0;
+            for (events, &end) in batch.events.chunks(RUN_EVENTS).zip(&batch.run_ends) {
+                let far_blocks = &batch.far_blocks[std::mem::replace(&mut start, end)..end];
                 if !take(events, far_blocks).map_err(|Malformed| malformed(batch.chunk_offset))? {
                     return Ok(());
                 }
@@ -146,7 +166,7 @@ fn decode(source: &mut Source, mut batcher: Batcher) -> Result<(), DecodeError> 
                 Some(joiner) => join(&mut decoder, &chunk, joiner, &mut batcher),
             };
             // The events before a fault are sent too.
-            match batcher.send().map_err(JoinError::from).and(decoded) {
+            match batcher.flush().map_err(JoinError::from).and(decoded) {
                 Err(JoinError::Malformed) => return Err(malformed(batcher.chunk_offset).into()),
                 result => result?,
             }
@@ -157,7 +177,7 @@ fn decode(source: &mut Source, mut batcher: Batcher) -> Result<(), DecodeError> 
         joiner.as_ref().ok_or(JoinError::NotSegment)?;
     }
     if joiner.is_some_and(|joiner| joiner.continues()) {
-        let _ = batcher.push(Event::Record(Record::Continues.into())).and_then(|()| batcher.send());
+        let _ = batcher.push(Event::Record(Record::Continues.into())).and_then(|()| batcher.flush());
     }
     Ok(())
 }

@@ -76,10 +76,15 @@ impl<'a> EventReader<'a> {
 
     /// Returns whether the builder has room for more.
     #[inline(never)]
-    pub fn apply_run(&mut self, events: &[Event], far_blocks: &[UpcomingBlock]) -> Result<bool, Malformed> {
+    pub fn apply_run(&mut self, mut events: &[Event], far_blocks: &[UpcomingBlock]) -> Result<bool, Malformed> {
         self.builder.prefetch_blocks(self.thread, far_blocks);
-        for event in events {
-            self.apply(event)?;
+        while let [event, later @ ..] = events {
+            let may_be_plain = matches!(event, Event::Alloc { .. } | Event::Free { .. }) && self.carried_blocks == 0;
+            let taken = if may_be_plain { self.builder.take_plain_events(&mut self.thread, events) } else { 0 };
+            if taken == 0 {
+                self.apply(event)?;
+            }
+            events = if taken == 0 { later } else { &events[taken..] };
         }
         Ok(self.builder.check_limits().is_ok())
     }
