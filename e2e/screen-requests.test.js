@@ -1,9 +1,12 @@
 // What a page does when the server is away, or refuses.
 
 import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 
 import { hasRows, openPage, shows } from "./support/browser.js";
+import { output } from "./support/programs.js";
 import { serve } from "./support/server.js";
 
 test("pages wait out a restart, go on polling, and take their notice away", async (context) => {
@@ -54,4 +57,16 @@ test("a refused export and a mistyped address leave a page, not JSON", async (co
   }
   await page.getByRole("link", { name: "Show all traces" }).click();
   await hasRows(page, 1);
+});
+
+test("the first picture of a large trace does not need its index to be loaded", async (context) => {
+  const server = await serve(context);
+  const lines = Array.from({ length: 50_000 }, (_, number) => `main;outer${number % 251};inner${number % 250} 1\n`);
+  const { id } = await server.settled(await server.upload(`${lines.join("")}main;heavy 9000\n`));
+  const folder = join(server.data, "blobs/indexes");
+  output(["sqlite3", join(folder, readdirSync(folder)[0]), "DELETE FROM packed"]);
+  assert.equal((await server.fetch(`traces/${id}/functions`)).ok, false);
+
+  const page = await openPage(context, `${server.url}/traces/${id}`);
+  await shows(page.locator("#top li .name").first(), "heavy");
 });

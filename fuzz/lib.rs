@@ -5,7 +5,7 @@
 use std::io::{Cursor, sink};
 
 use memtrace_analysis::export::EXPORTERS;
-use memtrace_analysis::{Input, NoFiles, ReadMode, Trace, recognise};
+use memtrace_analysis::{Input, NoFiles, Question, ReadMode, Trace, recognise};
 use memtrace_model::api::Query;
 
 /// Reads `bytes` if they are in `format`, and asks questions of the result. Errors are fine; panics are not.
@@ -17,8 +17,10 @@ pub fn exercise(format: &str, bytes: &[u8]) {
     // A history costs many times the parsing, so only some inputs get one.
     let mode = if bytes.len().is_multiple_of(8) { ReadMode::History } else { ReadMode::Totals };
     let Ok(trace) = Trace::read(input(), mode, &mut NoFiles) else { return };
-    let _ =
-        (trace.stacks_for_viewer(&Query { fold: Some(true), ..Query::default() }), trace.processes(&Query::default()));
+    let _ = (
+        trace.answer(Question::ViewerStacks, &Query { fold: Some(true), ..Query::default() }),
+        trace.processes(&Query::default()),
+    );
     if matches!(mode, ReadMode::History) {
         let suffix = trace.summary().clock.as_ref().map_or("ns", |clock| &clock.suffix);
         let query = Query { from: Some(format!("{}{suffix}", trace.summary().length() / 2)), ..Query::default() };

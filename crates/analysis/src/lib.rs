@@ -8,12 +8,14 @@
 //! - `build` turns events into a profile, in memory that follows live blocks and distinct stacks.
 //! - `flow` decodes Intel PT into such events, and `import` reads each file format.
 //! - `query` answers questions, and [`export`] writes other tools' formats. Neither knows the source format.
+//! - `answers` encodes those that a page asks first, which the index of a large trace holds.
 //! - `pipeline` runs the stages in order, and [`Trace`] is what callers hold.
 //! - [`service`] sums the segments of many instances, and answers for any range of them.
 
-// The two exceptions are the prefetch instruction and the mapping of an input file.
+// The two exceptions are the prefetch instructions and the mapping of an input file.
 #![deny(unsafe_code)]
 
+mod answers;
 mod arch;
 mod build;
 mod error;
@@ -32,6 +34,7 @@ mod store;
 mod symbolize;
 mod trace;
 
+pub use answers::Question;
 pub use error::{Error, Result};
 pub use import::{
     CORE_FORMAT, Compression, Input, append_dump, bundle_ptdump, core_to_trace, dump_series_of, is_heap_dump,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use memtrace_model::api::{Query, given};
 
+use crate::answers;
 use crate::build::{Builder, BuiltProfile};
 use crate::error::Result;
 use crate::export::Exporter;
@@ -69,7 +70,11 @@ pub fn finish(builder: Builder, mode: ReadMode, files: &mut dyn SymbolSource) ->
     if let ReadMode::Index(_) = mode {
         index::write(&database, &profile)?;
     }
-    Ok(TraceData::new(profile, Some(History::open(database)?)))
+    let trace = TraceData::new(profile, Some(History::open(database)?));
+    if let ReadMode::Index(path) = mode {
+        index::add_answers(path, answers::prepare(&trace))?;
+    }
+    Ok(trace)
 }
 
 /// Runs only the import, to learn which modules' files would give names to the input's stacks and roots.

@@ -11,6 +11,7 @@ use memtrace_model::stacks::{Stacks, ViewerStacks};
 use memtrace_model::summary::{MetricInfo, ProcessInfo, Summary};
 use memtrace_model::timeline::{LaneRanking, Lanes, Timeline};
 
+use crate::answers::Question;
 use crate::error::Result;
 use crate::export::Exporter;
 use crate::import::Input;
@@ -89,9 +90,9 @@ impl Trace {
         query::functions(&self.0, query, limit)
     }
 
-    /// The stacks and functions, cut down to what a browser can take in.
-    pub fn stacks_for_viewer(&self, query: &Query) -> Result<ViewerStacks> {
-        query::viewer_stacks(&self.0, query)
+    /// The answer as the server sends it.
+    pub fn answer(&self, question: Question, query: &Query) -> Result<Vec<u8>> {
+        question.answer(&self.0, query)
     }
 
     /// This trace's stacks laid over the baseline's. The query names the metric.

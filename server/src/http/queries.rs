@@ -6,8 +6,8 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Query, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use memtrace_analysis::Trace;
 use memtrace_analysis::export::{self, EXPORTERS, Exporter};
+use memtrace_analysis::{Question, Trace};
 use memtrace_model::api::{self, Functions, Tree};
 use memtrace_model::call_chart::CallChart;
 use memtrace_model::function::{BlockCounts, FunctionDetail};
@@ -101,7 +101,7 @@ async fn json_reply<T: Serialize>(
     responses((status = 200, description = "The answer", body = Summary)),
 )]
 pub async fn summary(indexes: Indexes, TraceId(id): TraceId, query: Selection) -> Result<JsonBytes> {
-    json_reply(&indexes, &id, move |trace| trace.summary_of(&query)).await
+    Ok(JsonBytes(indexes.answer(&id, Question::Summary, query.0).await?))
 }
 
 /// The functions with the largest own cost
@@ -132,7 +132,7 @@ pub async fn processes(
     Query(TimeRange { from, to }): Query<TimeRange>,
 ) -> Result<JsonBytes> {
     let query = api::Query { from, to, ..api::Query::default() };
-    json_reply(&indexes, &id, move |trace| trace.processes(&query)).await
+    Ok(JsonBytes(indexes.answer(&id, Question::Processes, query).await?))
 }
 
 /// Memory and rates over time
@@ -195,7 +195,7 @@ pub async fn calls(
     responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")),
 )]
 pub async fn stacks(indexes: Indexes, TraceId(id): TraceId, query: Selection) -> Result<Bytes> {
-    Ok(indexes.reply([&id], move |[trace]| Ok(bincode::serialize(&trace.stacks_for_viewer(&query)?)?)).await?)
+    Ok(indexes.answer(&id, Question::ViewerStacks, query.0).await?)
 }
 
 /// All stacks, as a tree whose parents come first

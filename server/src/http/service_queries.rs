@@ -6,7 +6,7 @@ use axum::body::Bytes;
 use axum::extract::{Query, State};
 use axum::response::Response;
 use memtrace_analysis::service::{self, Split, View};
-use memtrace_analysis::{Error, Trace, export};
+use memtrace_analysis::{Error, Question, Trace, export};
 use memtrace_model::api::{self, Functions, Tree, given};
 use memtrace_model::diff::Diff;
 use memtrace_model::function::FunctionDetail;
@@ -141,7 +141,7 @@ pub async fn service_tree(views: Views, scope: ServiceScope) -> Result<JsonBytes
     responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")),
 )]
 pub async fn service_stacks(views: Views, scope: ServiceScope) -> Result<Bytes> {
-    ask(&views, scope, |trace, query| Ok(bincode::serialize(&trace.stacks_for_viewer(query)?)?)).await
+    ask(&views, scope, |trace, query| Ok(trace.answer(Question::ViewerStacks, query)?)).await
 }
 
 /// A service's memory and rates over time

@@ -54,6 +54,11 @@ impl QueryQueue {
         self.reserve(QUERY_BASE_BYTES + bytes).await
     }
 
+    /// Waits for room, but not in line. That is for work that takes milliseconds, and no more than any query's base.
+    pub async fn admit_at_once(&self) -> Reservation {
+        self.reserve(QUERY_BASE_BYTES).await
+    }
+
     /// Waits until there is room for a query on these indexes.
     pub async fn admit(&self, keys: &[BlobKey]) -> Result<Admitted> {
         // A download from a remote store comes first, so that it does not hold up the line.

@@ -29,7 +29,9 @@ impl MemoryBudget {
 
     /// Counts memory that is in use already.
     pub fn charge(&self, bytes: u64) -> Reservation {
-        self.reserve(Usage { bytes, ..Usage::default() })
+        let mut reservation = Reservation { budget: self.clone(), share: Usage::default() };
+        reservation.set_share(Usage { bytes, ..Usage::default() });
+        reservation
     }
 
     /// Waits until something is released, unless `attempt` succeeds, and then repeats it.
@@ -44,21 +46,23 @@ impl MemoryBudget {
         }
     }
 
-    /// Reserves for a query that may start at once. Callers must take turns.
+    /// Reserves for a query that may start at once.
     ///
     /// A query that does not fit runs alone, or it would never run. It waits for clients only if their replies hold
     /// more than half of the budget.
     pub fn try_start_query(&self, bytes: u64) -> Option<Reservation> {
-        let usage = *self.usage.borrow();
-        let fits = usage.running_queries < self.max_running_queries && self.has_room_for(bytes);
-        let may_run_alone = usage.running_queries == 0 && usage.reply_bytes <= self.max_bytes / 2;
-        (fits || may_run_alone).then(|| self.reserve(Usage { bytes, reply_bytes: 0, running_queries: 1 }))
-    }
-
-    fn reserve(&self, share: Usage) -> Reservation {
-        let mut reservation = Reservation { budget: self.clone(), share: Usage::default() };
-        reservation.set_share(share);
-        reservation
+        let is_admitted = self.usage.send_if_modified(|usage| {
+            let has_room = usage.bytes.saturating_add(bytes) <= self.max_bytes;
+            let fits = usage.running_queries < self.max_running_queries && has_room;
+            let may_run_alone = usage.running_queries == 0 && usage.reply_bytes <= self.max_bytes / 2;
+            if fits || may_run_alone {
+                usage.bytes += bytes;
+                usage.running_queries += 1;
+            }
+            fits || may_run_alone
+        });
+        is_admitted
+            .then(|| Reservation { budget: self.clone(), share: Usage { bytes, reply_bytes: 0, running_queries: 1 } })
     }
 }
 

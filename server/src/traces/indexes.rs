@@ -4,7 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use memtrace_analysis::Trace;
+use memtrace_analysis::{Question, Trace};
+use memtrace_model::api::Query;
 use tempfile::NamedTempFile;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::bytes::Bytes;
@@ -13,6 +14,7 @@ use super::admission::{Admitted, QueryQueue};
 use super::budget::{MemoryBudget, Reservation};
 use super::output::{Output, OutputWriter, charge_to_budget};
 use crate::error::ServiceError;
+use crate::runtime::blocking;
 use crate::storage::catalogue::{IndexResult, Job, JobQueue, TraceTable};
 use crate::storage::{BlobKey, FileStore};
 
@@ -49,6 +51,24 @@ impl IndexStore {
         encode: impl FnOnce([&Trace; N]) -> Result<Vec<u8>> + Send + 'static,
     ) -> Result<Bytes> {
         self.run(ids, |traces, reservation| Ok(charge_to_budget(encode(traces)?, reservation))).await
+    }
+
+    /// Like [`Self::reply`], but an answer that the index holds does not wait for it to be loaded.
+    pub async fn answer(&self, id: &str, question: Question, query: Query) -> Result<Bytes> {
+        // Whatever keeps it from being read, the query meets again or gets around.
+        if Question::may_be_stored(&query)
+            && let Ok(Some(answer)) = self.stored_answer(id, question, query.clone()).await
+        {
+            return Ok(answer);
+        }
+        self.reply([id], move |[trace]| Ok(trace.answer(question, &query)?)).await
+    }
+
+    async fn stored_answer(&self, id: &str, question: Question, query: Query) -> Result<Option<Bytes>> {
+        let file = self.files.local_file(&BlobKey::index(id, self.current_run(id).await?)).await?;
+        let reservation = self.queue.admit_at_once().await;
+        let answer = blocking(move || Ok(question.stored_answer(&file.path, &query)?)).await?;
+        Ok(answer.map(|answer| charge_to_budget(answer, reservation)))
     }
 
     /// For output that can be far larger than its trace. It is written as it is read, and never stored.

@@ -9,7 +9,7 @@ use memtrace_format::varint::{put, take, unzigzag, zigzag};
 use memtrace_model::api::Query;
 use memtrace_model::stacks::Function;
 use memtrace_model::summary::ProcessInfo;
-use rusqlite::{Connection, OpenFlags, Params, Row, params_from_iter};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, params_from_iter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,13 +22,14 @@ use crate::profile::{
 };
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 17;
+pub const INDEX_VERSION: i64 = 18;
+/// A half-written index is thrown away, so it needs none.
+const WITHOUT_JOURNAL: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF";
 
 /// An empty index, inside a transaction that [`write`] commits.
 pub fn create(path: &Path) -> Result<Connection> {
     let index = Connection::open(path)?;
-    // A half-written index is thrown away, so it needs no journal.
-    index.execute_batch("PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;
+    index.execute_batch(&format!("PRAGMA page_size = 16384; {WITHOUT_JOURNAL}; BEGIN"))?;
     index.execute_batch(include_str!("index.sql"))?;
     Ok(index)
 }
@@ -58,6 +59,20 @@ pub fn write(index: &Connection, profile: &Profile) -> Result<()> {
     Ok(index.execute_batch(&format!("PRAGMA user_version = {INDEX_VERSION}; COMMIT"))?)
 }
 
+/// Adds answers to a finished index, each after its question.
+pub fn add_answers(path: &Path, answers: Vec<(Vec<u8>, Vec<u8>)>) -> Result<()> {
+    if answers.is_empty() {
+        return Ok(());
+    }
+    let index = Connection::open(path)?;
+    index.execute_batch(WITHOUT_JOURNAL)?;
+    insert(&index, "answers", 2, answers)
+}
+
+pub fn read_answer(index: &Connection, question: &[u8]) -> Result<Option<Vec<u8>>> {
+    Ok(index.query_row("SELECT answer FROM answers WHERE question = ?1", [question], |row| row.get(0)).optional()?)
+}
+
 /// For an export: stores a query, and its values by site.
 pub fn write_selection(index: &Connection, query: &Query, values: &[i64]) -> Result<()> {
     insert(index, "meta", 2, [("selection", json(query))])?;
@@ -66,10 +81,7 @@ pub fn write_selection(index: &Connection, query: &Query, values: &[i64]) -> Res
 
 pub fn read(index: &Connection) -> Result<Profile> {
     let (snapshots, heap) = (select_blob(index, "snapshots")?, select_blob(index, "heap")?);
-    let decode_largest = || -> Result<_> {
-        let snapshots = bincode::options().deserialize(&decompress(&snapshots)?).map_err(|_| Error::StaleIndex)?;
-        Ok((snapshots, decode_heap(&heap)?))
-    };
+    let decode_snapshots = || bincode::options().deserialize(&decompress(&snapshots)?).map_err(|_| Error::StaleIndex);
     let read_rest = || -> Result<_> {
         let (summary, contents) = (select_meta(index, "summary")?, select_meta(index, "contents")?);
         let mut profile = Profile { summary, contents, code: read_code(index)?, ..Profile::default() };
@@ -77,9 +89,10 @@ pub fn read(index: &Connection) -> Result<Profile> {
         read_other_totals(index, &mut profile)?;
         Ok(profile)
     };
-    let (largest, rest) = parallel::join(decode_largest, read_rest);
+    let ((snapshots, heap), rest) =
+        parallel::join(|| parallel::join(decode_snapshots, || decode_heap(&heap)), read_rest);
     let mut profile = rest?;
-    (profile.snapshots, (profile.totals.heap, profile.at_peak)) = largest?;
+    (profile.snapshots, (profile.totals.heap, profile.at_peak)) = (snapshots?, heap?);
     Ok(profile)
 }
 

@@ -71,6 +71,9 @@ CREATE TABLE selection (site INTEGER PRIMARY KEY, value INTEGER NOT NULL);
 -- The large tables again, to load them fast, and the results of the snapshots.
 CREATE TABLE packed (name TEXT PRIMARY KEY, data BLOB NOT NULL);
 
+-- For a large trace, the replies to the first requests of its page.
+CREATE TABLE answers (question BLOB PRIMARY KEY, answer BLOB NOT NULL);
+
 -- The history for time ranges, in an encoding that is private to one release.
 -- A row of `blocks` is a batch of entries, the same row of `spans` has its statistics, and that of `ticks`
 -- may have those of each of its times. A `lane` is a track.

@@ -1,5 +1,6 @@
 //! Tests of the whole pipeline, from files or from scripted events to answers.
 
+mod answers;
 mod bad_input;
 mod call_graphs;
 mod endings;
@@ -13,6 +14,7 @@ mod heap_dumps;
 mod histograms;
 mod importers;
 mod perf_fixtures;
+mod plain_events;
 mod pools;
 mod process_memory;
 mod ranges;
