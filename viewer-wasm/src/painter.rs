@@ -1,5 +1,6 @@
 //! Draws on a canvas with the page's colours, which are named as the CSS variables in `web/styles/base.css`.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use wasm_bindgen::prelude::*;
@@ -43,6 +44,9 @@ pub struct Painter {
     pub(crate) width: f64,
     pub(crate) height: f64,
     palette: HashMap<String, String>,
+    /// The context's fill colour and opacity. Setting one costs more than drawing a rectangle.
+    fill_color: RefCell<String>,
+    alpha: Cell<Option<f64>>,
 }
 
 #[wasm_bindgen]
@@ -50,7 +54,8 @@ impl Painter {
     /// `palette` is a JSON object that maps each colour's name, and `font`, to a CSS value.
     #[wasm_bindgen(constructor)]
     pub fn new(context: CanvasRenderingContext2d, width: f64, height: f64, palette: &str) -> Result<Self, JsError> {
-        let painter = Self { context, width, height, palette: serde_json::from_str(palette)? };
+        let (fill_color, alpha) = Default::default();
+        let painter = Self { context, width, height, palette: serde_json::from_str(palette)?, fill_color, alpha };
         painter.context.clear_rect(0.0, 0.0, width, height);
         painter.context.set_font(painter.css_value("font"));
         painter.context.set_text_baseline("middle");
@@ -63,16 +68,29 @@ impl Painter {
         self.palette.get(name).map_or("gray", String::as_str)
     }
 
+    fn set_alpha(&self, alpha: f64) {
+        if self.alpha.replace(Some(alpha)) != Some(alpha) {
+            self.context.set_global_alpha(alpha);
+        }
+    }
+
+    fn set_fill(&self, color: &str, alpha: f64) {
+        self.set_alpha(alpha);
+        if *self.fill_color.borrow() != color {
+            self.context.set_fill_style_str(self.css_value(color));
+            self.fill_color.replace(color.into());
+        }
+    }
+
     pub fn fill_rect(&self, color: &str, alpha: f64, rect: Rect) {
-        self.context.set_global_alpha(alpha);
-        self.context.set_fill_style_str(self.css_value(color));
+        self.set_fill(color, alpha);
         self.context.fill_rect(rect.x, rect.y, rect.width, rect.height);
-        self.context.set_global_alpha(1.0);
     }
 
     /// The line lies inside the rectangle.
     pub fn stroke_rect(&self, color: &str, Rect { x, y, width, height }: Rect) {
         let inset = LINE_WIDTH / 2.0;
+        self.set_alpha(1.0);
         self.context.set_stroke_style_str(self.css_value(color));
         self.context.set_line_width(LINE_WIDTH);
         self.context.stroke_rect(x + inset, y + inset, (width - LINE_WIDTH).max(0.5), height - LINE_WIDTH);
@@ -85,7 +103,7 @@ impl Painter {
 
     /// `y` is the middle of the text's height.
     pub fn text(&self, color: &str, align: Align, text: &str, x: f64, y: f64) {
-        self.context.set_fill_style_str(self.css_value(color));
+        self.set_fill(color, 1.0);
         self.context.set_text_align(match align {
             Align::Left => "left",
             Align::Center => "center",
@@ -107,6 +125,7 @@ impl Painter {
 
     pub fn line(&self, color: &str, points: &[Point]) {
         self.begin_path(points);
+        self.set_alpha(1.0);
         self.context.set_stroke_style_str(self.css_value(color));
         self.context.set_line_width(LINE_WIDTH);
         self.context.set_line_join("round");
@@ -119,10 +138,8 @@ impl Painter {
         self.begin_path(points);
         self.context.line_to(last.x, base_y);
         self.context.line_to(first.x, base_y);
-        self.context.set_global_alpha(alpha);
-        self.context.set_fill_style_str(self.css_value(color));
+        self.set_fill(color, alpha);
         self.context.fill();
-        self.context.set_global_alpha(1.0);
     }
 
     /// Keeps all that `draw` draws inside the rectangle.
@@ -133,5 +150,7 @@ impl Painter {
         self.context.clip();
         draw();
         self.context.restore();
+        self.fill_color.take();
+        self.alpha.take();
     }
 }

@@ -2,6 +2,12 @@
 
 export class LatestRequest {
   #controller = new AbortController();
+  #isDeferred;
+
+  /** @param {{ isDeferred?: boolean }} options A deferred request lets the browser draw first, since sending takes time. */
+  constructor({ isDeferred = false } = {}) {
+    this.#isDeferred = isDeferred;
+  }
 
   abort() {
     this.#controller.abort();
@@ -20,6 +26,7 @@ export class LatestRequest {
     this.#controller = new AbortController();
     const { signal } = this.#controller;
     try {
+      if (this.#isDeferred) await new Promise((resolve) => setTimeout(resolve));
       const result = await load({ signal });
       if (!signal.aborted) onResult(result);
     } catch (error) {

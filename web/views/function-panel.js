@@ -69,7 +69,11 @@ export class FunctionPanel {
   #traceId;
   #summary;
   #listings;
-  #requests = { detail: new LatestRequest(), curve: new LatestRequest(), blocks: new LatestRequest() };
+  #requests = {
+    detail: new LatestRequest({ isDeferred: true }),
+    curve: new LatestRequest({ isDeferred: true }),
+    blocks: new LatestRequest({ isDeferred: true }),
+  };
   #name = "";
   /** The name is that of a root or of a kind of block, and not of a function. */
   #isHolder = false;

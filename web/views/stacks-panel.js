@@ -19,6 +19,14 @@ const TOP_FUNCTION_COUNT = 25;
 const TABLE_VIEWS = ["top-down", "bottom-up", "functions"];
 
 /**
+ * @param {Stacks} stacks
+ * @returns {Item[]}
+ */
+function topFunctionsOf({ explorer }) {
+  return JSON.parse(explorer.topFunctions(TOP_FUNCTION_COUNT));
+}
+
+/**
  * @param {Item} item
  * @param {Totals} totals
  * @returns {HTMLElement}
@@ -68,6 +76,8 @@ export class StacksPanel {
   /** @type {Stacks | undefined} */
   #stacks;
   #emptyView;
+  /** @type {{ stacks?: Stacks, search?: string }} What the top functions were listed for, which a zoom leaves alone. */
+  #ranked = {};
 
   /**
    * @param {Subject} trace
@@ -105,20 +115,28 @@ export class StacksPanel {
     byId("name-column").textContent = isByHolder(state.metric) ? "Holder" : "Function";
     byId("top-title").textContent = isByHolder(state.metric) ? "Largest kinds of block" : "Top functions";
 
-    /** @type {Item[]} */
-    const topFunctions = stacks ? JSON.parse(stacks.explorer.topFunctions(TOP_FUNCTION_COUNT)) : [];
-    const selected = state.function ?? (view === "callers" ? topFunctions[0]?.name : undefined);
+    const selected = state.function ?? (view === "callers" && stacks ? topFunctionsOf(stacks)[0]?.name : undefined);
     byId("neighbours").hidden = !stacks || view !== "callers";
     this.#functionPanel.show(selected, state, stacks?.totals);
-    for (const id of ["top", "total", "matches", "footnote"]) byId(id).replaceChildren();
+    byId("footnote").textContent = stacks ? footnote(stacks.totals, view) : "";
+    byId("matches").textContent = stacks && search.trim() ? matchesText(stacks, matchedCost) : "";
+    if (stacks !== this.#ranked.stacks || search !== this.#ranked.search) this.#showTopFunctions(stacks, search);
+  }
+
+  /**
+   * @param {Stacks | undefined} stacks
+   * @param {string} search which marks its matches
+   */
+  #showTopFunctions(stacks, search) {
+    this.#ranked = { stacks, search };
+    for (const id of ["top", "total"]) byId(id).replaceChildren();
     if (!stacks) return;
 
     const { totals } = stacks;
+    const topFunctions = topFunctionsOf(stacks);
     byId("top").append(...topFunctions.map((item) => topFunctionEntry(item, totals)));
     byId("total").append(`of ${formatRounded(totals.unit, totals.total)}`);
-    byId("footnote").append(footnote(totals, view));
     byId("shrunk-key").hidden = !totals.hasNegatives;
     byId("kernel-key").hidden = !topFunctions.some(({ origin }) => origin === "kernel");
-    if (search.trim()) byId("matches").append(matchesText(stacks, matchedCost));
   }
 }
