@@ -22,26 +22,20 @@ const MAX_EXPRESSION_DEPTH: usize = 8;
 /// registers at hand; the recorder drops this library's frames.
 #[inline(never)]
 pub fn walk(stack: &mut CachedStack, memory: &mut StackMemory, context: &mut Context, ring: &mut Writer) -> WalkEnd {
-    let mut registers = Registers::ZERO;
-    registers.capture();
-    // SAFETY: it is this function's own stack pointer.
-    unsafe { memory.include(registers.sp()) };
     // SAFETY: the walk is ended below.
     let mut cursor = unsafe { stack.begin_walk(stack.capacity()) };
-    let end = follow(registers, &mut cursor, memory, context, ring);
+    let end = follow(&mut cursor, memory, context, ring);
     // SAFETY: the cursor is this walk's.
     unsafe { stack.end_walk(cursor) };
     end
 }
 
 #[inline(always)]
-fn follow(
-    mut registers: Registers,
-    cursor: &mut Cursor,
-    memory: &mut StackMemory,
-    context: &mut Context,
-    ring: &mut Writer,
-) -> WalkEnd {
+fn follow(cursor: &mut Cursor, memory: &mut StackMemory, context: &mut Context, ring: &mut Writer) -> WalkEnd {
+    let mut registers = Registers::ZERO;
+    registers.capture();
+    // SAFETY: it is this function's own stack pointer.
+    unsafe { memory.include(registers.sp()) };
     let mut was_interrupted = false;
     let mut stack_switches = 0;
 

@@ -116,21 +116,37 @@ impl Unwinder {
         }
     }
 
-    /// Handles every other case. The new frames may go in `Frames` records of their own, before the record itself.
+    /// Handles every other case.
     #[cold]
     #[inline(never)]
     fn write_slowly(&mut self, ring: &mut Writer, kind: Kind, address: u64, size: u64, site: &CallSite) -> Option<()> {
-        let fields = [address, size];
-        let mut end = self.walk_fast(site, ring);
         let mut is_general = false;
-        while end == WalkEnd::NeedsGeneralWalk || (end == WalkEnd::OutOfRoom && self.grow(ring)) {
-            is_general |= end == WalkEnd::NeedsGeneralWalk;
-            end = if is_general {
+        let end = loop {
+            let end = if is_general {
                 general::walk(&mut self.stack, &mut self.memory, &mut self.context, ring)
             } else {
                 self.walk_fast(site, ring)
             };
-        }
+            is_general |= end == WalkEnd::NeedsGeneralWalk;
+            if end != WalkEnd::NeedsGeneralWalk && !(end == WalkEnd::OutOfRoom && self.grow(ring)) {
+                break end;
+            }
+        };
+        self.write_walked(ring, kind, [address, size], end, is_general)
+    }
+
+    /// Writes what a walk has found. The new frames may go in `Frames` records of their own, before the record itself.
+    ///
+    /// It is kept apart, so that its locals stay off the stack while rules are derived.
+    #[inline(never)]
+    fn write_walked(
+        &mut self,
+        ring: &mut Writer,
+        kind: Kind,
+        fields: [u64; 2],
+        end: WalkEnd,
+        is_general: bool,
+    ) -> Option<()> {
         let kept = match end {
             WalkEnd::Joined { kept }
                 if self.stack.new_frames().len() <= MAX_FRAMES_PER_RECORD && !self.checks_stacks =>
@@ -177,7 +193,8 @@ impl Unwinder {
         kept + usize::from(self.stack.is_truncated)
     }
 
-    #[inline(never)]
+    /// A frame of its own would add to the stack that deriving a rule takes.
+    #[inline(always)]
     fn walk_fast(&mut self, site: &CallSite, ring: &mut Writer) -> WalkEnd {
         // SAFETY: the walk passes return addresses from this thread's stack.
         let rule_for = |return_address| unsafe { rules::rule_for(return_address, &mut self.context, ring) };
