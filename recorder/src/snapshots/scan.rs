@@ -20,8 +20,8 @@ pub struct ScanRequest {
     pub registers: Vec<HostRegisters>,
 }
 
-pub fn scan(order: ScanRequest, sink: ListSink) -> Result<Snapshot> {
-    let ScanRequest { original_tid, frozen_tid, mut image, registers } = order;
+pub fn scan(request: ScanRequest, sink: ListSink) -> Result<Snapshot> {
+    let ScanRequest { original_tid, frozen_tid, mut image, registers } = request;
     let memory;
     (memory, image.regions) = LiveMemory::open(frozen_tid, original_tid)?;
     image.entry_point = procfs::entry_point(frozen_tid).unwrap_or(0);

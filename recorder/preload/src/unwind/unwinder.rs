@@ -80,12 +80,14 @@ impl Unwinder {
     /// Writes a record of `fields` and the stack of `site`.
     #[inline(always)]
     pub fn write(&mut self, ring: &mut Writer, kind: Kind, fields: [u64; 2], site: &CallSite) -> Option<()> {
-        // SAFETY: `write_slowly` clears the cached stack after any walk that must not be built on.
-        match unsafe { fast::walk::<true>(site, &mut self.stack, &mut self.memory, |address| RULE_CACHE.get(address)) }
-        {
-            WalkEnd::Joined { kept } if !self.checks_stacks => self.write_joined(ring, kind, fields, kept),
-            _ => self.write_slowly(ring, kind, fields[0], fields[1], site),
-        }
+        let rule_for = |return_address| RULE_CACHE.get(return_address);
+        // SAFETY: `write_walked` clears the cached stack after any walk that must not be built on.
+        let (end, is_general) = match unsafe { fast::walk::<true>(site, &mut self.stack, &mut self.memory, rule_for) } {
+            WalkEnd::Joined { kept } if !self.checks_stacks => return self.write_joined(ring, kind, fields, kept),
+            end @ WalkEnd::Joined { .. } => (end, false),
+            _ => self.walk_slowly(site, ring),
+        };
+        self.write_walked(ring, kind, fields[0], fields[1], end, is_general)
     }
 
     /// The new frames fit one record.
@@ -116,12 +118,12 @@ impl Unwinder {
         }
     }
 
-    /// Handles every other case.
+    /// Handles what the plain walk cannot. Also returns whether that took the general walk.
     #[cold]
     #[inline(never)]
-    fn write_slowly(&mut self, ring: &mut Writer, kind: Kind, address: u64, size: u64, site: &CallSite) -> Option<()> {
+    fn walk_slowly(&mut self, site: &CallSite, ring: &mut Writer) -> (WalkEnd, bool) {
         let mut is_general = false;
-        let end = loop {
+        loop {
             let end = if is_general {
                 general::walk(&mut self.stack, &mut self.memory, &mut self.context, ring)
             } else {
@@ -129,24 +131,26 @@ impl Unwinder {
             };
             is_general |= end == WalkEnd::NeedsGeneralWalk;
             if end != WalkEnd::NeedsGeneralWalk && !(end == WalkEnd::OutOfRoom && self.grow(ring)) {
-                break end;
+                return (end, is_general);
             }
-        };
-        self.write_walked(ring, kind, [address, size], end, is_general)
+        }
     }
 
     /// Writes what a walk has found. The new frames may go in `Frames` records of their own, before the record itself.
     ///
-    /// It is kept apart, so that its locals stay off the stack while rules are derived.
+    /// Deriving a rule and libgcc's walk each take much stack, so this and [`Self::walk_slowly`] do not call one another.
+    #[cold]
     #[inline(never)]
     fn write_walked(
         &mut self,
         ring: &mut Writer,
         kind: Kind,
-        fields: [u64; 2],
+        address: u64,
+        size: u64,
         end: WalkEnd,
         is_general: bool,
     ) -> Option<()> {
+        let fields = [address, size];
         let kept = match end {
             WalkEnd::Joined { kept }
                 if self.stack.new_frames().len() <= MAX_FRAMES_PER_RECORD && !self.checks_stacks =>
@@ -198,7 +202,7 @@ impl Unwinder {
     fn walk_fast(&mut self, site: &CallSite, ring: &mut Writer) -> WalkEnd {
         // SAFETY: the walk passes return addresses from this thread's stack.
         let rule_for = |return_address| unsafe { rules::rule_for(return_address, &mut self.context, ring) };
-        // SAFETY: `write_slowly` clears the cached stack after any walk that must not be built on.
+        // SAFETY: `write_walked` clears the cached stack after any walk that must not be built on.
         unsafe { fast::walk::<false>(site, &mut self.stack, &mut self.memory, rule_for) }
     }
 
