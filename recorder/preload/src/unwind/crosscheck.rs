@@ -8,8 +8,10 @@ use memtrace_shm::Control;
 use super::cached_stack::CachedStack;
 use super::cfi;
 use crate::arch::frame::{Frame, is_in_stub};
-use crate::{config, loader, plans};
+use crate::{config, loader, plans, sys};
 
+/// The stack that libgcc may take. On aarch64 it needs about 8 KiB.
+const LIBGCC_STACK_BYTES: u64 = 12 << 10;
 const URC_NO_REASON: c_int = 0;
 const URC_END_OF_STACK: c_int = 5;
 
@@ -96,8 +98,19 @@ unsafe extern "C" fn visit_frame(context: *mut c_void, comparison: &mut Comparis
     if is_own_code(return_address) || comparison.check(return_address) { URC_NO_REASON } else { URC_END_OF_STACK }
 }
 
-/// Compares `stack` with the calling thread's, and counts the outcome in `control`.
+/// No guard page is smaller than the stride, so one of the probes meets any that is too near.
+fn has_room_for_libgcc() -> bool {
+    const STRIDE_BYTES: u64 = 4096;
+    let local = 0u64;
+    let sp = &raw const local as u64;
+    (1..=LIBGCC_STACK_BYTES / STRIDE_BYTES).all(|step| sys::is_readable(sp - step * STRIDE_BYTES))
+}
+
+/// Compares `stack` with the calling thread's, and counts the outcome in `control`. It does nothing near a stack's end.
 pub fn compare(stack: &CachedStack, control: &Control) {
+    if !has_room_for_libgcc() {
+        return;
+    }
     let mut comparison = Comparison { remaining: stack.frames(), is_truncated: stack.is_truncated, differs: false };
     // SAFETY: libgcc calls `visit_frame` with its context and this `Comparison`.
     unsafe { _Unwind_Backtrace(visit_frame, &mut comparison) };
