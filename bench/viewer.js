@@ -15,6 +15,13 @@ async function firstPicture(page, link) {
   return (await page.waitForFunction(isDrawn)).jsonValue();
 }
 
+/** Milliseconds from the start of the navigation until the timeline's data has come. */
+async function timelineArrival(page) {
+  const arrival = () =>
+    performance.getEntriesByType("resource").find(({ name }) => name.includes("/timeline?"))?.responseEnd;
+  return (await page.waitForFunction(arrival)).jsonValue();
+}
+
 /** Milliseconds for a click on a frame at this depth, with its drawing. */
 function zoom(depth) {
   const canvas = globalThis.document.querySelector("#flame-canvas");
@@ -29,12 +36,13 @@ function zoom(depth) {
 try {
   const [server, program] = [await serve(context), build("workloads/scale.c")];
   const page = await openPage(context, server.url);
-  printHead(0, "Distinct stacks", "First picture, first visit", "Later visits", "Zoom");
+  printHead(0, "Distinct stacks", "First picture, first visit", "Its timeline", "Later visits", "Zoom");
   for (const depth of [5, 10]) {
     const { id, link } = server.record([program, "stacks", depth]);
     await server.settled(id);
+    const [first, timeline] = [await firstPicture(page, link), await timelineArrival(page)];
     const [visits, zooms] = [[], []];
-    for (let round = 0; round < 6; round++) visits.push(await firstPicture(page, link));
+    for (let round = 0; round < 5; round++) visits.push(await firstPicture(page, link));
     for (const row of [3, 4, 5, 0, 3, 4, 0]) {
       const before = page.url();
       zooms.push(await page.evaluate(zoom, row));
@@ -44,7 +52,7 @@ try {
     }
     printRow(
       (4 ** depth).toLocaleString("en"),
-      ...[visits[0], median(visits.slice(1)), median(zooms)].map((time) => `${time.toFixed(0)} ms`),
+      ...[first, timeline, median(visits), median(zooms)].map((time) => `${time.toFixed(0)} ms`),
     );
   }
 } finally {

@@ -125,8 +125,7 @@ pub fn router(node: Arc<Node>, proxy: ProxyOptions, is_on_loopback: bool) -> Rou
     for (route, file) in pages::PAGES.into_iter().chain([("/signin", "signin.html")]) {
         let page = pages::page(file);
         let serve = get(async move |request: HeaderMap| pages::under_prefix(&page, &request));
-        let open_index = from_fn_with_state(state.clone(), queries::open_index_early);
-        router = router.route(route, if route == "/traces/{id}" { serve.layer(open_index) } else { serve });
+        router = router.route(route, serve);
     }
     let always = |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
     router

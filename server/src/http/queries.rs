@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{Query, Request, State};
-use axum::middleware::Next;
+use axum::extract::{Query, State};
 use axum::response::Response;
 use memtrace_analysis::export::{self, EXPORTERS, Exporter};
 use memtrace_analysis::{Question, Trace};
@@ -256,12 +255,4 @@ pub fn exported_file(name: &str, exporter: &Exporter, output: Output) -> Respons
         Output::Stream(pieces) => (None, Body::from_stream(pieces)),
     };
     attachment(&format!("{name}.{}", exporter.extension), exporter.media_type, length, body)
-}
-
-/// Loads a trace's index while the browser loads the scripts of its page. Any error is met again by the page's questions.
-pub async fn open_index_early(indexes: Indexes, id: Result<TraceId>, request: Request, next: Next) -> Response {
-    if let Ok(TraceId(id)) = id {
-        tokio::spawn(async move { indexes.query(&id, |_| Ok(())).await });
-    }
-    next.run(request).await
 }
