@@ -224,6 +224,11 @@ impl Drain {
         }
     }
 
+    /// Whether a busy thread has written nothing since the last round began.
+    pub fn has_stalled_writer(&self) -> bool {
+        self.rings.has_stalled_writer()
+    }
+
     /// Announces the pause before the next round. Beside samples and control flow, times must stay fine.
     pub fn announce_pause(&self, pause: Duration) {
         let has_other_times = self.kernel.perf.is_some() || self.kernel.ptrace.is_some();

@@ -1,12 +1,14 @@
 //! The main loop of a recording: it drains the sources and pauses, until the program ends or a limit is reached.
 
 mod drain;
+mod placement;
 mod schedule;
 mod target;
 
 use std::time::{Duration, Instant};
 
 use crate::cli::Options;
+use placement::Placement;
 use schedule::SegmentSchedule;
 
 pub use drain::{Drain, Ending, Inputs, KernelSources, Load, Outcome};
@@ -31,6 +33,7 @@ pub fn record(target: &mut impl Target, mut drain: Drain, options: &Options) -> 
 fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Options) -> Option<&'static str> {
     let deadline = options.duration.map(|nanoseconds| Instant::now() + Duration::from_nanos(nanoseconds));
     let mut pause = BUSY_PAUSE;
+    let mut placement = Placement::default();
     let mut schedule = options.continuous.map(|length_ns| SegmentSchedule::start(length_ns, drain));
     while !target.is_finished()
         && !drain.sink().has_failed()
@@ -38,6 +41,7 @@ fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Option
     {
         target.explain_wait_if_due();
         let load = drain.round();
+        placement.after_round(drain.has_stalled_writer());
         if let Some(schedule) = &mut schedule {
             schedule.cut_if_due(target.take_cut_request(), drain);
         }

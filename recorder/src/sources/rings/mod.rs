@@ -106,6 +106,11 @@ impl RingSource {
         self.rings.iter_mut().map(OpenRing::refresh).max().unwrap_or(0)
     }
 
+    /// Whether a thread that was busy before the last refresh has written nothing since.
+    pub fn has_stalled_writer(&self) -> bool {
+        self.rings.iter().any(OpenRing::is_stalled)
+    }
+
     fn open_new_rings(&mut self, processes: &mut ProcessTable) {
         for (pool_index, &pool) in self.pools.iter().enumerate() {
             pool.rings_new.drain(|number| self.rings.push(OpenRing::open(pool, pool_index, number, processes)));

@@ -81,6 +81,10 @@ impl OpenRing {
         self.reader.refresh()
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.state == State::Writing && self.reader.is_stalled()
+    }
+
     pub fn unread_page_stamps(&self) -> impl Iterator<Item = u64> {
         self.reader.unread_page_stamps()
     }

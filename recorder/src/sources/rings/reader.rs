@@ -69,6 +69,8 @@ pub struct RingReader {
     number: usize,
     /// The end of what was published at the last [`Self::refresh`].
     head: u64,
+    /// That refresh has found a page or more that was new.
+    was_busy: bool,
     /// The end of what has been read.
     tail: u64,
     /// The unread rest of the current page. It is empty between pages.
@@ -78,7 +80,7 @@ pub struct RingReader {
 
 impl RingReader {
     pub fn new(pool: &'static Pool, number: usize) -> Self {
-        Self { pool, ring: &pool.rings[number], number, head: 0, tail: 0, page: &[], is_damaged: false }
+        Self { pool, ring: &pool.rings[number], number, head: 0, was_busy: false, tail: 0, page: &[], is_damaged: false }
     }
 
     pub fn ring(&self) -> &'static Ring {
@@ -93,12 +95,18 @@ impl RingReader {
     /// Makes what has been published readable, and returns how many words are unread.
     pub fn refresh(&mut self) -> u64 {
         let head = self.ring.queue.published();
+        self.was_busy = head.wrapping_sub(self.head) >= PAGE_WORDS as u64;
         if head.wrapping_sub(self.tail) <= RING_WORDS {
             self.head = head;
         } else {
             self.is_damaged = true;
         }
         self.unread_words()
+    }
+
+    /// Whether the writer was busy before the last refresh, and has published nothing since.
+    pub fn is_stalled(&self) -> bool {
+        self.was_busy && self.ring.queue.published() == self.head
     }
 
     pub fn unread_words(&self) -> u64 {
