@@ -41,67 +41,84 @@ impl SizeClass {
     /// The classes follow glibc's, whose chunks grow by 16 bytes and spend 8 on their header. Large sizes share one.
     #[inline]
     pub fn of(size: u64) -> Self {
-        Self((size.saturating_add(7) / 16).min(SIZE_CLASSES as u64 - 2) as usize)
+        Self((size.min(16 * (SIZE_CLASSES as u64 - 2)) as usize + 7) / 16)
     }
+}
+
+/// What goes into a column for an address, besides its op.
+#[derive(Debug, PartialEq)]
+pub enum CodedAddress {
+    Distance(u8),
+    Step(u64),
+}
+
+/// The part of an [`AddressHistory`] that a loop keeps in registers.
+#[derive(Clone, Copy, Default)]
+pub struct AddressCursor {
+    /// The group of the current thread, and its previous address.
+    group: usize,
+    previous: u64,
+    /// The place of the last entry in `recent`.
+    newest: u8,
 }
 
 /// What encoder and decoder both remember within one chunk.
 ///
 /// The remainders in its indexes change nothing, but spare the bounds checks.
 pub struct AddressHistory {
-    /// A ring, whose last entry is at `newest`.
     recent: [u64; 256],
-    newest: u8,
-    /// The group of the current thread.
-    group: usize,
+    /// The cursor has that of the current group.
     previous: [u64; THREAD_GROUPS],
     step_bases: [[u64; SIZE_CLASSES]; THREAD_GROUPS],
     /// By the hash of an address, the encoder's guess at its place in `recent`.
     slots_by_hash: [u8; 1 << HASH_BITS],
 }
 
+impl Default for AddressHistory {
+    fn default() -> Self {
+        Self { recent: [0; _], previous: [0; _], step_bases: [[0; _]; _], slots_by_hash: [0; _] }
+    }
+}
+
 impl AddressHistory {
-    pub fn new() -> Box<Self> {
-        Box::new(Self {
-            recent: [0; 256],
-            newest: 0,
-            group: 0,
-            previous: [0; THREAD_GROUPS],
-            step_bases: [[0; SIZE_CLASSES]; THREAD_GROUPS],
-            slots_by_hash: [0; 1 << HASH_BITS],
-        })
-    }
-
-    #[inline]
-    pub fn switch_to(&mut self, thread: ThreadId) {
-        self.group = thread.0 as usize % THREAD_GROUPS;
-    }
-
-    /// Appends to at most one of the two columns. Returns the coding, for the low bits of the op.
     #[inline(always)]
-    pub fn encode(&mut self, address: u64, class: SizeClass, distances: &mut Vec<u8>, steps: &mut Vec<u8>) -> u8 {
-        if address == self.previous[self.group % THREAD_GROUPS] {
+    pub fn switch_to(&mut self, cursor: &mut AddressCursor, thread: ThreadId) {
+        self.previous[cursor.group % THREAD_GROUPS] = cursor.previous;
+        cursor.group = thread.0 as usize % THREAD_GROUPS;
+        cursor.previous = self.previous[cursor.group];
+    }
+
+    /// Returns the coding, for the low bits of the op. `put` is called unless that says all.
+    #[inline(always)]
+    pub fn encode(
+        &mut self,
+        cursor: &mut AddressCursor,
+        address: u64,
+        class: SizeClass,
+        put: impl FnOnce(CodedAddress),
+    ) -> u8 {
+        if address == cursor.previous {
             return PREVIOUS;
         }
         let hash = (address.wrapping_mul(HASH_FACTOR) >> (64 - HASH_BITS)) as usize;
-        let slot = self.slots_by_hash[hash];
+        let slot = std::mem::replace(&mut self.slots_by_hash[hash], cursor.newest.wrapping_add(1));
         let coding = if self.recent[usize::from(slot)] == address {
-            distances.push(self.newest.wrapping_sub(slot));
+            put(CodedAddress::Distance(cursor.newest.wrapping_sub(slot)));
             RECENT
         } else {
-            let step = address.wrapping_sub(std::mem::replace(self.step_base(class), address)) as i64;
+            let step = address.wrapping_sub(std::mem::replace(self.step_base(cursor, class), address)) as i64;
             let is_aligned = step % (1 << ALIGNMENT_BITS) == 0;
-            varint::put(steps, varint::zigzag(if is_aligned { step >> ALIGNMENT_BITS } else { step }));
+            put(CodedAddress::Step(varint::zigzag(if is_aligned { step >> ALIGNMENT_BITS } else { step })));
             if is_aligned { ALIGNED_STEP } else { STEP }
         };
-        self.remember(address);
-        self.slots_by_hash[hash] = self.newest;
+        self.remember(cursor, address);
         coding
     }
 
     #[inline(always)]
     pub fn decode(
         &mut self,
+        cursor: &mut AddressCursor,
         op: u8,
         class: SizeClass,
         distances: &mut &[u8],
@@ -111,28 +128,27 @@ impl AddressHistory {
         let address = if op & ALIGNED_STEP != 0 {
             let shift = if op & CODING_MASK == STEP { 0 } else { ALIGNMENT_BITS };
             let step = varint::unzigzag(varint::take(steps)?) << shift;
-            let base = self.step_base(class);
+            let base = self.step_base(cursor, class);
             *base = base.wrapping_add_signed(step);
             *base
         } else if op & RECENT != 0 {
-            self.recent[usize::from(self.newest.wrapping_sub(varint::take_byte(distances)?))]
+            self.recent[usize::from(cursor.newest.wrapping_sub(varint::take_byte(distances)?))]
         } else {
-            return Ok(self.previous[self.group % THREAD_GROUPS]);
+            return Ok(cursor.previous);
         };
-        self.remember(address);
+        self.remember(cursor, address);
         Ok(address)
     }
 
     #[inline(always)]
-    fn step_base(&mut self, class: SizeClass) -> &mut u64 {
-        &mut self.step_bases[self.group % THREAD_GROUPS][class.0 % SIZE_CLASSES]
+    fn step_base(&mut self, cursor: &AddressCursor, class: SizeClass) -> &mut u64 {
+        &mut self.step_bases[cursor.group % THREAD_GROUPS][class.0 % SIZE_CLASSES]
     }
 
     #[inline(always)]
-    fn remember(&mut self, address: u64) {
-        self.newest = self.newest.wrapping_add(1);
-        self.recent[usize::from(self.newest)] = address;
-        self.previous[self.group % THREAD_GROUPS] = address;
+    fn remember(&mut self, cursor: &mut AddressCursor, address: u64) {
+        (cursor.newest, cursor.previous) = (cursor.newest.wrapping_add(1), address);
+        self.recent[usize::from(cursor.newest)] = address;
     }
 }
 
@@ -142,13 +158,12 @@ mod tests {
 
     #[test]
     fn each_address_gets_the_shortest_coding() {
-        let mut history = AddressHistory::new();
-        let mut distances = Vec::new();
-        let mut steps = Vec::new();
+        let (mut history, mut cursor) = (AddressHistory::default(), AddressCursor::default());
+        let mut values = Vec::new();
         let codings = [0x100, 0x100, 0x120, 0x100, 0x123]
-            .map(|address| history.encode(address, SizeClass::of(24), &mut distances, &mut steps));
+            .map(|address| history.encode(&mut cursor, address, SizeClass::of(24), |coded| values.push(coded)));
         assert_eq!(codings, [ALIGNED_STEP, PREVIOUS, ALIGNED_STEP, RECENT, STEP]);
-        assert_eq!(distances, [1]);
-        assert_eq!(steps, [0x10, 2, 3].map(|step| varint::zigzag(step) as u8));
+        let step = |step| CodedAddress::Step(varint::zigzag(step));
+        assert_eq!(values, [step(0x10), step(2), CodedAddress::Distance(1), step(3)]);
     }
 }

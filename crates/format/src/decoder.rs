@@ -1,6 +1,6 @@
 //! Turns the columns of a chunk back into events.
 
-use crate::addresses::{AddressHistory, CODING_MASK, SizeClass};
+use crate::addresses::{AddressCursor, AddressHistory, CODING_MASK, SizeClass};
 use crate::chunk::{Chunk, op};
 use crate::error::Malformed;
 use crate::ids::{LocationId, ModuleId, StackId, ThreadId};
@@ -61,21 +61,24 @@ impl Decoder {
         let distances = &mut &chunk.distances[..];
         let alloc_steps = &mut &chunk.alloc_steps[..];
         let free_steps = &mut &chunk.free_steps[..];
-        let mut history = AddressHistory::new();
+        let mut history = Box::<AddressHistory>::default();
+        let cursor = &mut AddressCursor::default();
         let mut time_us = 0u64;
 
         for &code in &chunk.ops {
             let event = match code {
                 _ if code & !CODING_MASK == op::ALLOC => {
                     let size = take(sizes)?;
-                    let address = history.decode(code, SizeClass::of(size), distances, alloc_steps)?;
+                    let address = history.decode(cursor, code, SizeClass::of(size), distances, alloc_steps)?;
                     let stack = StackId(take_u32(stacks)?.checked_sub(1).unwrap_or(self.last_stack));
                     // With calls of their own, the frequent events are built in place.
                     visit(Event::Alloc { address, size, stack })?;
                     continue;
                 }
                 _ if code & !CODING_MASK == op::FREE => {
-                    visit(Event::Free { address: history.decode(code, SizeClass::FREED, distances, free_steps)? })?;
+                    visit(Event::Free {
+                        address: history.decode(cursor, code, SizeClass::FREED, distances, free_steps)?,
+                    })?;
                     continue;
                 }
                 op::TIME => {
@@ -84,7 +87,7 @@ impl Decoder {
                 }
                 op::THREAD => {
                     let thread = ThreadId(take_u32(threads)?);
-                    history.switch_to(thread);
+                    history.switch_to(cursor, thread);
                     Event::Thread(thread)
                 }
                 op::LOCATION => Event::Location { module: ModuleId(take_u32(records)?), address: take(records)? },

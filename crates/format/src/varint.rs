@@ -4,21 +4,40 @@
 
 use crate::error::Malformed;
 
+pub(crate) const MAX_BYTES: usize = 10;
+
+#[inline]
+pub fn put(out: &mut Vec<u8>, value: u64) {
+    let start = out.len();
+    out.extend_from_slice(&[0; MAX_BYTES]);
+    let length = write(&mut out[start..], value);
+    out.truncate(start + length);
+}
+
+/// Writes to the start of `room`, which has [`MAX_BYTES`] that it may all change, and returns the number's length.
+///
 /// Most numbers have one or two bytes, with no pattern that a CPU could predict. So here and in [`take`], no branch
 /// tells those two cases apart.
 #[inline(always)]
-pub fn put(out: &mut Vec<u8>, mut value: u64) {
-    if value >> 14 != 0 && value >> 21 == 0 {
-        return out.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8 | 0x80, (value >> 14) as u8]);
+pub(crate) fn write(room: &mut [u8], value: u64) -> usize {
+    // Adding the higher bits to the number moves them up by one.
+    let spread = value.wrapping_add(value & !0x7f) as u32;
+    if value < 1 << 14 {
+        let is_long = value >= 1 << 7;
+        room[..4].copy_from_slice(&(spread | u32::from(is_long) << 7).to_le_bytes());
+        1 + usize::from(is_long)
+    } else if value < 1 << 21 {
+        room[..4].copy_from_slice(&((spread + (spread & !0x7fff)) | 0x8080).to_le_bytes());
+        3
+    } else {
+        let (mut rest, mut length) = (value, 0);
+        while rest >= 1 << 7 && length < MAX_BYTES - 1 {
+            room[length] = rest as u8 | 0x80;
+            (rest, length) = (rest >> 7, length + 1);
+        }
+        room[length] = rest as u8;
+        length + 1
     }
-    while value >= 1 << 14 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    let is_long = value >= 0x80;
-    let length = out.len() + 1 + usize::from(is_long);
-    out.extend_from_slice(&[value as u8 | u8::from(is_long) << 7, (value >> 7) as u8]);
-    out.truncate(length);
 }
 
 #[inline(always)]

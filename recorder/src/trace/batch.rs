@@ -8,10 +8,10 @@ use std::collections::BinaryHeap;
 use std::io;
 use std::ops::Range;
 
-use memtrace_format::{Chunk, Encoder, LocationId, ModuleId, Record, StackId, ThreadId, encode_record};
+use memtrace_format::{Chunk, Encoder, HeapEncoder, LocationId, ModuleId, Record, StackId, ThreadId, encode_record};
 
 // These bound both the memory of a batch and what a truncated file loses.
-const MAX_EVENTS: usize = 1 << 18;
+const MAX_EVENTS: usize = 1 << 17;
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
 /// In place of a stack, it marks a free.
@@ -44,7 +44,7 @@ impl HeapEvent {
     }
 
     #[inline(always)]
-    fn encode(&self, encoder: &mut Encoder) {
+    fn encode(&self, encoder: &mut HeapEncoder) {
         if self.is_alloc() { encoder.alloc(self.address, self.size, self.stack) } else { encoder.free(self.address) }
     }
 }
@@ -126,6 +126,7 @@ impl Batch {
                 Step::Location(module, address) => _ = encoder.define_location(module, address),
                 Step::Stack { parent, location } => _ = encoder.define_stack(parent, location),
                 Step::Heap(thread, event) => {
+                    let mut encoder = encoder.heap();
                     encoder.switch_to(thread);
                     event.encode(&mut encoder);
                 }
@@ -175,6 +176,7 @@ impl<'a> OpenRuns<'a> {
     /// interleave.
     #[inline(never)]
     fn encode_up_to(&mut self, limit: u64, encoder: &mut Encoder) {
+        let encoder = &mut encoder.heap();
         let mut first = self.queue.pop();
         while let Some(Reverse((_, index))) = first.filter(|Reverse((order, _))| *order <= limit) {
             let until = self.queue.peek().map_or(limit, |Reverse((order, _))| limit.min(*order));

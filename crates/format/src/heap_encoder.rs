@@ -1,0 +1,113 @@
+//! Encodes the frequent events: allocations, frees and changes of thread.
+
+use crate::addresses::{AddressCursor, AddressHistory, CodedAddress, SizeClass};
+use crate::chunk::{Chunk, op};
+use crate::ids::{StackId, ThreadId};
+use crate::staging::{self, Buffer, Staged};
+
+/// The large parts of a chunk that is being written.
+pub struct OpenChunk {
+    pub chunk: Chunk,
+    buffers: Staged<Buffer>,
+    history: AddressHistory,
+}
+
+impl OpenChunk {
+    pub fn new(empty: Chunk) -> Box<Self> {
+        Box::new(Self { chunk: empty, buffers: Staged::default(), history: AddressHistory::default() })
+    }
+}
+
+/// The small parts, which nearly every event changes.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    pub staged: Staged<usize>,
+    addresses: AddressCursor,
+    pub thread: ThreadId,
+    /// The stack that was defined since the last allocation, plus 1, or else 0. It is usually that of the next one.
+    pub unused_stack: u64,
+}
+
+/// It works on a copy of the encoder's cursor, which a loop over many events can keep in registers.
+pub struct HeapEncoder<'a> {
+    open: &'a mut OpenChunk,
+    cursor: Cursor,
+    original: &'a mut Cursor,
+}
+
+impl<'a> HeapEncoder<'a> {
+    #[inline(always)]
+    pub(crate) fn new(open: &'a mut OpenChunk, original: &'a mut Cursor) -> Self {
+        Self { open, cursor: *original, original }
+    }
+
+    /// Names the thread of the allocations, frees and mappings that follow.
+    #[inline(always)]
+    pub fn switch_to(&mut self, thread: ThreadId) {
+        if thread != self.cursor.thread {
+            self.cursor.thread = thread;
+            self.open.history.switch_to(&mut self.cursor.addresses, thread);
+            self.open.buffers.threads.put_number(&mut self.cursor.staged.threads, thread.0.into());
+            self.end_op(op::THREAD);
+        }
+    }
+
+    #[inline(always)]
+    pub fn alloc(&mut self, address: u64, size: u64, stack: StackId) {
+        let (OpenChunk { buffers, history, .. }, Cursor { staged, addresses, unused_stack, .. }) =
+            (&mut *self.open, &mut self.cursor);
+        buffers.sizes.put_number(&mut staged.sizes, size);
+        let number = u64::from(stack.0) + 1;
+        buffers.stacks.put_number(&mut staged.stacks, if std::mem::take(unused_stack) == number { 0 } else { number });
+        let coding = history.encode(
+            addresses,
+            address,
+            SizeClass::of(size),
+            #[inline(always)]
+            |coded| match coded {
+                CodedAddress::Distance(distance) => buffers.distances.put_byte(&mut staged.distances, distance),
+                CodedAddress::Step(step) => buffers.alloc_steps.put_number(&mut staged.alloc_steps, step),
+            },
+        );
+        self.end_op(op::ALLOC | coding);
+    }
+
+    #[inline(always)]
+    pub fn free(&mut self, address: u64) {
+        let (OpenChunk { buffers, history, .. }, Cursor { staged, addresses, .. }) =
+            (&mut *self.open, &mut self.cursor);
+        let coding = history.encode(
+            addresses,
+            address,
+            SizeClass::FREED,
+            #[inline(always)]
+            |coded| match coded {
+                CodedAddress::Distance(distance) => buffers.distances.put_byte(&mut staged.distances, distance),
+                CodedAddress::Step(step) => buffers.free_steps.put_number(&mut staged.free_steps, step),
+            },
+        );
+        self.end_op(op::FREE | coding);
+    }
+
+    /// Writes an op, whose values are in their columns.
+    #[inline(always)]
+    pub(crate) fn end_op(&mut self, code: u8) {
+        self.open.buffers.ops.put_byte(&mut self.cursor.staged.ops, code);
+        if !staging::has_room_for_op(&self.cursor.staged) {
+            self.flush();
+        }
+    }
+
+    /// Makes the chunk whole.
+    #[inline(always)]
+    pub(crate) fn flush(&mut self) {
+        staging::flush(&self.open.buffers, std::mem::take(&mut self.cursor.staged), &mut self.open.chunk);
+    }
+}
+
+impl Drop for HeapEncoder<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.original = self.cursor;
+    }
+}
