@@ -31,10 +31,10 @@ impl StackHash {
         Self(product as u64 ^ (product >> 64) as u64)
     }
 
-    /// The hash of two stacks together.
+    /// The hash of two stacks together, which have different roots.
     #[inline(always)]
     pub fn with(self, other: Self) -> Self {
-        self.then(other.0.rotate_left(32))
+        Self(self.0.wrapping_add(other.0))
     }
 }
 
@@ -69,7 +69,7 @@ impl Default for StackCache {
 impl StackCache {
     #[inline(always)]
     pub fn prefetch(&self, hash: StackHash) {
-        prefetch(&self.entries[self.wrap(hash.0 as usize)]);
+        prefetch(self.entries.as_ptr().wrapping_add(self.wrap(hash.0 as usize)));
     }
 
     #[inline(always)]

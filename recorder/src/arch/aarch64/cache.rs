@@ -4,9 +4,7 @@ use std::arch::asm;
 
 /// Starts to load an item that will soon be needed.
 #[inline(always)]
-pub fn prefetch<T>(item: &T) {
+pub fn prefetch<T>(item: *const T) {
     // SAFETY: a prefetch changes nothing.
-    unsafe {
-        asm!("prfm pldl1keep, [{}]", in(reg) std::ptr::from_ref(item), options(nostack, readonly, preserves_flags))
-    }
+    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) item, options(nostack, readonly, preserves_flags)) }
 }

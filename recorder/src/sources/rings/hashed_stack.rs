@@ -45,13 +45,15 @@ impl HashedStack {
         if kept < self.intact {
             self.set_aside_beyond(kept);
         }
-        self.depth = kept + frames.len();
-        if self.depth >= self.levels.len() {
-            self.grow();
+        let depth = kept + frames.len();
+        if depth >= self.levels.len() {
+            self.grow(depth);
         }
-        let levels = &mut self.levels[kept..=self.depth];
-        let mut hash = levels[0].1;
-        for (level, word) in levels[1..].iter_mut().zip(frames) {
+        self.depth = depth;
+        // SAFETY: `kept` is at most `depth`, which has a level. Checks would be a quarter of the recorder's inner loop.
+        let (mut hash, levels) =
+            unsafe { (self.levels.get_unchecked(kept).1, self.levels.get_unchecked_mut(kept + 1..)) };
+        for (level, word) in levels.iter_mut().zip(frames) {
             let word = word.load(Relaxed);
             hash = hash.then(word);
             *level = (word, hash);
@@ -82,8 +84,8 @@ impl HashedStack {
     }
 
     #[cold]
-    fn grow(&mut self) {
-        self.levels.resize(self.depth + 1, self.levels[0]);
+    fn grow(&mut self, depth: usize) {
+        self.levels.resize(depth + 1, self.levels[0]);
     }
 
     /// Whether [`Self::take_change`] has anything to tell.

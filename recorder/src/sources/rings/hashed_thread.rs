@@ -17,12 +17,17 @@ fn native_root(process: ProcessNumber, unloads: u64) -> StackHash {
     StackHash::of_root([process.pool_index as u64, process.in_pool.into(), unloads])
 }
 
+/// The further word keeps it apart from all native roots.
+fn python_root(scope: [u64; 3]) -> StackHash {
+    StackHash::of_root(scope).then(u64::MAX)
+}
+
 impl HashedThread {
     pub fn new(process: ProcessNumber) -> Self {
         Self {
             process,
             native: HashedStack::new(native_root(process, 0)),
-            python: HashedStack::new(StackHash::of_root([0; 3])),
+            python: HashedStack::new(python_root([0; 3])),
         }
     }
 
@@ -33,13 +38,18 @@ impl HashedThread {
 
     /// The same holds after a code object is freed. `scope` has the numbers of an `Interpreter` record.
     pub fn restart_python(&mut self, scope: [u64; 3]) {
-        self.python.restart(StackHash::of_root(scope));
+        self.python.restart(python_root(scope));
     }
 
     /// Changes the native stack, and returns the hash of both.
     #[inline(always)]
     pub fn change_native(&mut self, kept: usize, frames: &[AtomicU64]) -> StackHash {
         self.native.change(kept, frames).with(self.python.hash())
+    }
+
+    #[inline(never)]
+    pub fn change_python(&mut self, kept: usize, frames: &[AtomicU64]) {
+        self.python.change(kept, frames);
     }
 
     /// Remembers both as they are, for [`Self::rewind`].

@@ -54,13 +54,21 @@ impl<'a> RingRecord<'a> {
     }
 }
 
+/// The first record's header, stamp and payload if it is whole, and the words that follow it.
+#[inline(always)]
+pub fn split_first_record(words: &[AtomicU64]) -> Option<(Header, u64, &[AtomicU64], &[AtomicU64])> {
+    let [header, stamp, rest @ ..] = words else { return None };
+    let header = Header(header.load(Relaxed));
+    let (payload, later) = rest.split_at_checked(header.payload_words())?;
+    Some((header, stamp.load(Relaxed), payload, later))
+}
+
 /// The record at the start of `words`, if there is one that makes sense and is whole.
 #[inline(always)]
 fn first_record(words: &[AtomicU64]) -> Option<RingRecord<'_>> {
-    let [header, stamp, rest @ ..] = words else { return None };
-    let header = Header(header.load(Relaxed));
-    let (kind, payload) = (header.kind()?, rest.get(..header.payload_words())?);
-    (kind != Kind::Padding).then(|| RingRecord { kind, stamp: stamp.load(Relaxed), detail: header.detail(), payload })
+    let (header, stamp, payload, _) = split_first_record(words)?;
+    let kind = header.kind().filter(|&kind| kind != Kind::Padding)?;
+    Some(RingRecord { kind, stamp, detail: header.detail(), payload })
 }
 
 pub struct RingReader {
@@ -80,7 +88,16 @@ pub struct RingReader {
 
 impl RingReader {
     pub fn new(pool: &'static Pool, number: usize) -> Self {
-        Self { pool, ring: &pool.rings[number], number, head: 0, was_busy: false, tail: 0, page: &[], is_damaged: false }
+        Self {
+            pool,
+            ring: &pool.rings[number],
+            number,
+            head: 0,
+            was_busy: false,
+            tail: 0,
+            page: &[],
+            is_damaged: false,
+        }
     }
 
     pub fn ring(&self) -> &'static Ring {

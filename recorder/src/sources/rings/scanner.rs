@@ -4,14 +4,15 @@
 //! events. Each of the others is copied, and left to the drain.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memtrace_format::StackId;
-use memtrace_shm::{Header, Kind, REPORTED_BLOCK};
+use memtrace_shm::{Kind, PAGE_WORDS, RECORD_PREFIX_WORDS, REPORTED_BLOCK};
 
 use super::hashed_thread::HashedThread;
-use super::reader::{RingReader, RingRecord, first_order_at, stamp_of};
+use super::reader::{RingReader, RingRecord, first_order_at, split_first_record, stamp_of};
 use crate::processes::ProcessNumber;
 use crate::trace::{HeapEvent, Run, StackCache, StackHash};
 
@@ -59,6 +60,14 @@ impl GrowingRun {
     }
 }
 
+/// Plain records that have been taken on trust.
+struct Gathered<'a> {
+    words: usize,
+    last_stamp: u64,
+    /// Each allocation's index among their events, and the hash of its stack.
+    allocations: &'a [(usize, StackHash)],
+}
+
 pub struct CountedRun {
     pub run: Run,
     pub last_order: u64,
@@ -84,8 +93,6 @@ pub struct RingScanner {
     stacks: HashedThread,
     /// How many allocations to gather before their stacks are looked up. It grows while all are known.
     trusted_allocations: usize,
-    /// Each gathered allocation's index in the lane, and the hash of its stack.
-    unresolved: Vec<(usize, StackHash)>,
     /// The order of the last record that this pass has scanned. Within a pass, that never goes back.
     pub last_order: u64,
     /// What the last scan has found and the drain has not yet taken, each with its order.
@@ -100,7 +107,6 @@ impl RingScanner {
         Self {
             stacks: HashedThread::new(process),
             trusted_allocations: 1,
-            unresolved: Vec::new(),
             last_order: 0,
             items: VecDeque::new(),
             words: Vec::new(),
@@ -158,70 +164,82 @@ impl RingScanner {
         scan: &Scan,
         events: &mut Vec<HeapEvent>,
     ) -> usize {
-        let (run_before, events_before) = (*run, events.len());
         let mut max_allocations = self.trusted_allocations;
         self.trusted_allocations = MAX_TRUSTED_ALLOCATIONS.min(2 * max_allocations);
+        let (mut unresolved, events_before) = ([MaybeUninit::uninit(); MAX_TRUSTED_ALLOCATIONS], events.len());
         loop {
             self.stacks.mark();
-            let length = self.gather(run, words, max_allocations, scan, events);
-            let look_up = |&(event, hash): &(usize, _)| scan.stacks.get(hash).map(|stack| events[event].stack = stack);
-            let known = self.unresolved.iter().map_while(look_up).count();
-            if known == self.unresolved.len() {
-                return length;
+            let gathered = self.gather(run, words, &mut unresolved[..max_allocations], scan.stacks, events);
+            let (mut known, mut bytes) = (0, run.bytes);
+            for &(index, hash) in gathered.allocations {
+                let Some(stack) = scan.stacks.get(hash) else { break };
+                let event = &mut events[events_before + index];
+                event.stack = stack;
+                (known, bytes) = (known + 1, bytes.saturating_add(event.size));
+            }
+            if known == gathered.allocations.len() {
+                let allocations = run.allocations + known as u64;
+                *run = GrowingRun { last_stamp: gathered.last_stamp, allocations, bytes, ..*run };
+                return gathered.words;
             }
             self.stacks.rewind();
             events.truncate(events_before);
-            (*run, max_allocations, self.trusted_allocations) = (run_before, known, 1);
+            (max_allocations, self.trusted_allocations) = (known, 1);
         }
     }
 
     /// Adds plain records, with the stacks of their allocations still unresolved. This is the recorder's inner loop.
     #[inline(never)]
-    fn gather(
+    fn gather<'a>(
         &mut self,
-        run: &mut GrowingRun,
+        run: &GrowingRun,
         words: &[AtomicU64],
-        max_allocations: usize,
-        scan: &Scan,
+        unresolved: &'a mut [MaybeUninit<(usize, StackHash)>],
+        stacks: &StackCache,
         events: &mut Vec<HeapEvent>,
-    ) -> usize {
-        let GrowingRun { first_stamp, mut last_stamp, end_stamp, mut bytes, .. } = *run;
-        self.unresolved.clear();
-        let mut rest = words;
+    ) -> Gathered<'a> {
+        let GrowingRun { first_stamp, mut last_stamp, end_stamp, .. } = *run;
+        events.reserve(PAGE_WORDS / RECORD_PREFIX_WORDS);
+        let room = events.spare_capacity_mut();
+        let (mut rest, mut count, mut allocations) = (words, 0, 0);
         while let Some((header, stamp, payload, later)) = split_first_record(rest) {
             if stamp >= end_stamp {
                 break;
             }
-            let mut event = if header.is(Kind::Alloc) {
-                let [address, size, frames @ ..] = payload else { break };
+            let latest = last_stamp.max(stamp);
+            let delay = first_order_at(latest - first_stamp) as u32;
+            if header.is(Kind::Alloc) {
+                let ([address, size, frames @ ..], Some(entry)) = (payload, unresolved.get_mut(allocations)) else {
+                    break;
+                };
                 let (address, size) = (address.load(Relaxed), size.load(Relaxed));
-                let is_for_drain = address & REPORTED_BLOCK != 0 || header.detail() > self.stacks.native.depth();
-                if is_for_drain || self.unresolved.len() == max_allocations {
+                if address & REPORTED_BLOCK != 0 || header.detail() > self.stacks.native.depth() {
                     break;
                 }
+                room[count].write(HeapEvent { delay, ..HeapEvent::alloc(address, size, StackId(0)) });
                 let hash = self.stacks.change_native(header.detail(), frames);
-                scan.stacks.prefetch(hash);
-                self.unresolved.push((events.len(), hash));
-                bytes = bytes.saturating_add(size);
-                HeapEvent::alloc(address, size, StackId(0))
+                stacks.prefetch(hash);
+                entry.write((count, hash));
+                allocations += 1;
             } else if header.is(Kind::Free) || (header.is(Kind::MayFree) && starts_with_alloc_before(end_stamp, later))
             {
                 let [address, ..] = payload else { break };
-                HeapEvent::free(address.load(Relaxed))
+                room[count].write(HeapEvent { delay: delay + 1, ..HeapEvent::free(address.load(Relaxed)) });
             } else if header.is(Kind::PythonFrames) {
-                self.stacks.python.change(header.detail(), payload);
+                self.stacks.change_python(header.detail(), payload);
                 rest = later;
                 continue;
             } else {
                 break;
-            };
-            last_stamp = last_stamp.max(stamp);
-            event.delay = first_order_at(last_stamp - first_stamp) as u32 + u32::from(!event.is_alloc());
-            events.push(event);
-            rest = later;
+            }
+            (rest, count, last_stamp) = (later, count + 1, latest);
         }
-        *run = GrowingRun { last_stamp, allocations: run.allocations + self.unresolved.len() as u64, bytes, ..*run };
-        words.len() - rest.len()
+        // SAFETY: this many events and entries have just been written.
+        let allocations = unsafe {
+            events.set_len(events.len() + count);
+            std::slice::from_raw_parts(unresolved.as_ptr().cast(), allocations)
+        };
+        Gathered { words: words.len() - rest.len(), last_stamp, allocations }
     }
 
     fn end_run(&mut self, run: GrowingRun, lane: &Lane) {
@@ -244,7 +262,7 @@ impl RingScanner {
         let RingRecord { kind, detail, payload, .. } = *record;
         match kind {
             Kind::Frames => _ = self.stacks.native.change(detail, payload),
-            Kind::PythonFrames => _ = self.stacks.python.change(detail, payload),
+            Kind::PythonFrames => self.stacks.change_python(detail, payload),
             Kind::Unloads => self.stacks.restart_native(record.number(0)),
             Kind::Alloc | Kind::Map | Kind::Remap => self.copy_with_stacks(record),
             _ => {
@@ -283,15 +301,6 @@ fn append(words: &mut Vec<AtomicU64>, new: impl Iterator<Item = u64>) -> Range<u
     let start = words.len();
     words.extend(new.map(AtomicU64::new));
     start..words.len()
-}
-
-/// The first record's header, stamp and payload if it is whole, and the words that follow it.
-#[inline(always)]
-fn split_first_record(words: &[AtomicU64]) -> Option<(Header, u64, &[AtomicU64], &[AtomicU64])> {
-    let [header, stamp, rest @ ..] = words else { return None };
-    let header = Header(header.load(Relaxed));
-    let (payload, later) = rest.split_at_checked(header.payload_words())?;
-    Some((header, stamp.load(Relaxed), payload, later))
 }
 
 /// A realloc that has its new block within the same run has freed the old one. A slower one stays pending, or the heap
