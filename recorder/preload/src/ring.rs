@@ -142,7 +142,9 @@ impl Writer {
     /// Makes room for a record, and returns its payload.
     #[inline(always)]
     fn reserve(&mut self, payload_words: usize) -> Option<&mut [u64]> {
-        if payload_words.saturating_add(RECORD_PREFIX_WORDS) > self.words_left() {
+        if payload_words > MAX_PAYLOAD_WORDS
+            || self.cursor.wrapping_add(RECORD_PREFIX_WORDS + payload_words) > self.page_end
+        {
             self.start_page_for(payload_words)?;
         }
         // SAFETY: the record fits the rest of the page, which the recorder does not read before it is published.

@@ -40,8 +40,10 @@ struct Dependency {
     word: StackWord,
 }
 
-/// A frame that the current walk has found, with the word that stands for it in the ring.
+/// A frame that the current walk has found, with the word that stands for it in the ring. Its size is a power of
+/// two, so that counting them takes no division.
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 pub struct NewFrame {
     pub frame: Frame,
     pub word: FrameWord,
@@ -98,20 +100,22 @@ impl CachedStack {
     /// The memory that it takes to hold `capacity` frames.
     pub const fn bytes_for(capacity: usize) -> usize {
         let dependency_bytes = MAX_DEPENDENCIES_PER_FRAME * size_of::<Dependency>();
-        size_of::<Frame>() + capacity * (size_of::<Frame>() + size_of::<NewFrame>() + 2 * dependency_bytes)
+        align_of::<NewFrame>()
+            + size_of::<Frame>()
+            + capacity * (size_of::<Frame>() + size_of::<NewFrame>() + 2 * dependency_bytes)
     }
 
     /// # Safety
     /// `memory` is aligned to 8 and has [`Self::bytes_for`] bytes, which nothing else uses while the result lives.
     pub unsafe fn new(memory: *mut u8, capacity: usize) -> Self {
         let dependency_capacity = capacity * MAX_DEPENDENCIES_PER_FRAME;
-        // SAFETY: the sentinel and the four arrays follow one another, and fill the memory.
+        // SAFETY: the sentinel and the four arrays follow one another, and fit the memory.
         unsafe {
-            let sentinel = memory.cast::<Frame>();
+            let new_frames = memory.add(memory.align_offset(align_of::<NewFrame>())).cast::<NewFrame>();
+            let sentinel = new_frames.add(capacity).cast::<Frame>();
             sentinel.write(Frame::new(u64::MAX, 0, 0));
             let frames = sentinel.add(1);
-            let new_frames = frames.add(capacity).cast::<NewFrame>();
-            let dependencies = new_frames.add(capacity).cast::<Dependency>();
+            let dependencies = frames.add(capacity).cast::<Dependency>();
             let new_dependencies = dependencies.add(dependency_capacity);
             Self {
                 frames: FixedVec::new(frames, capacity),
@@ -202,14 +206,10 @@ impl CachedStack {
             }
         }
         // The callee may keep its return address elsewhere than the last one did.
-        if let Some(cached) = self.frames.get_mut(kept - 1) {
-            cached.take_slot_of(frame);
-        }
-        Ok(if kept + cursor.new_frames.len() <= self.capacity() {
-            WalkEnd::Joined { kept }
-        } else {
-            WalkEnd::OutOfRoom
-        })
+        // SAFETY: the candidate is one of the frames.
+        unsafe { (*cursor.candidate.cast_mut()).take_slot_of(frame) };
+        let has_room = kept + cursor.new_frames.len() <= self.capacity();
+        Ok(if has_room { WalkEnd::Joined { kept } } else { WalkEnd::OutOfRoom })
     }
 
     /// How many of the outermost `kept` frames cannot have changed since the last walk, if those inside them have not.
@@ -260,22 +260,34 @@ impl CachedStack {
     }
 
     /// Ends a walk: the cached stack becomes its own outermost `kept` frames, followed by the new ones. `take_word`
-    /// gets the word of each of those, with its place from the outermost on.
+    /// gets the word of each of those, from the outermost on.
     ///
-    /// # Panics
-    /// It may if `kept` is neither 0 nor what [`Self::join`] has returned.
+    /// # Safety
+    /// `kept` is 0, or what [`Self::join`] has just returned.
     #[inline(always)]
-    pub fn splice(&mut self, kept: usize, mut take_word: impl FnMut(usize, FrameWord)) {
-        self.frames.truncate(kept);
-        let frames = &self.frames;
-        self.dependencies.pop_while(|dependency| frames.last().is_none_or(|joined| dependency.frame_sp < joined.sp));
-        self.frames.extend_reversed(&self.new_frames, |index, new| {
-            take_word(index, new.word);
-            new.frame
-        });
-        self.dependencies.extend_reversed(&self.new_dependencies, |_, dependency| *dependency);
+    pub unsafe fn splice(&mut self, kept: usize, mut take_word: impl FnMut(FrameWord)) {
+        // SAFETY: the join has found that many frames, and room for the new ones.
+        unsafe {
+            if !self.dependencies.is_empty() || !self.new_dependencies.is_empty() {
+                // Without a kept frame, this is the sentinel.
+                let joined_sp = (*self.frames.as_ptr().add(kept).sub(1)).sp;
+                self.dependencies.pop_while(|dependency| dependency.frame_sp < joined_sp);
+                self.splice_dependencies();
+            }
+            self.frames.splice_reversed(kept, &self.new_frames, |new| {
+                take_word(new.word);
+                read_fresh(&new.frame)
+            });
+        }
         if self.frames.len() > MAX_SHALLOW_FRAMES && self.has_counter {
             self.walked_at = cpu::read_timestamp_counter();
+        }
+    }
+
+    #[inline(always)]
+    fn splice_dependencies(&mut self) {
+        for dependency in self.new_dependencies.iter().rev() {
+            assert!(self.dependencies.try_push(read_fresh(dependency)));
         }
     }
 }
@@ -289,21 +301,31 @@ unsafe fn verify_return_addresses(callers: &[Frame]) -> Result<(), Mismatch> {
         let is_unchanged = frame.returns_by(unsafe { read(frame.return_address_slot()) });
         if is_unchanged { Ok(()) } else { Err(Mismatch { retry_sp: frame.sp }) }
     };
-    let Range { start, mut end } = callers.as_ptr_range();
+    let Range { start, end } = callers.as_ptr_range();
     // SAFETY: all that is read lies between the two pointers.
     unsafe {
+        if callers.len() < GROUP_FRAMES {
+            return callers.iter().rev().try_for_each(verify);
+        }
         // Groups of a fixed size are unrolled, which halves the instructions for each frame.
-        let end_of_rest = opaque(start.add(callers.len() % GROUP_FRAMES));
-        while end != end_of_rest {
-            end = opaque(end.sub(GROUP_FRAMES));
-            (*end.cast::<[Frame; GROUP_FRAMES]>()).iter().rev().try_for_each(verify)?;
+        let verify_group =
+            |first: *const Frame| (*first.cast::<[Frame; GROUP_FRAMES]>()).iter().rev().try_for_each(verify);
+        let mut group = opaque(end.sub(GROUP_FRAMES));
+        while group > start {
+            verify_group(group)?;
+            group = opaque(group.wrapping_sub(GROUP_FRAMES));
         }
-        while end != start {
-            end = opaque(end.sub(1));
-            verify(&*end)?;
-        }
+        // Reading some frames twice costs less than a second loop.
+        verify_group(start)
     }
-    Ok(())
+}
+
+/// Copies word by word what has just been written so. A wider load would wait until all earlier stores have reached the
+/// cache, the allocator's too.
+#[inline(always)]
+fn read_fresh<T: Copy>(item: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { core::ptr::read_volatile(item) }
 }
 
 /// Hides where a pointer comes from. The compiler would else follow it by several counters, which it has no registers for.

@@ -94,7 +94,8 @@ impl Unwinder {
     #[inline(always)]
     fn write_joined(&mut self, ring: &mut Writer, kind: Kind, fields: [u64; 2], kept: usize) -> Option<()> {
         if python::is_present() {
-            self.stack.splice(kept, |_, _| {});
+            // SAFETY: the walk has just ended at these frames.
+            unsafe { self.stack.splice(kept, |_| {}) };
             self.write_python_frames(ring);
             return ring.write_with(kind, &fields, self.kept_words(kept), outermost_first(self.stack.new_frames()));
         }
@@ -106,7 +107,14 @@ impl Unwinder {
             self.stack.new_frames().len(),
             #[inline(always)]
             |words| {
-                self.stack.splice(kept, |index, word| words[index] = word.0);
+                let mut next = words.as_mut_ptr();
+                // SAFETY: the walk has just ended at these frames, and there is a word for each new one.
+                unsafe {
+                    self.stack.splice(kept, |word| {
+                        next.write(word.0);
+                        next = next.add(1);
+                    });
+                }
             },
         )
     }
@@ -166,7 +174,8 @@ impl Unwinder {
         let stack_words = self.write_new_frames(ring, kept)?;
         // A new or cleared cached stack always gets its first frames here.
         self.stack.has_counter = ring.pool().control.uses_hardware_counter.load(Relaxed);
-        self.stack.splice(kept, |_, _| {});
+        // SAFETY: the walk has just ended at these frames.
+        unsafe { self.stack.splice(kept, |_| {}) };
         self.write_python_frames(ring);
         if self.checks_stacks {
             crosscheck::compare(&self.stack, &ring.pool().control);
