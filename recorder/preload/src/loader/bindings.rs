@@ -77,8 +77,8 @@ unsafe fn overwrite(library: Library, address: u64, value: u64) -> bool {
         return false;
     };
     let flags = segment.header.p_flags;
-    let is_writable =
-        flags & libc::PF_W != 0 && !library.read_only_pages().is_some_and(|pages| pages.contains(&address));
+    let may_be_protected = library.read_only_pages().is_some_and(|pages| pages.contains(&address));
+    let is_writable = flags & libc::PF_W != 0 && (!may_be_protected || sys::is_writable(address));
     let protection = libc::PROT_READ | if flags & libc::PF_X != 0 { libc::PROT_EXEC } else { 0 };
     // SAFETY: no right is ever taken away that the page had, and other threads see an aligned word change at once.
     unsafe {

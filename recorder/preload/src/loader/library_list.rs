@@ -81,6 +81,12 @@ fn namespaces() -> impl Iterator<Item = *const DebugInterface> {
     })
 }
 
+/// On aarch64, musl leaves its own relocated data writable, and so always looks as if it were still being loaded.
+fn is_loader(library: Library) -> bool {
+    // SAFETY: an interface is never freed.
+    namespaces().next().is_some_and(|interface| unsafe { (*interface).loader_base } == library.bias())
+}
+
 /// The empty function that the loader calls before and after it changes a list.
 pub fn event_function() -> Option<u64> {
     // SAFETY: an interface is never freed.
@@ -145,7 +151,7 @@ impl LibraryList {
 
     /// All but this library, and without those that another thread is still relocating.
     pub fn others(&self) -> impl Iterator<Item = Library> {
-        self.all().filter(|&library| library != self.own && library.is_relocated())
+        self.all().filter(|&library| library != self.own && (library.is_relocated() || is_loader(library)))
     }
 
     pub fn of_all_namespaces(&self) -> impl Iterator<Item = Library> {
