@@ -10,7 +10,7 @@ use crate::profile::Profile;
 
 /// Fewer steps, or a shorter time, say nothing about a shape.
 pub const MIN_POINTS: usize = 16;
-const MIN_RUN_NS: u64 = 500_000_000;
+pub const MIN_RUN_NS: u64 = 500_000_000;
 /// In a sampled heap, a difference of fewer samples than this may be chance.
 pub const NOISE_SAMPLES: f64 = 10.0;
 

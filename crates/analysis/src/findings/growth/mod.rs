@@ -7,6 +7,7 @@ mod deaths;
 mod doubt;
 mod envelope;
 mod floor;
+mod idleness;
 mod life;
 mod process;
 mod rise;

@@ -7,6 +7,7 @@ use memtrace_model::units::bytes;
 use super::causes::{Cause, CauseFinder};
 use super::deaths::{self, Death, LastRise};
 use super::envelope::without_final_frees;
+use super::idleness;
 use super::life::Life;
 use super::process::{ProcessJudge, ProcessVerdict};
 use super::rise::Rise;
@@ -159,6 +160,8 @@ fn doubt(
         Some(format!(
             "Growth cannot be told. The sum of the processes has risen by {gain}, though none shows it alone. They may pile up."
         ))
+    } else if let Some(doubt) = idleness::doubt(profile, levels, MIN_DOUBT_BYTES.max(curves.noise_bytes)) {
+        Some(doubt)
     } else if verdicts.is_empty() || mean_heap(false) > MIN_DOUBT_BYTES.max(mean_heap(true)) {
         Some("The processes that hold the memory live too briefly to tell growth from start-up.".into())
     } else if profile.summary.may_lack(Data::Heap) {

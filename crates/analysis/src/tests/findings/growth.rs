@@ -203,6 +203,31 @@ fn a_rise_that_is_too_late_to_judge_is_no_all_clear() {
     assert!(note(&trace).is_some_and(|note| note.contains("late has risen by 3.")), "{:?}", note(&trace));
 }
 
+/// The verdict on a second of load, in whose first `rising_ticks` memory is kept, and a quiet time after it.
+fn after_load(rising_ticks: u64, quiet_ticks: u64, requests_when_quiet: u64) -> Option<GrowthVerdict> {
+    let mut script = Script::new(Recording::default());
+    for tick in 0..200 + quiet_ticks {
+        if tick < rising_ticks {
+            script.alloc("main;serve;remember", 50_000);
+        }
+        for _ in 0..if tick < 200 { 10 } else { requests_when_quiet } {
+            let request = script.alloc("main;serve", 100);
+            script.free([request]);
+        }
+        script.run("main", 5 * MILLISECOND);
+    }
+    script.finish(None).summary().growth
+}
+
+#[test]
+fn a_rise_that_only_idleness_ends_is_no_all_clear_however_early() {
+    for quiet_ticks in [100, 190, 210, 400, 1000, 2000] {
+        assert_eq!(after_load(200, quiet_ticks, 0), Some(GrowthVerdict::Unknown), "{quiet_ticks}");
+        assert_eq!(after_load(80, quiet_ticks, 0), Some(GrowthVerdict::Steady), "a full cache, {quiet_ticks}");
+        assert_eq!(after_load(200, quiet_ticks, 2), Some(GrowthVerdict::Steady), "a lighter load, {quiet_ticks}");
+    }
+}
+
 #[test]
 fn a_leak_that_is_the_growth_is_not_listed_twice() {
     let trace = service(Recording::default(), |script, _, _| {
