@@ -13,7 +13,7 @@ use super::lost;
 use super::ranking::{FunctionCost, rank_functions};
 use super::suppression::{SuppressionReason, suppression_reasons};
 use super::wording::{Evidence, about, new_finding, short_name, through_wrapper};
-use crate::profile::{HeapDetail, ProcessId, ProcessKey, Profile, wrapping_sum};
+use crate::profile::{HeapDetail, ProcessId, ProcessKey, Profile, add_wrapping, wrapping_sum};
 
 const MIN_LEAK_BYTES: i64 = 1000;
 const MAX_FINDINGS: usize = 3;
@@ -50,25 +50,47 @@ fn find_unfreed(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec
         let is_judged = could_free && !with_snapshot.contains(&thread.process.0);
         reasons[site].is_none() && is_judged && is_real_code(profile, profile.attributions[site])
     };
-    let rank = |process: Option<ProcessId>| {
-        let leaked = profile.totals.heap.iter().map(|counts| counts.leaked).enumerate();
-        let is_selected = |site: usize| process.is_none_or(|process| profile.thread_of(site).process == process);
-        rank_functions(
-            profile,
-            &profile.attributions,
-            leaked.filter(|&(site, _)| is_reported(site) && is_selected(site)),
-        )
+    let leaked = profile.totals.heap.iter().map(|counts| counts.leaked).enumerate();
+    let unfreed: Vec<_> = leaked.filter(|&(site, bytes)| bytes != 0 && is_reported(site)).collect();
+    let rank = |is_selected: &dyn Fn(ProcessId) -> bool| {
+        let selected = unfreed.iter().copied().filter(|&(site, _)| is_selected(profile.thread_of(site).process));
+        let leaks = rank_functions(profile, &profile.attributions, selected);
+        Some(leaks).filter(|leaks| leaks.first().is_some_and(|largest| largest.value >= MIN_LEAK_BYTES))
     };
-    let leaks = rank(None);
-    let Some(largest) = leaks.first().filter(|largest| largest.value >= MIN_LEAK_BYTES) else { return Vec::new() };
-
-    if is_uncleaned(profile, &leaks) {
-        // A sum over workers that ran one after another would be memory that never existed.
-        return vec![describe_uncleaned(profile, &rank(Some(profile.thread_of(largest.culprit.site).process)))];
+    // A sum over workers that ran one after another would be memory that never existed.
+    let describe_largest_process = |leaks: Vec<FunctionCost>| {
+        let largest = profile.thread_of(leaks[0].culprit.site).process;
+        let own = unfreed.iter().copied().filter(|&(site, _)| profile.thread_of(site).process == largest);
+        describe_uncleaned(profile, &rank_functions(profile, &profile.attributions, own))
+    };
+    let Some(all) = rank(&|_| true) else { return Vec::new() };
+    if is_uncleaned(profile, &all) {
+        return vec![describe_largest_process(all)];
     }
-    let min_bytes = MIN_LEAK_BYTES.max(largest.value / 100);
+
+    let uncleaned_names = uncleaned_programs(profile, &unfreed);
+    let cleans_up = |process: ProcessId| !uncleaned_names.contains(profile.processes[process.0 as usize].name.as_str());
+    let leaks = rank(&cleans_up).unwrap_or_default();
+    let min_bytes = MIN_LEAK_BYTES.max(leaks.first().map_or(0, |largest| largest.value / 100));
     let reported = leaks.into_iter().take(MAX_FINDINGS).filter(|leak| leak.value >= min_bytes);
-    reported.map(|leak| describe(profile, leak)).collect()
+    let untold = rank(&|process| !cleans_up(process)).map(describe_largest_process);
+    reported.map(|leak| describe(profile, leak)).chain(untold).collect()
+}
+
+/// The names of the processes that do not clean up although the trace as a whole does, as a shell before a larger
+/// program. `unfreed` are pairs of a site and its bytes.
+fn uncleaned_programs<'a>(profile: &'a Profile, unfreed: &[(usize, i64)]) -> FxHashSet<&'a str> {
+    let mut by_process = FxHashMap::<usize, (FxHashSet<u32>, i64)>::default();
+    for &(site, bytes) in unfreed {
+        let (functions, sum) = by_process.entry(profile.thread_of(site).process.0 as usize).or_default();
+        functions.insert(profile.attributions[site].frame.function);
+        add_wrapping(sum, bytes);
+    }
+    by_process.retain(|&process, (functions, sum)| {
+        let peak = profile.process_peaks.get(process);
+        functions.len() >= MIN_UNCLEANED_FUNCTIONS && peak.is_some_and(|peak| *sum > peak.heap / 2)
+    });
+    by_process.into_keys().map(|process| profile.processes[process].name.as_str()).collect()
 }
 
 /// Whether the program leaves its working memory to the kernel, as services and most large programs do.

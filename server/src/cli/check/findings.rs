@@ -27,6 +27,13 @@ pub fn judge(kind: FindingKind, run: &Run, whole: &Summary) -> Result<RuleResult
     if death.is_none() {
         run.ensure_fit(data_of(kind, whole))?;
     }
+    // A leak without bytes says that the program frees nothing at its exit, which is no verdict.
+    let is_untold = |finding: &Finding| finding.kind == FindingKind::Leak && finding.bytes.is_none();
+    if !findings.is_empty() && findings.iter().all(is_untold) {
+        bail!(
+            "leaks cannot be told in a process that does not clean up and has no snapshot; record with --snapshot exit"
+        );
+    }
     let growth_note = whole.growth_note.clone().filter(|_| kind == FindingKind::Growth);
 
     if let Some(first) = findings.first() {

@@ -3,7 +3,7 @@
 use memtrace_model::api::Query;
 use memtrace_model::diagnostic;
 use memtrace_model::finding::FindingKind::Leak;
-use memtrace_model::summary::Exit;
+use memtrace_model::summary::{Ending, Exit};
 
 use super::service::{assert_findings, link, named, only_finding, service, via_wrappers};
 use crate::Trace;
@@ -64,6 +64,27 @@ fn a_program_that_does_not_clean_up_gets_one_finding_which_says_so() {
         only_finding(&trace, Leak, "table_20").message,
         "cannot be told, since the program does not clean up: table_20 allocated 20.0 kB of the 210 kB that was never freed"
     );
+}
+
+#[test]
+fn a_shell_that_does_not_clean_up_is_told_from_a_larger_program_that_leaks() {
+    let mut script = Script::new(Recording::default());
+    let buffer = script.alloc("main;load", 1_000_000);
+    script.alloc("main;lose", 5000);
+    script.free([buffer]);
+    let program = script.process();
+    for function_count in [20, 3] {
+        let shell = script.fork("sh");
+        script.switch_to(shell);
+        for number in 1..=function_count {
+            script.alloc(&format!("main;table_{number}"), number * 1000);
+        }
+        script.end_process(Ending::Exited);
+        script.switch_to(program);
+    }
+    let trace = script.exit();
+    assert_findings(&trace, &[(Leak, "lose"), (Leak, "table_20")]);
+    assert_eq!(trace.summary().findings.iter().map(|leak| leak.bytes).collect::<Vec<_>>(), [Some(5000), None]);
 }
 
 #[test]
