@@ -29,8 +29,8 @@ pub enum Question {
 impl Question {
     pub(crate) fn answer(self, trace: &TraceData, query: &Query) -> Result<Vec<u8>> {
         Ok(match self {
-            Self::Summary => json(&query::summary(trace, query)?),
-            Self::Processes => json(&query::processes(trace, query)?),
+            Self::Summary => index::json(&query::summary(trace, query)?).into(),
+            Self::Processes => index::json(&query::processes(trace, query)?).into(),
             Self::ViewerStacks => {
                 bincode::serialize(&query::viewer_stacks(trace, query)?).expect("they are plain data")
             }
@@ -48,13 +48,17 @@ impl Question {
     }
 
     fn key(self, query: &Query) -> Vec<u8> {
-        json(&(self, query))
+        index::json(&(self, query)).into()
     }
+}
+
+pub(crate) fn are_worth_storing(trace: &TraceData) -> bool {
+    trace.profile.code.stacks.len() >= MIN_STACKS
 }
 
 /// The answers to store, each after its key. A question that fails here does so again when it is asked.
 pub(crate) fn prepare(trace: &TraceData) -> Vec<(Vec<u8>, Vec<u8>)> {
-    if trace.profile.code.stacks.len() < MIN_STACKS {
+    if !are_worth_storing(trace) {
         return Vec::new();
     }
     let (first, whole) = (first_query(&trace.profile.summary), Query::default());
@@ -72,8 +76,4 @@ fn first_query(summary: &Summary) -> Query {
         fold_plumbing: Some(true),
         ..Query::default()
     }
-}
-
-fn json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("the model has only string keys")
 }

@@ -11,7 +11,7 @@ use memtrace_model::stacks::{Stacks, ViewerStacks};
 use memtrace_model::summary::{MetricInfo, ProcessInfo, Summary};
 use memtrace_model::timeline::{LaneRanking, Lanes, Timeline};
 
-use crate::answers::Question;
+use crate::answers::{self, Question};
 use crate::error::Result;
 use crate::export::Exporter;
 use crate::import::Input;
@@ -88,6 +88,11 @@ impl Trace {
     /// At most `limit` functions, those with the largest own cost first.
     pub fn functions(&self, query: &Query, limit: usize) -> Result<Functions> {
         query::functions(&self.0, query, limit)
+    }
+
+    /// Whether its index holds the answers to the first questions.
+    pub fn has_stored_answers(&self) -> bool {
+        answers::are_worth_storing(&self.0)
     }
 
     /// The answer as the server sends it.

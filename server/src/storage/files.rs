@@ -21,6 +21,7 @@ use crate::runtime::blocking;
 const MOVE_BLOCK_BYTES: u64 = 256 << 10;
 
 /// A blob's file, which stays for as long as this is held.
+#[derive(Clone)]
 pub struct LocalFile {
     pub path: PathBuf,
     /// A cached copy is deleted when the cache and all its users have let go of it.

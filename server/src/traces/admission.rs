@@ -12,7 +12,7 @@ use memtrace_analysis::Trace;
 
 use super::budget::{MemoryBudget, Reservation};
 use crate::runtime::blocking;
-use crate::storage::{BlobKey, FileStore};
+use crate::storage::{BlobKey, FileStore, LocalFile};
 
 /// Each also takes a descriptor, and a file on the disk.
 const MAX_OPEN_INDEXES: usize = 32;
@@ -22,6 +22,8 @@ const QUERY_BASE_BYTES: u64 = 4 << 20;
 pub struct OpenIndex {
     pub trace: Trace,
     query_bytes: u64,
+    /// Its file, if that holds answers.
+    answers: Option<LocalFile>,
     _memory: Reservation,
 }
 
@@ -59,6 +61,15 @@ impl QueryQueue {
         self.reserve(QUERY_BASE_BYTES).await
     }
 
+    /// The index's file, unless the index is open and known to hold no answers.
+    pub async fn file_with_answers(&self, key: &BlobKey) -> Result<Option<LocalFile>> {
+        let known = self.open_indexes().peek(key).map(|index| index.answers.clone());
+        match known {
+            Some(answers) => Ok(answers),
+            None => self.files.local_file(key).await.map(Some),
+        }
+    }
+
     /// Waits until there is room for a query on these indexes.
     pub async fn admit(&self, keys: &[BlobKey]) -> Result<Admitted> {
         // A download from a remote store comes first, so that it does not hold up the line.
@@ -80,12 +91,15 @@ impl QueryQueue {
                 None => self.files.local_file(key).await?,
             };
             let opening = self.reserve(QUERY_BASE_BYTES).await;
+            let path = file.path.clone();
             let trace;
             // The turn goes with the work, which runs to its end even if the client hangs up.
-            (trace, turn) = blocking(move || Ok((Trace::open_index(&file.path)?, turn))).await?;
+            (trace, turn) = blocking(move || Ok((Trace::open_index(&path)?, turn))).await?;
             drop(opening);
             let memory = self.budget.charge(trace.memory_bytes() as u64);
-            let index = Arc::new(OpenIndex { query_bytes: trace.query_bytes() as u64, trace, _memory: memory });
+            let answers = trace.has_stored_answers().then_some(file);
+            let index =
+                Arc::new(OpenIndex { query_bytes: trace.query_bytes() as u64, trace, answers, _memory: memory });
             self.open_indexes().insert(key.clone(), index.clone());
             indexes.push(index);
         }
@@ -153,6 +167,16 @@ mod tests {
         assert!(fourth.as_mut().now_or_never().is_none());
         drop(second);
         fourth.await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_small_index_is_not_searched_for_answers_once_it_is_open() {
+        let app = TestApp::new().await;
+        let keys = add_index(&app).await;
+        let queue = QueryQueue::new(app.node.files.clone(), MemoryBudget::new(9 * QUERY_BASE_BYTES, 9));
+        assert!(queue.file_with_answers(&keys[0]).await.unwrap().is_some());
+        queue.admit(&keys).await.unwrap();
+        assert!(queue.file_with_answers(&keys[0]).await.unwrap().is_none());
     }
 
     #[tokio::test]

@@ -24,7 +24,11 @@ impl MemoryBudget {
     }
 
     pub fn has_room_for(&self, bytes: u64) -> bool {
-        self.usage.borrow().bytes.saturating_add(bytes) <= self.max_bytes
+        self.fits(&self.usage.borrow(), bytes)
+    }
+
+    fn fits(&self, usage: &Usage, bytes: u64) -> bool {
+        usage.bytes.saturating_add(bytes) <= self.max_bytes
     }
 
     /// Counts memory that is in use already.
@@ -52,8 +56,7 @@ impl MemoryBudget {
     /// more than half of the budget.
     pub fn try_start_query(&self, bytes: u64) -> Option<Reservation> {
         let is_admitted = self.usage.send_if_modified(|usage| {
-            let has_room = usage.bytes.saturating_add(bytes) <= self.max_bytes;
-            let fits = usage.running_queries < self.max_running_queries && has_room;
+            let fits = usage.running_queries < self.max_running_queries && self.fits(usage, bytes);
             let may_run_alone = usage.running_queries == 0 && usage.reply_bytes <= self.max_bytes / 2;
             if fits || may_run_alone {
                 usage.bytes += bytes;

@@ -65,7 +65,8 @@ impl IndexStore {
     }
 
     async fn stored_answer(&self, id: &str, question: Question, query: Query) -> Result<Option<Bytes>> {
-        let file = self.files.local_file(&BlobKey::index(id, self.current_run(id).await?)).await?;
+        let key = BlobKey::index(id, self.current_run(id).await?);
+        let Some(file) = self.queue.file_with_answers(&key).await? else { return Ok(None) };
         let reservation = self.queue.admit_at_once().await;
         let answer = blocking(move || Ok(question.stored_answer(&file.path, &query)?)).await?;
         Ok(answer.map(|answer| charge_to_budget(answer, reservation)))
