@@ -21,15 +21,17 @@ const STATUS_BYTES: usize = 2048;
 /// The calling thread's state, if the process is being recorded.
 #[inline(always)]
 fn recording_thread() -> Option<ThreadGuard> {
-    session::is_recording().then(tls::get).and_then(recording_thread_of)
+    if session::is_recording() { acquire(tls::get()) } else { None }
 }
 
 /// The same for a caller that has the thread's variables at hand.
 #[inline(always)]
 fn recording_thread_of(locals: &ThreadLocals) -> Option<ThreadGuard> {
-    if !session::is_recording() {
-        return None;
-    }
+    if session::is_recording() { acquire(locals) } else { None }
+}
+
+#[inline(always)]
+fn acquire(locals: &ThreadLocals) -> Option<ThreadGuard> {
     thread::try_acquire_first(locals).or_else(acquire_slowly)
 }
 
