@@ -5,7 +5,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::arenas::{Arenas, Span};
-use super::caches::remove_cached;
+use super::caches::UsedChunks;
 use super::chunk::{FLAGS, HEADER_BYTES, IS_MAPPED, MIN_CHUNK_BYTES, PREVIOUS_IN_USE, SIZE_OFFSET};
 use crate::arch::PAGE_BYTES;
 use crate::error::{Error, Result};
@@ -22,11 +22,11 @@ pub struct Heap {
 
 /// `other_memory` is where mapped chunks can be.
 pub fn walk(arenas: &Arenas, other_memory: &RangeSet<u64>, window: &mut Window) -> Result<Heap> {
-    let mut blocks = Vec::new();
+    let mut chunks = UsedChunks::default();
     for span in &arenas.spans {
-        walk_span(span, window, &mut blocks)?;
+        walk_span(span, window, &mut chunks)?;
     }
-    remove_cached(&mut blocks, arenas, window)?;
+    let mut blocks = chunks.without_cached(arenas, window)?;
     let span_bytes: u64 = arenas.spans.iter().map(|span| span.range.end - span.first_chunk).sum();
     let used_bytes: u64 = blocks.iter().map(|block| block.end - block.start + SIZE_OFFSET).sum();
 
@@ -42,7 +42,7 @@ pub fn walk(arenas: &Arenas, other_memory: &RangeSet<u64>, window: &mut Window) 
     Ok(Heap { blocks, mapped_chunks, free_bytes: span_bytes.saturating_sub(used_bytes) })
 }
 
-fn walk_span(span: &Span, window: &mut Window, blocks: &mut Vec<Range<u64>>) -> Result<()> {
+fn walk_span(span: &Span, window: &mut Window, chunks: &mut UsedChunks) -> Result<()> {
     let last_chunk = span.top.unwrap_or(span.range.end - HEADER_BYTES);
     let mut chunk = span.first_chunk;
     let mut header = window.word(chunk + SIZE_OFFSET)?;
@@ -60,10 +60,11 @@ fn walk_span(span: &Span, window: &mut Window, blocks: &mut Vec<Range<u64>>) -> 
         {
             return Err(Error::Damaged(chunk));
         }
+        let first_word = window.word(chunk + HEADER_BYTES)?;
         header = window.word(next + SIZE_OFFSET)?;
         if header & PREVIOUS_IN_USE != 0 {
             // A block may also use the first word of the next chunk.
-            blocks.push(chunk + HEADER_BYTES..next + SIZE_OFFSET);
+            chunks.push(chunk + HEADER_BYTES..next + SIZE_OFFSET, first_word);
         } else if window.word(next)? != size {
             return Err(Error::Damaged(chunk));
         }
