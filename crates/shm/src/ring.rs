@@ -1,7 +1,7 @@
 //! A queue of records from one thread to the recorder.
 //!
 //! A ring has no memory of its own. Its writer takes a free page of the pool whenever it has filled one, so an idle
-//! thread holds 4 KiB and a busy one up to 1 MiB. The writer notes the page's number in the ring, writes a whole record
+//! thread holds 4 KiB and a busy one up to 2 MiB. The writer notes the page's number in the ring, writes a whole record
 //! and only then advances `head`, so a thread that is killed half-way leaves nothing half-written. The recorder reads
 //! up to `head`; at the end of each page it returns the page to the pool and advances `tail`. A writer that finds its
 //! ring full or the pool empty waits. In an attached process or a continuous recording it gives up, and opens a
@@ -14,8 +14,9 @@ use crate::robust_mutex::{RobustList, RobustMutex};
 
 /// The size of a [`Page`], which need not be that of the processor's pages.
 pub const PAGE_WORDS: usize = 512;
-/// The most pages that one ring may hold: about 2 ms of the fastest allocation.
-pub const RING_PAGES: usize = 256;
+/// The most pages that one ring may hold: about 5 ms of the fastest allocation. The drain may wait that long for
+/// a core on which a batch is being packed.
+pub const RING_PAGES: usize = 512;
 
 /// A queue and its owner.
 #[repr(C, align(64))]

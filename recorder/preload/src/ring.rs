@@ -251,7 +251,7 @@ mod tests {
         let recorder = TestRecorder::start();
         let mut writer = writer_for(&recorder);
         let mut last_timestamp = 0;
-        for length in 0..MAX_PAYLOAD_WORDS {
+        for length in (0..MAX_PAYLOAD_WORDS).cycle().take(2 * RING_PAGES) {
             writer.write_with(Kind::Frames, &[7], length, (0..length).map(|word| word as u64)).unwrap();
             let [record] = &recorder.read()[..] else { panic!("one record was written") };
             assert_eq!((record.kind, record.detail), (Kind::Frames, length));

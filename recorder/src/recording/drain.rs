@@ -35,7 +35,7 @@ const FLUSH_INTERVAL_NS: u64 = 500_000_000;
 /// The shares of a perf buffer from which the drain counts as busy, and as behind.
 const BUSY_PERF_SHARE: f64 = 0.05;
 const BEHIND_PERF_SHARE: f64 = 0.25;
-const BUSY_RING_WORDS: u64 = RING_WORDS / 16;
+const BUSY_RING_WORDS: u64 = RING_WORDS / 32;
 /// With more stacks than this, the next segment begins without them, since recursion makes new ones without end.
 const MAX_KEPT_STACKS: usize = 100_000;
 /// With the round itself, this keeps coarse times within a millisecond.
