@@ -12,6 +12,8 @@ pub(crate) mod op {
     pub const FREE: u8 = 12;
 }
 
+pub(crate) const COLUMN_COUNT: usize = 11;
+
 #[derive(Default)]
 pub struct Chunk {
     /// One byte for each event, which says from which other columns it takes its values.
@@ -36,7 +38,7 @@ pub struct Chunk {
 
 impl Chunk {
     /// In their order in the file.
-    pub(crate) fn columns(&mut self) -> [&mut Vec<u8>; 11] {
+    pub(crate) fn columns(&mut self) -> [&mut Vec<u8>; COLUMN_COUNT] {
         [
             &mut self.ops,
             &mut self.records,

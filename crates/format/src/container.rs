@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use crate::chunk::Chunk;
 use crate::error::Malformed;
+use crate::packer::{Effort, PackedChunk, Packer};
 use crate::varint;
 
 pub const MAGIC: [u8; 8] = *b"\x89MTRACE\n";
@@ -12,41 +13,6 @@ pub const VERSION: u32 = 1;
 /// This is far above what the recorder writes, which is a few MB. It is also small enough to allocate merely because a
 /// file says so.
 const MAX_CHUNK_BYTES: usize = 64 << 20;
-
-/// A level of zstd. Compression competes with the traced program for a core.
-#[derive(Clone, Copy, Default)]
-pub enum Effort {
-    /// Higher levels gain little on the columns of a native program.
-    #[default]
-    Quick = 1,
-    /// An interpreter's objects repeat in long patterns, which this finds, in three times the time.
-    Thorough = 6,
-}
-
-/// A compressed chunk, without the frame that depends on its place in a file.
-pub struct PackedChunk(Vec<u8>);
-
-/// Compresses chunks. Several packers can work for one [`Writer`].
-pub struct Packer(zstd::bulk::Compressor<'static>);
-
-impl Packer {
-    pub fn new(effort: Effort) -> io::Result<Self> {
-        zstd::bulk::Compressor::new(effort as i32).map(Self)
-    }
-
-    /// Leaves `chunk` empty. It keeps its capacity, so that it can be filled again.
-    pub fn pack(&mut self, chunk: &mut Chunk) -> io::Result<PackedChunk> {
-        let mut payload = Vec::new();
-        for column in chunk.columns() {
-            varint::put(&mut payload, column.len() as u64);
-            if !column.is_empty() {
-                varint::put_bytes(&mut payload, &self.0.compress(column)?);
-            }
-            column.clear();
-        }
-        Ok(PackedChunk(payload))
-    }
-}
 
 /// Puts chunks into a file.
 pub struct Writer<W> {
