@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use memtrace_format::ProcessId;
 use memtrace_model::diagnostic;
 use memtrace_model::units::{count, counted};
-use memtrace_shm::{Control, ExitSnapshots, Pool};
+use memtrace_shm::{Control, ExitSnapshots, PAGE_WORDS, Pool};
 
 use crate::clock::Clock;
 use crate::processes::ProcessTable;
@@ -119,6 +119,9 @@ impl RingSource {
 
     /// The stamps before `horizon`, in order, that cut a large backlog into passes of equal size.
     pub(super) fn pass_ends(&self, horizon: u64) -> Vec<u64> {
+        if self.rings.iter().map(OpenRing::unread_words).sum::<u64>() <= (PAGES_PER_PASS * PAGE_WORDS) as u64 {
+            return Vec::new();
+        }
         let mut stamps: Vec<_> = self.rings.iter().flat_map(OpenRing::unread_page_stamps).collect();
         stamps.retain(|&stamp| stamp < horizon);
         stamps.sort_unstable();

@@ -81,6 +81,10 @@ impl OpenRing {
         self.reader.refresh()
     }
 
+    pub fn unread_words(&self) -> u64 {
+        self.reader.unread_words()
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.state == State::Writing && self.reader.is_stalled()
     }
