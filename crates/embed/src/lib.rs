@@ -21,9 +21,11 @@ pub struct Library<'a> {
     pub rustc: Option<PathBuf>,
 }
 
-/// The top folder of the repository.
-pub fn workspace() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is two folders down")
+/// The top folder of the repository. It is read at run time, since `cargo install --git` and a plain build can share
+/// this crate's compiled code.
+pub fn workspace() -> PathBuf {
+    let package = env::var_os("CARGO_MANIFEST_DIR").expect("called from a build script");
+    Path::new(&package).parent().expect("the package is one folder down").into()
 }
 
 fn out_folder() -> PathBuf {
