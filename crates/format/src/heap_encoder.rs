@@ -54,39 +54,37 @@ impl<'a> HeapEncoder<'a> {
 
     #[inline(always)]
     pub fn alloc(&mut self, address: u64, size: u64, stack: StackId) {
-        let (OpenChunk { buffers, history, .. }, Cursor { staged, addresses, unused_stack, .. }) =
-            (&mut *self.open, &mut self.cursor);
+        let (buffers, Cursor { staged, unused_stack, .. }) = (&mut self.open.buffers, &mut self.cursor);
         buffers.sizes.put_number(&mut staged.sizes, size);
         let number = u64::from(stack.0) + 1;
         buffers.stacks.put_number(&mut staged.stacks, if std::mem::take(unused_stack) == number { 0 } else { number });
-        let coding = history.encode(
-            addresses,
-            address,
-            SizeClass::of(size),
-            #[inline(always)]
-            |coded| match coded {
-                CodedAddress::Distance(distance) => buffers.distances.put_byte(&mut staged.distances, distance),
-                CodedAddress::Step(step) => buffers.alloc_steps.put_number(&mut staged.alloc_steps, step),
-            },
-        );
-        self.end_op(op::ALLOC | coding);
+        self.end_with_address(op::ALLOC, address, SizeClass::of(size));
     }
 
     #[inline(always)]
     pub fn free(&mut self, address: u64) {
-        let (OpenChunk { buffers, history, .. }, Cursor { staged, addresses, .. }) =
-            (&mut *self.open, &mut self.cursor);
+        self.end_with_address(op::FREE, address, SizeClass::FREED);
+    }
+
+    /// Writes the address of an allocation or a free, and then its op.
+    #[inline(always)]
+    fn end_with_address(&mut self, code: u8, address: u64, class: SizeClass) {
+        let OpenChunk { buffers, history, .. } = &mut *self.open;
+        let Cursor { staged, addresses, .. } = &mut self.cursor;
         let coding = history.encode(
             addresses,
             address,
-            SizeClass::FREED,
+            class,
             #[inline(always)]
             |coded| match coded {
                 CodedAddress::Distance(distance) => buffers.distances.put_byte(&mut staged.distances, distance),
+                CodedAddress::Step(step) if code == op::ALLOC => {
+                    buffers.alloc_steps.put_number(&mut staged.alloc_steps, step)
+                }
                 CodedAddress::Step(step) => buffers.free_steps.put_number(&mut staged.free_steps, step),
             },
         );
-        self.end_op(op::FREE | coding);
+        self.end_op(code | coding);
     }
 
     /// Writes an op, whose values are in their columns.
