@@ -70,10 +70,13 @@ fn find_unfreed(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec
 
     let uncleaned_names = uncleaned_programs(profile, &unfreed);
     let cleans_up = |process: ProcessId| !uncleaned_names.contains(profile.processes[process.0 as usize].name.as_str());
-    let leaks = rank(&cleans_up).unwrap_or_default();
+    let (leaks, untold) = if uncleaned_names.is_empty() {
+        (all, None)
+    } else {
+        (rank(&cleans_up).unwrap_or_default(), rank(&|process| !cleans_up(process)).map(describe_largest_process))
+    };
     let min_bytes = MIN_LEAK_BYTES.max(leaks.first().map_or(0, |largest| largest.value / 100));
     let reported = leaks.into_iter().take(MAX_FINDINGS).filter(|leak| leak.value >= min_bytes);
-    let untold = rank(&|process| !cleans_up(process)).map(describe_largest_process);
     reported.map(|leak| describe(profile, leak)).chain(untold).collect()
 }
 
