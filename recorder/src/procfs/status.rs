@@ -1,9 +1,11 @@
 //! The fields of `/proc/ID/status`, for a process or a thread.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 
 /// The size of a whole address space.
 const MAX_KILOBYTES: u64 = 1 << 37;
+const USUAL_BYTES: usize = 4096;
 
 /// What the scheduler does with a thread.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,7 +47,10 @@ pub struct Status(String);
 
 impl Status {
     pub fn of(id: u32) -> Option<Self> {
-        Some(Self::parse(&fs::read(format!("/proc/{id}/status")).ok()?))
+        // The file has no size, so `fs::read` would take it in many small steps.
+        let mut bytes = Vec::with_capacity(USUAL_BYTES);
+        File::open(format!("/proc/{id}/status")).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+        Some(Self::parse(&bytes))
     }
 
     /// The file includes the thread's name, which need not be UTF-8.

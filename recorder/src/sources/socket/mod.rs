@@ -31,6 +31,7 @@ pub struct SocketSource {
     session_info: SessionInfo,
     /// By process id.
     reporters: FxHashMap<u32, Reporter>,
+    buffer: Vec<u8>,
 }
 
 impl AsFd for SocketSource {
@@ -44,7 +45,7 @@ impl SocketSource {
         let address = SocketAddr::from_abstract_name(session_info.socket_name())?;
         let socket = UnixDatagram::bind_addr(&address).context("cannot open a Unix socket")?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, session_info, reporters: FxHashMap::default() })
+        Ok(Self { socket, session_info, reporters: FxHashMap::default(), buffer: vec![0; MAX_DATAGRAM_BYTES] })
     }
 
     /// Takes the queued datagrams, and returns whether there were any.
@@ -53,7 +54,7 @@ impl SocketSource {
         let gone = self.reporters.iter().filter(|(_, reporter)| reporter.is_gone(processes));
         let gone_pids: Vec<u32> = gone.map(|(&pid, _)| pid).collect();
 
-        let mut buffer = [0; MAX_DATAGRAM_BYTES];
+        let mut buffer = std::mem::take(&mut self.buffer);
         let mut has_received = false;
         for _ in 0..MAX_DATAGRAMS_PER_ROUND {
             let Ok(length) = self.socket.recv(&mut buffer) else { break };
@@ -62,6 +63,7 @@ impl SocketSource {
                 self.take(datagram, processes, trace);
             }
         }
+        self.buffer = buffer;
         for pid in gone_pids {
             self.end_reporter(pid, processes, trace);
         }
