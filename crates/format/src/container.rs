@@ -31,7 +31,7 @@ impl<W: Write> Writer<W> {
 
     /// Packs `chunk`, which leaves it empty, and writes it.
     pub fn write(&mut self, chunk: &mut Chunk) -> io::Result<()> {
-        let packed = self.packer.pack(chunk)?;
+        let packed = self.packer.pack(chunk, PackedChunk::default())?;
         self.write_packed(&packed)
     }
 
@@ -51,9 +51,10 @@ impl<W: Write> Writer<W> {
 
     fn write_framed(&mut self, payload: &[u8]) -> io::Result<()> {
         let length = payload.len() as u32;
-        let framed = [&length.to_le_bytes(), &checksum(self.chunks_written, payload).to_le_bytes(), payload].concat();
-        self.out.write_all(&framed)?;
-        self.bytes_written += framed.len() as u64;
+        let header = [length, checksum(self.chunks_written, payload)].map(u32::to_le_bytes);
+        self.out.write_all(header.as_flattened())?;
+        self.out.write_all(payload)?;
+        self.bytes_written += (size_of_val(&header) + payload.len()) as u64;
         self.chunks_written += 1;
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Compresses the columns of chunks.
 //!
-//! A program that allocates at random gives columns that zstd shrinks by a fifth at best, for a quarter of the recorder's
+//! A program that allocates at random gives columns that zstd shrinks by less than a third, for a quarter of the recorder's
 //! time. Once a chunk has shown that, those columns are only copied into their frames for a while.
 
 use std::io;
 
 use zstd::bulk::Compressor;
+use zstd::zstd_safe::{BLOCKSIZE_MAX, compress_bound};
 
 use crate::chunk::{COLUMN_COUNT, Chunk};
 use crate::varint;
@@ -25,13 +26,14 @@ pub enum Effort {
 }
 
 /// A compressed chunk, without the frame that depends on its place in a file.
+#[derive(Default)]
 pub struct PackedChunk(pub(crate) Vec<u8>);
 
 /// Several packers can work for one [`crate::Writer`].
 pub struct Packer {
     compressor: Compressor<'static>,
-    /// zstd's lowest level, which stores what it is given.
-    copier: Compressor<'static>,
+    /// The frame of the current column.
+    frame: Vec<u8>,
     /// By column, from the last chunk in which all were compressed.
     is_noise: [bool; COLUMN_COUNT],
     chunks_until_trial: u32,
@@ -41,34 +43,58 @@ impl Packer {
     pub fn new(effort: Effort) -> io::Result<Self> {
         Ok(Self {
             compressor: Compressor::new(effort as i32)?,
-            copier: Compressor::new(*zstd::compression_level_range().start())?,
+            frame: Vec::new(),
             is_noise: [false; COLUMN_COUNT],
             chunks_until_trial: 0,
         })
     }
 
-    /// Leaves `chunk` empty. It keeps its capacity, so that it can be filled again.
-    pub fn pack(&mut self, chunk: &mut Chunk) -> io::Result<PackedChunk> {
+    /// Leaves `chunk` empty. It keeps its capacity, so that it can be filled again. The result takes the memory of `spare`.
+    pub fn pack(&mut self, chunk: &mut Chunk, spare: PackedChunk) -> io::Result<PackedChunk> {
         let is_trial = self.chunks_until_trial == 0;
-        let (mut payload, mut plain_bytes) = (Vec::new(), 0);
+        let plain_bytes: usize = chunk.columns().iter().map(|column| column.len()).sum();
+        let PackedChunk(mut payload) = spare;
+        payload.clear();
         for (column, is_noise) in chunk.columns().into_iter().zip(&mut self.is_noise) {
             *is_noise &= !is_trial;
             varint::put(&mut payload, column.len() as u64);
-            if !column.is_empty() {
-                let packed = if *is_noise { &mut self.copier } else { &mut self.compressor }.compress(column)?;
-                *is_noise |= is_trial && packed.len() > column.len() / 4 * 3;
-                varint::put_bytes(&mut payload, &packed);
+            if column.is_empty() {
+                continue;
             }
-            plain_bytes += column.len();
+            if *is_noise {
+                put_stored_frame(&mut payload, column);
+            } else {
+                self.frame.clear();
+                self.frame.reserve(compress_bound(column.len()));
+                self.compressor.compress_to_buffer(column, &mut self.frame)?;
+                *is_noise = is_trial && self.frame.len() > column.len() / 3 * 2;
+                varint::put_bytes(&mut payload, &self.frame);
+            }
             column.clear();
         }
-        let is_noisy = plain_bytes >= MIN_TELLING_BYTES && payload.len() > plain_bytes / 2;
+        let is_noisy = payload.len() > plain_bytes / 2;
         self.chunks_until_trial = match (is_noisy, is_trial) {
-            (false, _) => 0,
-            (true, true) => CHUNKS_BETWEEN_TRIALS,
+            (true, true) if plain_bytes >= MIN_TELLING_BYTES => CHUNKS_BETWEEN_TRIALS,
             (true, false) => self.chunks_until_trial - 1,
+            _ => 0,
         };
         Ok(PackedChunk(payload))
+    }
+}
+
+/// Writes a length, and a zstd frame of raw blocks (RFC 8878). Even at its lowest level, the library searches its input.
+fn put_stored_frame(out: &mut Vec<u8>, content: &[u8]) {
+    /// The magic number, no optional fields, and a window of one block.
+    const FRAME_HEADER: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0, 7 << 3];
+    const BLOCK_HEADER_BYTES: usize = 3;
+    let blocks = content.chunks(BLOCKSIZE_MAX as usize);
+    let count = blocks.len();
+    varint::put(out, (FRAME_HEADER.len() + count * BLOCK_HEADER_BYTES + content.len()) as u64);
+    out.extend_from_slice(&FRAME_HEADER);
+    for (number, block) in (1..).zip(blocks) {
+        let header = block.len() << 3 | usize::from(number == count);
+        out.extend_from_slice(&header.to_le_bytes()[..BLOCK_HEADER_BYTES]);
+        out.extend_from_slice(block);
     }
 }
 
@@ -82,7 +108,20 @@ mod tests {
     fn packed_size(packer: &mut Packer, limit: u8) -> usize {
         let mut random = fastrand::Rng::with_seed(1);
         let mut chunk = Chunk { sizes: (0..BYTES).map(|_| random.u8(..limit)).collect(), ..Chunk::default() };
-        packer.pack(&mut chunk).unwrap().0.len()
+        packer.pack(&mut chunk, PackedChunk::default()).unwrap().0.len()
+    }
+
+    #[test]
+    fn zstd_reads_a_stored_frame_of_any_length() {
+        let block = BLOCKSIZE_MAX as usize;
+        for length in [1, block - 1, block, block + 1, 3 * block] {
+            let content: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
+            let mut out = Vec::new();
+            put_stored_frame(&mut out, &content);
+            let mut rest = &out[..];
+            let frame = varint::take_bytes(&mut rest).unwrap();
+            assert!(rest.is_empty() && zstd::bulk::decompress(frame, length).unwrap() == content, "{length}");
+        }
     }
 
     #[test]

@@ -27,6 +27,8 @@ struct Packing {
     jobs: Mutex<Receiver<(Batch, Sender<Packed>)>>,
     unfinished_jobs: AtomicUsize,
     give_back: Sender<Batch>,
+    /// Those that have been written. New memory for each would cost page faults.
+    spare_chunks: Mutex<Receiver<PackedChunk>>,
 }
 
 pub struct FileSink {
@@ -43,12 +45,19 @@ impl FileSink {
     pub fn start(file: Arc<File>, replaces_content: bool, effort: Effort) -> Self {
         let (requests, queue) = sync_channel(worker_limit() + MAX_WAITING_BATCHES);
         let ((jobs, job_queue), (give_back, used_batches)) = (channel(), channel());
-        let packing = Arc::new(Packing { effort, jobs: job_queue.into(), unfinished_jobs: 0.into(), give_back });
+        let (written_chunks, spare_chunks) = channel();
+        let packing = Arc::new(Packing {
+            effort,
+            jobs: job_queue.into(),
+            unfinished_jobs: 0.into(),
+            give_back,
+            spare_chunks: spare_chunks.into(),
+        });
         let first_packing = Arc::clone(&packing);
         packer_thread().spawn(move || pack_batches(&first_packing)).expect("the recorder needs a few threads");
         let bytes_written = Arc::new(AtomicU64::new(0));
         let progress = Arc::clone(&bytes_written);
-        let thread = thread::spawn(move || write_file(&file, replaces_content, &queue, &progress));
+        let thread = thread::spawn(move || write_file(&file, replaces_content, &queue, &written_chunks, &progress));
         Self { packing, packer_count: 1, jobs, used_batches, requests, bytes_written, thread }
     }
 }
@@ -62,10 +71,12 @@ fn pack_batches(packing: &Packing) {
     let mut packer = Packer::new(packing.effort);
     let mut chunk = Chunk::default();
     let next_job = || packing.jobs.lock().unwrap_or_else(PoisonError::into_inner).recv();
+    let spare_chunk =
+        || packing.spare_chunks.lock().unwrap_or_else(PoisonError::into_inner).try_recv().unwrap_or_default();
     while let Ok((mut batch, reply)) = next_job() {
         let mut packed = Vec::new();
         let result = batch.encode(&mut chunk, |chunk| {
-            packed.push(packer.as_mut().map_err(|error| error.kind())?.pack(chunk)?);
+            packed.push(packer.as_mut().map_err(|error| error.kind())?.pack(chunk, spare_chunk())?);
             Ok(())
         });
         packing.unfinished_jobs.fetch_sub(1, Relaxed);
@@ -74,7 +85,13 @@ fn pack_batches(packing: &Packing) {
     }
 }
 
-fn write_file(file: &File, replaces_content: bool, queue: &Receiver<Request>, progress: &AtomicU64) -> io::Result<u64> {
+fn write_file(
+    file: &File,
+    replaces_content: bool,
+    queue: &Receiver<Request>,
+    written_chunks: &Sender<PackedChunk>,
+    progress: &AtomicU64,
+) -> io::Result<u64> {
     // The path may also lead to a pipe or a device.
     if replaces_content && file.metadata()?.is_file() {
         file.set_len(0)?;
@@ -83,6 +100,7 @@ fn write_file(file: &File, replaces_content: bool, queue: &Receiver<Request>, pr
     while let Some(reply) = queue.recv().map_err(io::Error::other)? {
         for chunk in reply.recv().map_err(io::Error::other)?? {
             writer.write_packed(&chunk)?;
+            let _ = written_chunks.send(chunk);
         }
         progress.store(writer.bytes_written(), Relaxed);
     }
