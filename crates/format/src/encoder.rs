@@ -1,7 +1,7 @@
 //! Splits events into the columns of a chunk.
 
 use crate::chunk::{Chunk, op};
-use crate::heap_encoder::{Cursor, HeapEncoder, OpenChunk};
+use crate::heap_encoder::{Cursor, HeapEncoder, HeapEvent, OpenChunk};
 use crate::ids::{LocationId, ModuleId, StackId, ThreadId};
 use crate::record::Record;
 use crate::{record_coding, varint};
@@ -82,12 +82,12 @@ impl Encoder {
 
     #[inline]
     pub fn alloc(&mut self, address: u64, size: u64, stack: StackId) {
-        self.heap().alloc(address, size, stack);
+        self.heap().put(HeapEvent::Alloc { address, size, stack });
     }
 
     #[inline]
     pub fn free(&mut self, address: u64) {
-        self.heap().free(address);
+        self.heap().put(HeapEvent::Free { address });
     }
 
     pub fn record(&mut self, record: &Record) {

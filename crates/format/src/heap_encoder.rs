@@ -5,6 +5,12 @@ use crate::chunk::{Chunk, op};
 use crate::ids::{StackId, ThreadId};
 use crate::staging::{self, Buffer, Staged};
 
+#[derive(Clone, Copy)]
+pub enum HeapEvent {
+    Alloc { address: u64, size: u64, stack: StackId },
+    Free { address: u64 },
+}
+
 /// The large parts of a chunk that is being written.
 pub struct OpenChunk {
     pub chunk: Chunk,
@@ -53,17 +59,38 @@ impl<'a> HeapEncoder<'a> {
     }
 
     #[inline(always)]
-    pub fn alloc(&mut self, address: u64, size: u64, stack: StackId) {
-        let (buffers, Cursor { staged, unused_stack, .. }) = (&mut self.open.buffers, &mut self.cursor);
-        buffers.sizes.put_number(&mut staged.sizes, size);
-        let number = u64::from(stack.0) + 1;
-        buffers.stacks.put_number(&mut staged.stacks, if std::mem::take(unused_stack) == number { 0 } else { number });
-        self.end_with_address(op::ALLOC, address, SizeClass::of(size));
+    pub fn put(&mut self, event: HeapEvent) {
+        self.stage(event);
+        self.flush_if_full();
     }
 
+    /// The same for many events of one thread.
     #[inline(always)]
-    pub fn free(&mut self, address: u64) {
-        self.end_with_address(op::FREE, address, SizeClass::FREED);
+    pub fn put_all<T>(&mut self, items: &[T], event_of: impl Fn(&T) -> HeapEvent) {
+        let mut rest = items;
+        while !rest.is_empty() {
+            let room = staging::MAX_OPS - self.cursor.staged.ops;
+            let (now, later) = rest.split_at(room.min(rest.len()));
+            stage_all(self.open, &mut self.cursor, now, &event_of);
+            self.flush_if_full();
+            rest = later;
+        }
+    }
+
+    /// The buffers must have room for an op.
+    #[inline(always)]
+    fn stage(&mut self, event: HeapEvent) {
+        match event {
+            HeapEvent::Alloc { address, size, stack } => {
+                let (buffers, Cursor { staged, unused_stack, .. }) = (&mut self.open.buffers, &mut self.cursor);
+                let number = u64::from(stack.0) + 1;
+                buffers.sizes.put_number(&mut staged.sizes, size);
+                let is_unused = std::mem::take(unused_stack) == number;
+                buffers.stacks.put_number(&mut staged.stacks, if is_unused { 0 } else { number });
+                self.end_with_address(op::ALLOC, address, SizeClass::of(size));
+            }
+            HeapEvent::Free { address } => self.end_with_address(op::FREE, address, SizeClass::FREED),
+        }
     }
 
     /// Writes the address of an allocation or a free, and then its op.
@@ -84,14 +111,19 @@ impl<'a> HeapEncoder<'a> {
                 CodedAddress::Step(step) => buffers.free_steps.put_number(&mut staged.free_steps, step),
             },
         );
-        self.end_op(code | coding);
+        buffers.ops.put_byte(&mut staged.ops, code | coding);
     }
 
     /// Writes an op, whose values are in their columns.
     #[inline(always)]
     pub(crate) fn end_op(&mut self, code: u8) {
         self.open.buffers.ops.put_byte(&mut self.cursor.staged.ops, code);
-        if !staging::has_room_for_op(&self.cursor.staged) {
+        self.flush_if_full();
+    }
+
+    #[inline(always)]
+    fn flush_if_full(&mut self) {
+        if self.cursor.staged.ops == staging::MAX_OPS {
             self.flush();
         }
     }
@@ -101,6 +133,15 @@ impl<'a> HeapEncoder<'a> {
     pub(crate) fn flush(&mut self) {
         staging::flush(&self.open.buffers, std::mem::take(&mut self.cursor.staged), &mut self.open.chunk);
     }
+}
+
+/// The buffers have room for all items. The loop thus makes no call, and its state stays in registers.
+#[inline(never)]
+fn stage_all<T>(open: &mut OpenChunk, cursor: &mut Cursor, items: &[T], event_of: impl Fn(&T) -> HeapEvent) {
+    let mut encoder = HeapEncoder::new(open, cursor);
+    // New stacks come with single events, so their short form is not worth a register here.
+    encoder.cursor.unused_stack = 0;
+    items.iter().for_each(|item| encoder.stage(event_of(item)));
 }
 
 impl Drop for HeapEncoder<'_> {

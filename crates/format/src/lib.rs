@@ -29,7 +29,7 @@ pub use decoder::{Decoder, Event};
 pub use encoder::Encoder;
 pub use error::Malformed;
 pub use heap::{REPORTED_BLOCK, sample_weight};
-pub use heap_encoder::HeapEncoder;
+pub use heap_encoder::{HeapEncoder, HeapEvent};
 pub use ids::{GENERATED_MODULE, KERNEL_MODULE, LocationId, ModuleId, PYTHON_MODULE, ProcessId, StackId, ThreadId};
 pub use packer::{Effort, PackedChunk, Packer};
 pub use record::{FlowSetup, ProcessEnding, Record, References, SegmentHeader, ThreadState};

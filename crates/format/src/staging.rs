@@ -6,7 +6,8 @@
 use crate::chunk::Chunk;
 use crate::varint;
 
-const MAX_OPS: usize = 200;
+/// An op puts at most one value into each buffer.
+pub const MAX_OPS: usize = 200;
 const BYTES: usize = (MAX_OPS * varint::MAX_BYTES).next_power_of_two();
 
 /// The remainders in its indexes change nothing, but spare the bounds checks.
@@ -41,12 +42,6 @@ pub struct Staged<T> {
     pub distances: T,
     pub alloc_steps: T,
     pub free_steps: T,
-}
-
-/// An op puts at most one value into each buffer.
-#[inline(always)]
-pub fn has_room_for_op(lengths: &Staged<usize>) -> bool {
-    lengths.ops < MAX_OPS
 }
 
 /// Appends the used part of each buffer to its column.

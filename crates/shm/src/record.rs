@@ -159,7 +159,7 @@ pub enum ModuleRole {
 }
 
 /// A record's first word: kind (8 bits), words of payload (24), detail (32).
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Header(pub u64);
 
 impl Header {

@@ -85,7 +85,8 @@ fn merge_pass(
     trace: &mut Trace,
 ) {
     let rings = rings.scan(horizon, clock, trace);
-    let pending_from = rings.iter().filter_map(|ring| ring.first_pending_free()).min().unwrap_or(u64::MAX);
+    let mut pending_frees: Vec<u64> = rings.iter().flat_map(|ring| ring.pending_frees()).copied().collect();
+    pending_frees.sort_unstable_by_key(|&order| Reverse(order));
     let mut queue = BinaryHeap::new();
     for (index, ring) in rings.iter().enumerate() {
         queue.extend(ring.next_order().map(|order| Reverse((order, Input(index)))));
@@ -97,7 +98,9 @@ fn merge_pass(
         let Reverse((order, input)) = *earliest;
         trace.writer.reach(order);
         let next = if let Some(ring) = rings.get_mut(input.0) {
-            ring.take_next(pending_from, clock, processes, trace);
+            while pending_frees.pop_if(|pending| *pending < order).is_some() {}
+            let next_pending = pending_frees.last().copied().unwrap_or(u64::MAX);
+            ring.take_next(next_pending, clock, processes, trace);
             if processes.memory_news.last_status.is_some() {
                 rss.take_last_status(ring.process(), processes, &mut trace.writer);
             }

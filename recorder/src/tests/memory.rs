@@ -141,18 +141,24 @@ fn turn() -> impl Strategy<Value = Option<(usize, u8)>> {
 proptest! {
     #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-    /// The allocator hands out the address that was freed last, even one whose `realloc` has not returned.
+    /// The allocator hands out the address that was freed last, even one whose `realloc` has not returned. With
+    /// `reuses_stamps`, a thread keeps its stamp until another has its turn, as under a lease.
     #[test]
-    fn each_address_is_freed_before_it_is_allocated_again(turns in prop::collection::vec(turn(), 200..600)) {
+    fn each_address_is_freed_before_it_is_allocated_again(turns in prop::collection::vec(turn(), 200..600), reuses_stamps: bool) {
         let (mut script, main) = Script::with_program();
         let mut threads: Vec<_> = (11..14).map(|tid| (main.spawn(tid), false)).collect();
         let (mut free, mut held): (Vec<u64>, Vec<u64>) = ((1..1000).collect(), Vec::new());
+        let (mut last_thread, mut stamp) = (None, 0);
         for turn in turns {
             let Some((thread, call)) = turn else {
                 script.round();
                 continue;
             };
+            if last_thread.replace(thread) != Some(thread) || !reuses_stamps {
+                stamp = script.world.time.advance(1);
+            }
             let (thread, is_in_realloc) = &mut threads[thread];
+            thread.at(stamp);
             if std::mem::take(is_in_realloc) || call == 0 || held.is_empty() {
                 held.extend(free.pop());
                 thread.alloc(held[held.len() - 1]);

@@ -1,6 +1,7 @@
 //! The order in which records leave the rings.
 
-use memtrace_shm::{FrameWord, Kind, MAX_PAYLOAD_WORDS, PAGE_WORDS, RING_PAGES};
+use memtrace_format::{Chunk, Decoder, Event, Malformed, Reader, StackId};
+use memtrace_shm::{FrameWord, Kind, MAX_PAYLOAD_WORDS, PAGE_WORDS, REPORTED_BLOCK, RING_PAGES};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -121,6 +122,37 @@ fn a_ring_that_is_half_full_asks_for_the_next_round_at_once() {
         main.free(0xa);
     }
     assert_eq!([script.round(), script.round()], [Load::Behind, Load::Idle]);
+}
+
+#[test]
+fn blocks_that_fit_no_run_keep_their_addresses_sizes_and_places() {
+    let (mut script, mut main) = Script::with_program();
+    main.alloc(1);
+    script.round();
+    let addresses = [0x10, (1 << 48) - 1, 1 << 48, REPORTED_BLOCK | 0x10];
+    let sizes = [0, 0xffff, 0x1_0000, 1 << 50];
+    let mut expected = vec![Event::Alloc { address: 1, size: 8, stack: StackId(0) }];
+    // There are more of them than the encoder stages at once.
+    for (address, size) in addresses.into_iter().flat_map(|address| sizes.map(|size| (address, size))) {
+        for _ in 0..150 {
+            main.write(Kind::Alloc, &[address, size]);
+            main.free(address);
+            expected.extend([Event::Alloc { address, size, stack: StackId(0) }, Event::Free { address }]);
+        }
+    }
+    let sink = script.world.sink.clone();
+    script.finish();
+
+    let (file, mut chunk, mut decoder, mut found) = (sink.bytes(), Chunk::default(), Decoder::default(), Vec::new());
+    let mut reader = Reader::new(&file[..]).unwrap();
+    while reader.read(&mut chunk).unwrap() {
+        let keep = |event| {
+            found.extend(matches!(event, Event::Alloc { .. } | Event::Free { .. }).then_some(event));
+            Ok::<_, Malformed>(())
+        };
+        decoder.decode(&chunk, keep).unwrap();
+    }
+    assert!(found == expected);
 }
 
 const THREADS: usize = 5;

@@ -3,60 +3,17 @@
 //! The drain decides the order of all that has state, as a list of steps. Plain allocations and frees have none, and it
 //! passes them on in whole runs, which overlap in time. Merging those is left to whichever thread encodes the batch.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::io;
 use std::ops::Range;
 
-use memtrace_format::{Chunk, Encoder, HeapEncoder, LocationId, ModuleId, Record, StackId, ThreadId, encode_record};
+use memtrace_format::{Chunk, Encoder, HeapEvent, LocationId, ModuleId, Record, StackId, ThreadId, encode_record};
+
+use super::open_runs::OpenRuns;
+use super::run::{Run, RunEvent};
 
 // These bound both the memory of a batch and what a truncated file loses.
 const MAX_EVENTS: usize = 1 << 17;
 const MAX_RECORD_BYTES: usize = 1 << 20;
-
-/// In place of a stack, it marks a free.
-const FREED: StackId = StackId(u32::MAX);
-
-/// An allocation or a free.
-#[derive(Clone, Copy)]
-pub struct HeapEvent {
-    pub address: u64,
-    pub size: u64,
-    pub stack: StackId,
-    /// By how much its order follows that of its run.
-    pub delay: u32,
-}
-
-impl HeapEvent {
-    #[inline(always)]
-    pub fn alloc(address: u64, size: u64, stack: StackId) -> Self {
-        Self { address, size, stack, delay: 0 }
-    }
-
-    #[inline(always)]
-    pub fn free(address: u64) -> Self {
-        Self::alloc(address, 0, FREED)
-    }
-
-    #[inline(always)]
-    pub fn is_alloc(&self) -> bool {
-        self.stack != FREED
-    }
-
-    #[inline(always)]
-    fn encode(&self, encoder: &mut HeapEncoder) {
-        if self.is_alloc() { encoder.alloc(self.address, self.size, self.stack) } else { encoder.free(self.address) }
-    }
-}
-
-/// Heap events that follow each other in one thread, and lie in one of the batch's lanes.
-#[derive(Clone)]
-pub struct Run {
-    /// The place in the merged order that the events' delays count from.
-    pub order: u64,
-    pub lane: u32,
-    pub events: Range<u32>,
-}
 
 pub(super) enum Step {
     Time {
@@ -86,7 +43,7 @@ pub struct Batch {
     pub(super) earlier_stack: StackId,
     pub(super) steps: Vec<Step>,
     /// Each thread that scans rings appends to one of its own.
-    pub(super) lanes: Vec<Vec<HeapEvent>>,
+    pub(super) lanes: Vec<Vec<RunEvent>>,
     records: Vec<u8>,
     late_records: Vec<Box<dyn Fn() -> Record + Send>>,
 }
@@ -103,7 +60,7 @@ impl Batch {
         self.late_records.push(Box::new(make));
     }
 
-    pub(super) fn events_of(&self, run: &Run) -> &[HeapEvent] {
+    pub(super) fn events_of(&self, run: &Run) -> &[RunEvent] {
         &self.lanes[run.lane as usize][run.events.start as usize..run.events.end as usize]
     }
 
@@ -128,7 +85,7 @@ impl Batch {
                 Step::Heap(thread, event) => {
                     let mut encoder = encoder.heap();
                     encoder.switch_to(thread);
-                    event.encode(&mut encoder);
+                    encoder.put(event);
                 }
                 Step::Record(ref bytes) => encoder.encoded_record(&self.records[bytes.clone()]),
                 Step::LateRecord(index) => encoder.record(&self.late_records[index]()),
@@ -142,69 +99,5 @@ impl Batch {
         self.late_records.clear();
         *chunk = encoder.into_chunk();
         take(chunk)
-    }
-}
-
-struct OpenRun<'a> {
-    thread: ThreadId,
-    order: u64,
-    rest: &'a [HeapEvent],
-}
-
-impl OpenRun<'_> {
-    #[inline(always)]
-    fn next_order(&self) -> Option<u64> {
-        self.rest.first().map(|event| self.order + u64::from(event.delay))
-    }
-}
-
-#[derive(Default)]
-struct OpenRuns<'a> {
-    runs: Vec<OpenRun<'a>>,
-    /// The order of each run's next event, and the run's index.
-    queue: BinaryHeap<Reverse<(u64, usize)>>,
-}
-
-impl<'a> OpenRuns<'a> {
-    fn open(&mut self, thread: ThreadId, order: u64, rest: &'a [HeapEvent]) {
-        let run = OpenRun { thread, order, rest };
-        self.queue.extend(run.next_order().map(|order| Reverse((order, self.runs.len()))));
-        self.runs.push(run);
-    }
-
-    /// Takes events from the first run until another one is first, so the queue is touched only where threads really
-    /// interleave.
-    #[inline(never)]
-    fn encode_up_to(&mut self, limit: u64, encoder: &mut Encoder) {
-        let encoder = &mut encoder.heap();
-        let mut first = self.queue.pop();
-        while let Some(Reverse((_, index))) = first.filter(|Reverse((order, _))| *order <= limit) {
-            let until = self.queue.peek().map_or(limit, |Reverse((order, _))| limit.min(*order));
-            let run = &mut self.runs[index];
-            let max_delay = until - run.order;
-            encoder.switch_to(run.thread);
-            let mut rest = run.rest;
-            while let [event, later @ ..] = rest
-                && u64::from(event.delay) <= max_delay
-            {
-                event.encode(encoder);
-                rest = later;
-            }
-            run.rest = rest;
-            first = match run.next_order() {
-                Some(order) => Some(push_and_pop(&mut self.queue, Reverse((order, index)))),
-                None => self.queue.pop(),
-            };
-        }
-        self.queue.extend(first);
-    }
-}
-
-/// Does both with one pass through the heap, which counts where threads take turns at every event.
-#[inline(always)]
-fn push_and_pop<T: Ord>(heap: &mut BinaryHeap<T>, item: T) -> T {
-    match heap.peek_mut() {
-        Some(mut top) if *top > item => std::mem::replace(&mut top, item),
-        _ => item,
     }
 }

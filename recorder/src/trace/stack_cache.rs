@@ -3,15 +3,14 @@
 //! Many threads read it at once. Stacks with equal hashes would be confused: with 64 bits and a full cache, that takes
 //! some ten trillion distinct stacks.
 //!
-//! The recorder sleeps between rounds, and finds its processor's cache cold. So this is a table of its own, with linear
-//! probing, where the place of an entry follows from the hash alone and can be prefetched.
+//! The rings stream through the processor's cache, so a look-up often misses that. In this table, with linear probing,
+//! it misses once, where a general one reads two places.
 
 use memtrace_format::StackId;
 
-use crate::arch::cache::prefetch;
-
 const MIN_ENTRIES: usize = 1 << 8;
-/// This bounds the cache to 6 MB. At most half of the entries are used, and a cache that cannot grow is emptied.
+/// This bounds the cache to 6 MB. It grows once a quarter is used, since each further probe is a mispredicted branch.
+/// At this size, it is emptied once half is used.
 const MAX_ENTRIES: usize = 1 << 19;
 /// 2 to the 64, divided by the golden ratio.
 const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -68,17 +67,12 @@ impl Default for StackCache {
 
 impl StackCache {
     #[inline(always)]
-    pub fn prefetch(&self, hash: StackHash) {
-        prefetch(self.entries.as_ptr().wrapping_add(self.wrap(hash.0 as usize)));
-    }
-
-    #[inline(always)]
     pub fn get(&self, hash: StackHash) -> Option<StackId> {
         self.entries[self.place_of(hash)].stack()
     }
 
     pub fn insert(&mut self, hash: StackHash, stack: StackId) {
-        if self.used == self.entries.len() / 2 {
+        if self.used == self.entries.len() / if self.entries.len() < MAX_ENTRIES { 4 } else { 2 } {
             self.make_room();
         }
         let place = self.place_of(hash);

@@ -4,9 +4,10 @@ use std::io;
 use std::time::SystemTime;
 
 use memtrace_format::segments::Boundary;
-use memtrace_format::{LocationId, ModuleId, ProcessId, Record, StackId, ThreadId, ThreadState};
+use memtrace_format::{HeapEvent, LocationId, ModuleId, ProcessId, Record, StackId, ThreadId, ThreadState};
 
-use super::batch::{Batch, HeapEvent, Run, Step};
+use super::batch::{Batch, Step};
+use super::run::{Run, RunEvent};
 use super::sink::Sink;
 use super::totals::Totals;
 use crate::clock::Clock;
@@ -85,13 +86,13 @@ impl TraceWriter {
     }
 
     /// Returns `count` lanes for the events of runs. [`Self::end_merge`] must follow.
-    pub fn begin_merge(&mut self, count: usize) -> &mut [Vec<HeapEvent>] {
+    pub fn begin_merge(&mut self, count: usize) -> &mut [Vec<RunEvent>] {
         self.is_merging = true;
         self.batch.lanes.resize_with(count.max(self.batch.lanes.len()), Vec::new);
         &mut self.batch.lanes[..count]
     }
 
-    pub fn events_of(&self, run: &Run) -> &[HeapEvent] {
+    pub fn events_of(&self, run: &Run) -> &[RunEvent] {
         self.batch.events_of(run)
     }
 
@@ -116,19 +117,20 @@ impl TraceWriter {
         self.flush_if_full();
     }
 
+    /// The caller counts it.
     #[inline]
     pub fn heap_event(&mut self, thread: ThreadId, event: HeapEvent) {
-        self.totals.count_allocations(event.is_alloc().into(), event.size);
         self.batch.steps.push(Step::Heap(thread, event));
     }
 
     #[inline]
     pub fn alloc(&mut self, thread: ThreadId, address: u64, size: u64, stack: StackId) {
-        self.heap_event(thread, HeapEvent::alloc(address, size, stack));
+        self.totals.count_allocations(1, size);
+        self.heap_event(thread, HeapEvent::Alloc { address, size, stack });
     }
 
     pub fn free(&mut self, thread: ThreadId, address: u64) {
-        self.heap_event(thread, HeapEvent::free(address));
+        self.heap_event(thread, HeapEvent::Free { address });
     }
 
     pub fn write(&mut self, record: Record) {

@@ -91,7 +91,11 @@ impl RingDecoder {
         let heap = processes.heap(self.process);
         match record.kind {
             // The scan deals with these.
-            Kind::Alloc | Kind::Free | Kind::Frames | Kind::Unloads | Kind::Padding => {}
+            Kind::Alloc | Kind::Frames | Kind::Unloads | Kind::Padding => {}
+            Kind::Free => {
+                let thread = self.thread(processes, &mut trace.writer);
+                trace.writer.free(thread, record.number(0));
+            }
             Kind::Exiting => heap.ending.has_begun_exit = true,
             Kind::Status => {
                 let is_before_exec = heap.liveness.is_in_exec;

@@ -12,19 +12,17 @@ pub struct HashedStack {
     /// The depth at the last [`Self::take_change`], and how many of those frames are still the same.
     taken_depth: usize,
     unchanged: usize,
-    /// This many are the same as at the last [`Self::mark`], and `replaced` has the rest of that stack, innermost first.
-    intact: usize,
-    replaced: Vec<(u64, StackHash)>,
 }
 
 impl HashedStack {
     pub fn new(root: StackHash) -> Self {
-        Self { levels: vec![(0, root)], depth: 0, taken_depth: 0, unchanged: 0, intact: 0, replaced: Vec::new() }
+        Self { levels: vec![(0, root)], depth: 0, taken_depth: 0, unchanged: 0 }
     }
 
+    /// Whether [`Self::change`] would keep as many frames as it is told to, and need no more memory.
     #[inline(always)]
-    pub fn depth(&self) -> usize {
-        self.depth
+    pub fn is_ready_for(&self, kept: usize, frames: &[AtomicU64]) -> bool {
+        kept <= self.depth && kept + frames.len() < self.levels.len()
     }
 
     #[inline(always)]
@@ -35,52 +33,27 @@ impl HashedStack {
     /// Empties the stack, and gives it another root.
     pub fn restart(&mut self, root: StackHash) {
         (self.levels[0].1, self.depth, self.unchanged) = (root, 0, 0);
-        self.mark();
     }
 
-    /// Keeps the outermost `kept` frames, adds the others, and returns the new hash.
+    /// Keeps the outermost `kept` frames, adds the others, and returns the new hash. Repeating it changes nothing.
     #[inline(always)]
     pub fn change(&mut self, kept: usize, frames: &[AtomicU64]) -> StackHash {
         let kept = kept.min(self.depth);
-        if kept < self.intact {
-            self.set_aside_beyond(kept);
-        }
+        self.unchanged = self.unchanged.min(kept);
         let depth = kept + frames.len();
         if depth >= self.levels.len() {
             self.grow(depth);
         }
         self.depth = depth;
-        // SAFETY: `kept` is at most `depth`, which has a level. Checks would be a quarter of the recorder's inner loop.
+        // SAFETY: `kept` is at most `depth`, which has a level.
         let (mut hash, levels) =
-            unsafe { (self.levels.get_unchecked(kept).1, self.levels.get_unchecked_mut(kept + 1..)) };
+            unsafe { (self.levels.get_unchecked(kept).1, self.levels.get_unchecked_mut(kept + 1..depth + 1)) };
         for (level, word) in levels.iter_mut().zip(frames) {
             let word = word.load(Relaxed);
             hash = hash.then(word);
             *level = (word, hash);
         }
         hash
-    }
-
-    #[cold]
-    fn set_aside_beyond(&mut self, kept: usize) {
-        self.replaced.extend(self.levels[kept + 1..=self.intact].iter().rev());
-        self.intact = kept;
-        self.unchanged = self.unchanged.min(kept);
-    }
-
-    /// Remembers the stack as it is, for [`Self::rewind`].
-    #[inline(always)]
-    pub fn mark(&mut self) {
-        self.intact = self.depth;
-        self.replaced.clear();
-    }
-
-    /// Undoes all changes since the last [`Self::mark`].
-    pub fn rewind(&mut self) {
-        self.depth = self.intact + self.replaced.len();
-        self.replaced.reverse();
-        self.levels[self.intact + 1..self.depth + 1].copy_from_slice(&self.replaced);
-        self.mark();
     }
 
     #[cold]
@@ -95,7 +68,6 @@ impl HashedStack {
 
     /// All changes since the last call, as one: the number of frames to keep, and the words of the new ones.
     pub fn take_change(&mut self) -> (usize, impl Iterator<Item = u64>) {
-        self.mark();
         self.taken_depth = self.depth;
         let kept = std::mem::replace(&mut self.unchanged, self.depth);
         (kept, self.levels[kept + 1..self.depth + 1].iter().map(|&(word, _)| word))

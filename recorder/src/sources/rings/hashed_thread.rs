@@ -46,21 +46,4 @@ impl HashedThread {
     pub fn change_native(&mut self, kept: usize, frames: &[AtomicU64]) -> StackHash {
         self.native.change(kept, frames).with(self.python.hash())
     }
-
-    #[inline(never)]
-    pub fn change_python(&mut self, kept: usize, frames: &[AtomicU64]) {
-        self.python.change(kept, frames);
-    }
-
-    /// Remembers both as they are, for [`Self::rewind`].
-    #[inline(always)]
-    pub fn mark(&mut self) {
-        self.native.mark();
-        self.python.mark();
-    }
-
-    pub fn rewind(&mut self) {
-        self.native.rewind();
-        self.python.rewind();
-    }
 }

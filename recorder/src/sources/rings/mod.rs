@@ -2,6 +2,7 @@
 
 mod decoder;
 mod gaps;
+mod growing_run;
 mod hashed_stack;
 mod hashed_thread;
 mod open_ring;

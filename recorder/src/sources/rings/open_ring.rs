@@ -2,16 +2,18 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use memtrace_format::HeapEvent;
 use memtrace_model::diagnostic;
 use memtrace_shm::Pool;
 
 use super::decoder::RingDecoder;
+use super::growing_run::CountedRun;
 use super::reader::{RingReader, stamp_of};
 use super::scan_threads::Job;
-use super::scanner::{CountedRun, Item, RingScanner};
+use super::scanner::{Item, RingScanner};
 use crate::clock::Clock;
 use crate::processes::{ProcessHandle, ProcessNumber, ProcessTable};
-use crate::trace::Trace;
+use crate::trace::{Run, Trace};
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -100,9 +102,9 @@ impl OpenRing {
         (!is_idle).then_some((&mut self.scanner, &mut self.reader))
     }
 
-    /// The order of the first free that this pass's scan has left pending.
-    pub fn first_pending_free(&self) -> Option<u64> {
-        self.scanner.first_pending_free
+    /// The orders of the frees that this pass's scan has left pending.
+    pub fn pending_frees(&self) -> &[u64] {
+        &self.scanner.pending_frees
     }
 
     /// The order of what [`Self::take_next`] would take.
@@ -115,47 +117,48 @@ impl OpenRing {
         self.scanner.items.front().map(|(order, _)| *order).or_else(|| has_ended().then_some(self.scanner.last_order))
     }
 
-    /// Takes a record, a run or the ring's end. Other rings may leave frees pending from `pending_from` on.
+    /// Takes a record, a run or the ring's end. No ring leaves a new free pending before `next_pending`.
     #[inline]
-    pub fn take_next(&mut self, pending_from: u64, clock: &Clock, processes: &mut ProcessTable, trace: &mut Trace) {
+    pub fn take_next(&mut self, next_pending: u64, clock: &Clock, processes: &mut ProcessTable, trace: &mut Trace) {
         let Some((order, item)) = self.scanner.items.pop_front() else { return self.close(processes, trace) };
         trace.writer.advance_to_stamp(stamp_of(order), clock);
         match item {
             Item::Record(copied) => {
                 self.decoder.decode(&self.scanner.record(order, &copied), copied.hash, processes, trace);
             }
-            Item::Run(counted) => self.take_run(counted, pending_from, processes, trace),
+            Item::Run(counted) => self.take_run(counted, next_pending, processes, trace),
         }
     }
 
-    /// Any allocation may prove a pending free, so beside one of those only the run's first event is taken.
-    fn take_run(
-        &mut self,
-        mut counted: CountedRun,
-        pending_from: u64,
-        processes: &mut ProcessTable,
-        trace: &mut Trace,
-    ) {
+    /// Any allocation may prove a pending free. So the run is taken only up to the next of those, and beside one, only its
+    /// first event is taken.
+    fn take_run(&mut self, counted: CountedRun, next_pending: u64, processes: &mut ProcessTable, trace: &mut Trace) {
+        let CountedRun { run, last_order, allocations, bytes } = counted;
         let writer = &mut trace.writer;
+        writer.totals.count_allocations(allocations, bytes);
         let thread = self.decoder.thread(processes, writer);
         let memory = &mut processes.heap(self.process()).memory;
         // Alone, an event is cheaper to write than a run.
-        if counted.run.events.len() > 1 && counted.last_order < pending_from && !memory.has_pending_frees() {
-            writer.totals.count_allocations(counted.allocations, counted.bytes);
-            return writer.open_run(thread, counted.run, counted.last_order);
+        if run.events.len() > 1 && last_order <= next_pending && !memory.has_pending_frees() {
+            return writer.open_run(thread, run, last_order);
         }
-        let events = writer.events_of(&counted.run);
-        let (event, next_delay) = (events[0], events.get(1).map(|next| next.delay));
-        if event.is_alloc() {
-            memory.settle_before_alloc(thread, event.address, writer);
+        let events = writer.events_of(&run);
+        let early = events.partition_point(|event| run.last_order_at(event) <= next_pending);
+        let count = if memory.has_pending_frees() { 1 } else { early.max(1) };
+        let last = events[count - 1];
+        let taken = Run { events: run.events.start..run.events.start + count as u32, ..run };
+        if let Some(next) = events.get(count) {
+            let rest = Run { events: taken.events.end..run.events.end, ..run };
+            let rest = CountedRun { run: rest, last_order, allocations: 0, bytes: 0 };
+            self.scanner.items.push_front((run.order_of(next), Item::Run(rest)));
         }
-        writer.heap_event(thread, event);
-        if let Some(delay) = next_delay {
-            counted.run.events.start += 1;
-            counted.allocations -= u64::from(event.is_alloc());
-            counted.bytes = counted.bytes.saturating_sub(event.size);
-            self.scanner.items.push_front((counted.run.order + u64::from(delay), Item::Run(counted)));
+        if count > 1 {
+            return writer.open_run(thread, taken, run.last_order_at(&last));
         }
+        if let HeapEvent::Alloc { address, .. } = last.unpack() {
+            memory.settle_before_alloc(thread, address, writer);
+        }
+        writer.heap_event(thread, last.unpack());
     }
 
     #[cold]

@@ -5,9 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use memtrace_shm::{ExitSnapshots, Header, Kind, PAGE_WORDS, Pool, RECORD_PREFIX_WORDS, RING_PAGES, Ring};
 
-use crate::arch::cache::prefetch;
-
-const CACHE_LINE_WORDS: usize = 8;
 /// The most words that a ring holds.
 pub const RING_WORDS: u64 = (RING_PAGES * PAGE_WORDS) as u64;
 
@@ -177,22 +174,21 @@ impl RingReader {
         }
     }
 
-    /// It lies in the cache of the writer's core. A page that is still being written is left there.
-    fn prefetch_next_page(&self) {
-        if self.unread_words() >= 2 * PAGE_WORDS as u64 {
-            let page = self.page_at(self.tail + PAGE_WORDS as u64);
-            page.iter().step_by(CACHE_LINE_WORDS).for_each(|word| prefetch(word));
+    /// How far the next page is from the current one. It lies in the cache of the writer's core, and is worth
+    /// prefetching. While it is still being written, this is 0.
+    pub fn bytes_to_next_page(&self) -> isize {
+        if self.unread_words() < 2 * PAGE_WORDS as u64 {
+            return 0;
         }
+        let [current, next] = [0, PAGE_WORDS as u64].map(|words| self.page_at(self.tail + words).as_ptr().addr());
+        next.wrapping_sub(current) as isize
     }
 
     /// Steps onto the next page, or over the unused or unreadable rest of this one.
     #[cold]
     fn turn_page(&mut self) {
         match self.page.first() {
-            None => {
-                self.page = self.page_at(self.tail);
-                self.prefetch_next_page();
-            }
+            None => self.page = self.page_at(self.tail),
             Some(header) => {
                 self.is_damaged |= Header(header.load(Relaxed)).kind() != Some(Kind::Padding);
                 self.consume(self.readable_words().len());

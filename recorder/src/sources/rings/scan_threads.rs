@@ -7,7 +7,7 @@ use rayon_core::{ThreadPool, ThreadPoolBuilder};
 use super::reader::RingReader;
 use super::scanner::{Lane, RingScanner, Scan};
 use crate::cores::worker_limit;
-use crate::trace::HeapEvent;
+use crate::trace::RunEvent;
 
 /// Waking a thread for fewer words than this costs more than it saves.
 const MIN_WORDS_PER_THREAD: u64 = if cfg!(test) { 16 } else { 1 << 16 };
@@ -31,10 +31,10 @@ impl ScanThreads {
     }
 
     /// Returns when all are scanned. `lanes` has one for each thread.
-    pub fn scan(&self, jobs: Vec<Job>, scan: &Scan, lanes: &mut [Vec<HeapEvent>]) {
+    pub fn scan(&self, jobs: Vec<Job>, scan: &Scan, lanes: &mut [Vec<RunEvent>]) {
         let jobs = Mutex::new(jobs.into_iter());
         let next_job = || jobs.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let work = |number, events: &mut Vec<HeapEvent>| {
+        let work = |number, events: &mut Vec<RunEvent>| {
             // The lanes' lengths lie side by side, where the threads would fight over their cache line.
             let mut own_events = std::mem::take(events);
             while let Some((scanner, reader)) = next_job() {
