@@ -18,9 +18,10 @@ const FREE: u32 = u32::MAX;
 
 /// The records that may follow a reading without one of their own.
 const REUSES: u32 = 63;
-/// The bounds of the records between two attempts to take the lease. Each attempt costs all busy threads a cache miss.
+/// The bounds of the records between two attempts to take the lease. Each attempt costs all busy threads a cache miss, so
+/// the upper one grows with their number. It is low enough for a thread to gain from another's turn off its core.
 const MIN_BACKOFF: u32 = 64;
-const MAX_BACKOFF: u32 = 1 << 18;
+const MAX_BACKOFF_PER_WRITER: u32 = 512;
 
 /// It has a cache line of its own, since every record reads it.
 #[derive(Default)]
@@ -29,10 +30,15 @@ pub struct ClockLease {
     state: AtomicU32,
     /// A holder whose readings lie further apart than this gains little, and keeps its exact times.
     max_stamps_between_readings: AtomicU32,
+    max_backoff: AtomicU32,
 }
 
 impl ClockLease {
-    pub fn permit(&self, max_stamps_between_readings: u32) {
+    pub fn permit(&self, max_stamps_between_readings: u32, busy_writers: u32) {
+        let max_backoff = MAX_BACKOFF_PER_WRITER * busy_writers;
+        if self.max_backoff.load(Relaxed) != max_backoff {
+            self.max_backoff.store(max_backoff, Relaxed);
+        }
         if self.state.load(Relaxed) == FORBIDDEN {
             self.max_stamps_between_readings.store(max_stamps_between_readings, Relaxed);
             self.state.store(FREE, SeqCst);
@@ -103,7 +109,7 @@ impl LeasedClock {
         }
         let has_taken = state == FREE && lease.state.compare_exchange(FREE, self.token, SeqCst, SeqCst).is_ok();
         if has_taken {
-            self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+            self.backoff = self.backoff.saturating_mul(2).min(lease.max_backoff.load(Relaxed)).max(MIN_BACKOFF);
         }
         self.records_until_attempt = self.backoff;
         has_taken
@@ -134,7 +140,7 @@ mod tests {
 
     fn permitted() -> ClockLease {
         let lease = ClockLease::default();
-        lease.permit(1000);
+        lease.permit(1000, 3);
         lease
     }
 
@@ -144,6 +150,12 @@ mod tests {
         assert!(count_readings(&stamps(&permitted(), alone(), 1)) < 250);
         assert_eq!(count_readings(&stamps(&permitted(), alone(), 1000)), 10_000);
         assert_eq!(count_readings(&stamps(&ClockLease::default(), alone(), 1)), 10_000);
+    }
+
+    #[test]
+    fn a_thread_soon_has_the_lease_when_another_stops_after_a_long_contest() {
+        let turns = (0..1_000_000).map(|turn| turn % 2).chain(std::iter::repeat_n(0, 10_000));
+        assert!(count_readings(&stamps(&permitted(), turns, 1)[1_000_000..]) < 2000);
     }
 
     #[test]

@@ -87,6 +87,10 @@ impl OpenRing {
         self.reader.unread_words()
     }
 
+    pub fn was_busy(&self) -> bool {
+        self.reader.was_busy
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.state == State::Writing && self.reader.is_stalled()
     }

@@ -78,7 +78,7 @@ pub struct RingReader {
     /// The end of what was published at the last [`Self::refresh`].
     head: u64,
     /// That refresh has found a page or more that was new.
-    was_busy: bool,
+    pub was_busy: bool,
     /// The end of what has been read.
     tail: u64,
     /// The unread rest of the current page. It is empty between pages.
