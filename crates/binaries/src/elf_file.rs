@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use object::{Object, ObjectSection, ObjectSegment, ReadCache};
+use object::{Object, ObjectSection, ObjectSegment};
 
+use crate::mapped_file::MappedFile;
 use crate::mini_debug_info;
 use crate::module_id::{content_id, crc32_of};
 use crate::regular_file::open_regular_file;
@@ -53,8 +54,9 @@ pub struct ElfFile {
 impl ElfFile {
     /// Reads only the headers, and keeps no descriptor.
     pub fn open(path: &Path) -> Result<Self, ElfError> {
-        let data = ReadCache::new(open_regular_file(path)?);
-        let elf = object::File::parse(&data)?;
+        // The parser takes hold of the symbol tables too, which are not read if they are mapped.
+        let mapped = MappedFile::of(&open_regular_file(path)?)?;
+        let elf = object::File::parse(mapped.bytes())?;
         let has_section = |name| elf.section_by_name(name).is_some_and(|section| section.file_range().is_some());
         let as_path = |name: &[u8]| PathBuf::from(OsStr::from_bytes(name));
         let detail = if has_section(".debug_info") {
@@ -75,6 +77,10 @@ impl ElfFile {
             debug_link: elf.gnu_debuglink().ok().flatten().map(|(name, crc)| (as_path(name), crc)),
             supplement: elf.gnu_debugaltlink().ok().flatten().map(|(name, id)| (as_path(name), hex::encode(id))),
         })
+    }
+
+    pub fn map(&self) -> Option<MappedFile> {
+        MappedFile::at(&self.path)
     }
 
     /// The build id, or a hash of the content where there is none.

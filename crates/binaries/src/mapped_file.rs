@@ -1,26 +1,22 @@
 //! Maps a binary into memory, so that only the pages that are looked at get read.
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
 
 use crate::damage::Damage;
-use crate::elf_file::ElfFile;
 use crate::regular_file::open_regular_file;
 
 pub struct MappedFile(memmap2::Mmap);
 
 impl MappedFile {
-    pub fn open(file: &ElfFile) -> Option<Self> {
-        Self::at(&file.path)
-    }
-
     pub fn at(path: &Path) -> Option<Self> {
-        Self::of(&open_regular_file(path).ok()?)
+        Self::of(&open_regular_file(path).ok()?).ok()
     }
 
-    pub fn of(file: &File) -> Option<Self> {
+    pub fn of(file: &File) -> io::Result<Self> {
         // SAFETY: a server's symbol files never change, and linkers replace a file instead of rewriting it.
-        unsafe { memmap2::Mmap::map(file) }.ok().map(Self)
+        unsafe { memmap2::Mmap::map(file) }.map(Self)
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -8,7 +8,6 @@ use std::os::unix::fs::MetadataExt;
 use crate::damage::{Damage, DamagedFile};
 use crate::dwarf::{self, DebugSections};
 use crate::elf_file::{ElfFile, SymbolDetail};
-use crate::mapped_file::MappedFile;
 use crate::module_id::READ_BUFFER_BYTES;
 use crate::regular_file::open_regular_file;
 
@@ -87,6 +86,6 @@ fn have_same_content(first: &ElfFile, second: &ElfFile) -> io::Result<bool> {
 }
 
 fn check_dwarf(file: &ElfFile) -> Result<(), Damage> {
-    let mapped = MappedFile::open(file).ok_or(Damage::Headers)?;
+    let mapped = ElfFile::map(file).ok_or(Damage::Headers)?;
     dwarf::check(&DebugSections::load(&mapped.parse()?)?.dwarf(None))
 }

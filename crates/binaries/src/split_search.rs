@@ -8,6 +8,7 @@ use object::Object;
 
 use crate::damage::Damage;
 use crate::dwarf::{DebugSections, Skeleton, SplitFile};
+use crate::elf_file::ElfFile;
 use crate::mapped_file::MappedFile;
 use crate::module_files::ModuleFiles;
 use crate::search::debug_folders;
@@ -74,7 +75,7 @@ pub fn find_split_files(module_path: &Path, files: &ModuleFiles) -> Vec<SplitFil
 }
 
 fn skeletons(files: &ModuleFiles) -> Option<Vec<Skeleton>> {
-    let mapped = MappedFile::open(files.best()?)?;
+    let mapped = ElfFile::map(files.best()?)?;
     let elf = mapped.elf()?;
     // Split units keep their addresses in this section, so most other files need not be decompressed.
     elf.section_by_name(".debug_addr")?;

@@ -88,7 +88,7 @@ impl Libc {
             bail!("it has ended, or is a thread of the kernel")
         };
         let module = &modules[placement.module];
-        let mapped = module.open(pid).and_then(|file| MappedFile::of(&file)).with_context(|| {
+        let mapped = module.open(pid).and_then(|file| MappedFile::of(&file).ok()).with_context(|| {
             format!("its {} has been replaced, and only root can still read it; use sudo", module.file_name())
         })?;
         let elf = mapped.parse().ok().filter(|elf| elf.is_64()).context("it is no 64-bit program")?;

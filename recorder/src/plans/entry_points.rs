@@ -59,8 +59,8 @@ struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     fn gather(symbols: &[(&'a str, &Symbol)]) -> Self {
         let functions = symbols.iter().filter(|(_, symbol)| symbol.is_function);
-        let addresses: FxHashMap<_, _> = functions.map(|&(name, symbol)| (name, symbol.addresses.start)).collect();
-        let has_any = |names: &[&str]| names.iter().any(|name| addresses.contains_key(name));
+        let address_of = |wanted: &str| Some(functions.clone().rfind(|(name, _)| *name == wanted)?.1.addresses.start);
+        let has_any = |names: &[&str]| names.iter().any(|name| address_of(name).is_some());
         let mut markers = FxHashMap::<_, FxHashSet<_>>::default();
         for (name, marker) in symbols.iter().flat_map(|&(name, _)| JEMALLOC_MARKERS.map(|marker| (name, marker))) {
             if let Some(prefix) = name.strip_suffix(marker) {
@@ -70,13 +70,13 @@ impl<'a> Evidence<'a> {
         let has_tcmalloc = has_any(&TCMALLOC_MARKERS);
         // Google's tcmalloc has two of jemalloc's functions.
         markers.retain(|prefix, found| found.len() >= if has_tcmalloc && prefix.is_empty() { 3 } else { 2 });
-        let malloc = addresses.get("malloc");
+        let malloc = address_of("malloc");
         Self {
             jemalloc_prefixes: markers.into_keys().collect(),
             has_mimalloc: has_any(&MIMALLOC_MARKERS),
             has_tcmalloc,
             has_malloc: malloc.is_some(),
-            has_libc_malloc: malloc.is_some() && LIBC_MALLOCS.iter().any(|name| addresses.get(name) == malloc),
+            has_libc_malloc: malloc.is_some() && LIBC_MALLOCS.iter().any(|name| address_of(name) == malloc),
             entry_indices: ENTRY_POINTS.iter().zip(0..).map(|(entry, index)| (entry.name, index)).collect(),
         }
     }
@@ -135,6 +135,9 @@ fn libc_role(name: &str) -> Option<Role> {
 
 /// A symbol without what the compiler has appended, and the first word of that.
 pub fn split_suffix(symbol: &[u8]) -> (&[u8], &str) {
+    if memchr::memchr(b'.', symbol).is_none() {
+        return (symbol, "");
+    }
     let is_suffix = |word: &str| SPECIALISED_COPIES.contains(&word) || RENAMINGS.contains(&word) || word == "cold";
     let word_after = |dot: usize| str::from_utf8(symbol[dot + 1..].split(|&byte| byte == b'.').next()?).ok();
     // The cold part of any copy is reached only from that copy.

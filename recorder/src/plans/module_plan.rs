@@ -48,8 +48,8 @@ pub struct ModulePlan {
 
 /// The key by which the preload library asks for this file's plan.
 pub fn key_of(file: &File) -> Option<PlanKey> {
-    let content = object::ReadCache::new(file);
-    if let Some(id @ [_, ..]) = object::File::parse(&content).ok()?.build_id().ok().flatten() {
+    let mapped = MappedFile::of(file).ok()?;
+    if let Some(id @ [_, ..]) = mapped.elf()?.build_id().ok().flatten() {
         return Some(PlanKey::of_build_id(id));
     }
     let metadata = file.metadata().ok()?;
@@ -82,7 +82,7 @@ impl ModulePlan {
     /// `local_path` leads the recorder to the file, and to any debug file beside it.
     pub fn new(file: &File, path: &Path, local_path: &Path, named: &[NamedFunction], detail: PythonDetail) -> Self {
         let mut plan = Self { path: path.into(), ..Self::default() };
-        if let Some(mapped) = MappedFile::of(file)
+        if let Ok(mapped) = MappedFile::of(file)
             && let Some(elf) = mapped.elf()
         {
             plan.fill(&elf, local_path, named, detail);

@@ -31,7 +31,7 @@ impl DebugSymbols {
         if elf.symbol_table().is_some() {
             return None;
         }
-        let in_file = || MappedFile::open(&find_debug_file(path)?).map(Self::File);
+        let in_file = || ElfFile::map(&find_debug_file(path)?).map(Self::File);
         let has_embedded = elf.section_by_name(".gnu_debugdata").is_some();
         in_file().or_else(|| (has_embedded && is_likely()).then(|| mini_debug_info(elf).ok()?.map(Self::Embedded))?)
     }

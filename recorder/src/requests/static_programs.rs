@@ -96,6 +96,6 @@ impl Drop for StaticPrograms {
 
 /// A program with `memtrace.h` or `memtrace-alloc` reports through the socket, and would be in the trace twice.
 fn wants_library(pid: u32) -> bool {
-    let mapped = File::open(format!("/proc/{pid}/exe")).ok().and_then(|file| MappedFile::of(&file));
+    let mapped = File::open(format!("/proc/{pid}/exe")).ok().and_then(|file| MappedFile::of(&file).ok());
     mapped.as_ref().and_then(MappedFile::elf).is_some_and(|elf| is_static_program(&elf) && !reports_blocks(&elf))
 }

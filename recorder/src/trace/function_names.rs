@@ -18,7 +18,7 @@ pub struct FunctionName {
 
 /// The symbols of a module that cover any of `addresses`. A file that is stripped or has changed gives none.
 pub fn find_functions(entry: &TraceModule, addresses: &BTreeSet<u64>) -> Vec<FunctionName> {
-    let content = find_symbol_table(entry).as_ref().and_then(MappedFile::open);
+    let content = find_symbol_table(entry).as_ref().and_then(ElfFile::map);
     let Some(elf) = content.as_ref().and_then(MappedFile::elf) else { return Vec::new() };
     let symbols = function_symbols([&elf].into_iter()).into_iter();
     let used = symbols.filter(|symbol| addresses.range(symbol.start..symbol.end).next().is_some());

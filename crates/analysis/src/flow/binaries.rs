@@ -1,7 +1,7 @@
 //! The modules' files and their functions, which all processes share. Each is loaded when the decoder first enters it.
 
 use indexmap::IndexMap;
-use memtrace_binaries::{FileLayout, MappedFile, ModuleFiles, mini_debug_info};
+use memtrace_binaries::{ElfFile, FileLayout, MappedFile, ModuleFiles, mini_debug_info};
 use memtrace_pt::{CodeRole, FunctionTag};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -44,8 +44,8 @@ impl<'a> Binary<'a> {
     }
 
     fn from_files(files: &ModuleFiles) -> Option<Self> {
-        let executable = MappedFile::open(files.executable.as_ref()?)?;
-        Some(Self::new(Content::Mapped(executable), files.debug.as_ref().and_then(MappedFile::open)))
+        let executable = ElfFile::map(files.executable.as_ref()?)?;
+        Some(Self::new(Content::Mapped(executable), files.debug.as_ref().and_then(ElfFile::map)))
     }
 }
 

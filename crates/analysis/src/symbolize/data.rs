@@ -6,7 +6,7 @@ use std::rc::Rc;
 use memtrace_binaries::demangle::demangle;
 use memtrace_binaries::dwarf::DebugSections;
 use memtrace_binaries::symbols::{Symbol, symbol_at, symbols_of_kind};
-use memtrace_binaries::{MappedFile, ModuleFiles, SymbolDetail};
+use memtrace_binaries::{ElfFile, ModuleFiles, SymbolDetail};
 use object::{Object, SymbolKind};
 use rustc_hash::FxHashMap;
 
@@ -39,7 +39,7 @@ pub struct DataNames {
 
 /// Reading DWARF takes time, so it is left out where nobody will care for fields.
 pub fn name_data(files: &ModuleFiles, wanted: &WantedData, reads_dwarf: bool) -> DataNames {
-    let mapped = [&files.debug, &files.executable].map(|file| MappedFile::open(file.as_ref()?));
+    let mapped = [&files.debug, &files.executable].map(|file| ElfFile::map(file.as_ref()?));
     let elves = mapped.each_ref().map(|file| file.as_ref()?.elf());
     let symbols = symbols_of_kind(elves.iter().flatten(), SymbolKind::Data);
     let mut names = DataNames {
@@ -79,9 +79,9 @@ fn class_of(symbols: &[Symbol], address: u64) -> Option<String> {
 
 /// Damage costs only these details, and the look-up of functions reports it.
 fn read_dwarf(files: &ModuleFiles, places: &BTreeSet<u64>, vtables: &BTreeSet<u64>) -> Option<VariableNames> {
-    let mapped = MappedFile::open(files.best().filter(|file| file.detail == SymbolDetail::Dwarf)?)?;
+    let mapped = ElfFile::map(files.best().filter(|file| file.detail == SymbolDetail::Dwarf)?)?;
     let sections = DebugSections::load(&mapped.elf()?).ok()?;
-    let mapped_supplement = files.supplement.as_ref().and_then(MappedFile::open);
+    let mapped_supplement = files.supplement.as_ref().and_then(ElfFile::map);
     let supplement = mapped_supplement.as_ref().and_then(|mapped| DebugSections::load(&mapped.elf()?).ok());
     name_variables(&sections.dwarf(supplement.as_ref()), places, vtables).ok()
 }

@@ -45,7 +45,7 @@ pub fn resolve(
     problems: &mut FileProblems,
     mut deliver: impl FnMut(usize, &[ResolvedFrame]),
 ) -> Option<SymbolDetail> {
-    let mapped = [&files.executable, &files.debug].map(|file| MappedFile::open(file.as_ref()?));
+    let mapped = [&files.executable, &files.debug].map(|file| ElfFile::map(file.as_ref()?));
     let [executable, debug] = mapped.each_ref().map(|file| file.as_ref()?.elf());
     let best = files.best().filter(|_| executable.is_some() || debug.is_some())?;
     // A separate debug file does not say where the code was in the real one.
@@ -99,9 +99,9 @@ fn look_up_in_dwarf(
     problems: &mut FileProblems,
 ) -> Option<DwarfLookup> {
     let file = files.best().filter(|file| file.detail == SymbolDetail::Dwarf)?;
-    let mapped = MappedFile::open(file)?;
+    let mapped = ElfFile::map(file)?;
     let sections = problems.check(file, load_sections(&mapped))?;
-    let mapped_supplement = files.supplement.as_ref().and_then(MappedFile::open);
+    let mapped_supplement = files.supplement.as_ref().and_then(ElfFile::map);
     let supplement = files.supplement.as_ref().zip(mapped_supplement.as_ref());
     let supplement = supplement.and_then(|(file, mapped)| problems.check(file, load_sections(mapped)));
     if files.supplement.is_none() {

@@ -1,8 +1,8 @@
 //! Finds a function by name in the code of a process, for `--flow-function`.
 
 use memchr::memmem;
-use memtrace_binaries::MappedFile;
 use memtrace_binaries::demangle::demangle;
+use memtrace_binaries::{ElfFile, MappedFile};
 use object::{Object, ObjectSymbol, SymbolFlags, SymbolKind};
 use rustc_hash::FxHashMap;
 
@@ -99,10 +99,10 @@ impl FunctionFinder {
 
 /// Searches the module's own file and its debug file.
 fn find_offsets(module: &CachedModule, pid: u32, name: &str) -> Option<Vec<u64>> {
-    let own_file = MappedFile::of(&module.open(pid)?)?;
+    let own_file = MappedFile::of(&module.open(pid)?).ok()?;
     let layout = &module.unwind_tables(pid)?.layout;
     let build_id = own_file.elf()?.build_id().ok().flatten().map(hex::encode);
-    let debug_file = build_id.and_then(|id| MappedFile::open(&memtrace_binaries::find(&module.path, &id).files.debug?));
+    let debug_file = build_id.and_then(|id| ElfFile::map(&memtrace_binaries::find(&module.path, &id).files.debug?));
     let files: Vec<_> = [&own_file].into_iter().chain(&debug_file).filter_map(MappedFile::elf).collect();
 
     let functions = files.iter().flat_map(|elf| elf.symbols().chain(elf.dynamic_symbols())).filter(is_plain_function);

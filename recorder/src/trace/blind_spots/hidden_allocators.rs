@@ -6,10 +6,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
 use memchr::memmem;
-use memtrace_binaries::open_regular_file;
+use memtrace_binaries::{MappedFile, open_regular_file};
 use memtrace_format::ModuleId;
 use memtrace_shm::PlanKey;
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef};
 use rustc_hash::FxHashSet;
 
 use super::advice::{GO_HEAP, GO_SECTION, PAGE_FAULTS, REPORT_BLOCKS};
@@ -126,12 +126,9 @@ impl AllocatorScanner {
     }
 }
 
-type Elf<'a> = object::File<'a, &'a ReadCache<File>>;
-
 /// Whether a program has a heap, and no symbols by which to see it.
 pub fn lacks_symbols_for_heap(program: &Path) -> bool {
-    let Ok(content) = open_regular_file(program).map(ReadCache::new) else { return false };
-    Elf::parse(&content).is_ok_and(|elf| {
+    MappedFile::at(program).as_ref().and_then(MappedFile::elf).is_some_and(|elf| {
         let is_stripped = || elf.symbol_table().is_none() && plans::find_debug_file(program).is_none();
         elf.section_by_name(GO_SECTION).is_some() || (is_stripped() && !allocators_in(&elf, true).is_empty())
     })
@@ -139,8 +136,9 @@ pub fn lacks_symbols_for_heap(program: &Path) -> bool {
 
 fn scan(binary: &Binary) -> Option<Vec<Finding>> {
     let key = plans::key_of(&binary.file)?;
+    // A build may rewrite the file meanwhile, which a mapping would not survive.
     let content = ReadCache::new(open_regular_file(&files::path_to(&binary.file)).ok()?);
-    let elf = Elf::parse(&content).ok()?;
+    let elf = object::File::parse(&content).ok()?;
     let (module, path) = (binary.module, binary.path.display());
     if elf.section_by_name(GO_SECTION).is_some() {
         let message = format!("the Go allocations of {path} were not recorded: {GO_HEAP}. {PAGE_FAULTS}");
@@ -161,7 +159,7 @@ fn scan(binary: &Binary) -> Option<Vec<Finding>> {
     Some(allocators_in(&elf, binary.is_program).into_iter().map(finding).collect())
 }
 
-fn allocators_in(elf: &Elf, is_program: bool) -> Vec<(Allocator, &'static str)> {
+fn allocators_in<'a>(elf: &object::File<'a, impl ReadRef<'a>>, is_program: bool) -> Vec<(Allocator, &'static str)> {
     // From 3.13, CPython has a mimalloc of its own. If that is used at all, it is for objects, in mappings that are seen.
     let is_python = defines(elf.dynamic_symbols(), plans::PYTHON_LOOP);
     let candidates = SIGNATURES.iter().filter(|signature| !(is_python && signature.allocator == Allocator::Mimalloc));
@@ -173,7 +171,7 @@ fn allocators_in(elf: &Elf, is_program: bool) -> Vec<(Allocator, &'static str)> 
         .collect()
 }
 
-fn has_signature(elf: &Elf, signature: &Signature) -> bool {
+fn has_signature<'a>(elf: &object::File<'a, impl ReadRef<'a>>, signature: &Signature) -> bool {
     let has_symbol = |name: &&str| {
         // Searching the string tables first spares most binaries a walk over their symbols.
         let is_named = section_contains(elf, ".dynstr", name) || section_contains(elf, ".strtab", name);
@@ -182,7 +180,7 @@ fn has_signature(elf: &Elf, signature: &Signature) -> bool {
     signature.symbols.iter().any(has_symbol) || section_contains(elf, ".rodata", &signature.text.concat())
 }
 
-fn section_contains(elf: &Elf, section: &str, text: &str) -> bool {
+fn section_contains<'a>(elf: &object::File<'a, impl ReadRef<'a>>, section: &str, text: &str) -> bool {
     let content = elf.section_by_name(section).and_then(|section| section.data().ok());
     content.is_some_and(|content| memmem::find(content, text.as_bytes()).is_some())
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use memtrace_binaries::arch::Architecture;
 use memtrace_binaries::unwind::{CodeLocation, StackWalker, UnwindTables};
-use memtrace_binaries::{AddressMap, MappedFile, RuntimeAddress};
+use memtrace_binaries::{AddressMap, ElfFile, MappedFile, RuntimeAddress};
 use memtrace_perf::Sample;
 use rustc_hash::FxHashMap;
 
@@ -56,8 +56,8 @@ impl<A: Architecture> Unwinder<A> {
 
 fn load_tables<A: Architecture>(module: &Module, symbols: &mut dyn SymbolSource) -> Option<Rc<UnwindTables<A>>> {
     let files = symbols.find(module).files;
-    let executable = MappedFile::open(files.executable.as_ref()?)?;
-    let debug_file = files.debug.as_ref().and_then(MappedFile::open);
+    let executable = ElfFile::map(files.executable.as_ref()?)?;
+    let debug_file = files.debug.as_ref().and_then(ElfFile::map);
     let debug_elf = debug_file.as_ref().and_then(MappedFile::elf);
     Some(Rc::new(UnwindTables::load(&executable.elf()?, debug_elf.as_ref(), &module.name())))
 }
