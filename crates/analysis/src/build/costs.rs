@@ -109,11 +109,13 @@ impl CostRecorder {
         }
     }
 
-    /// Does what [`Self::record`] would do with each. One short loop for each figure takes a fraction of the instructions,
-    /// and lets their cache misses overlap.
+    /// Does what [`Self::record`] would do with each, in a fraction of the instructions, and lets their cache misses overlap.
+    #[inline(never)]
     pub(super) fn record_changes(&mut self, changes: &[BlockChange]) {
-        self.peak.apply_changes(changes, &mut self.totals, self.time_ns);
-        self.levels.observe_changes(changes, self.levels_time_ns);
+        let (levels, levels_time_ns) = (&mut self.levels, self.levels_time_ns);
+        self.peak.apply_changes(changes, &mut self.totals, self.time_ns, |change| {
+            levels.observe_change(change, levels_time_ns)
+        });
         if let Some(history) = &mut self.history {
             changes.iter().for_each(|change| history.push(&change.entry()));
         }

@@ -42,11 +42,25 @@ impl PeakTracker {
     }
 
     /// Observes changes of one time, and applies them to `totals`. Those before a new peak have no share to save.
-    pub fn apply_changes(&mut self, changes: &[BlockChange], totals: &mut Totals, time_ns: u64) {
-        let (rising, later) = changes.split_at(self.follow(changes.iter().map(|change| change.live_change), time_ns));
-        totals.apply_changes(rising);
-        later.iter().for_each(|change| self.save_share(change.site, totals));
-        totals.apply_changes(later);
+    ///
+    /// `visit` is called in the same loop. Changes often repeat a site, and then each sum waits for its last value, which
+    /// several sums can do together.
+    #[inline(always)]
+    pub fn apply_changes(
+        &mut self,
+        changes: &[BlockChange],
+        totals: &mut Totals,
+        time_ns: u64,
+        mut visit: impl FnMut(&BlockChange),
+    ) {
+        let rising = self.follow(changes.iter().map(|change| change.live_change), time_ns);
+        for (index, change) in changes.iter().enumerate() {
+            if index >= rising {
+                self.save_share(change.site, totals);
+            }
+            totals.apply_change(change);
+            visit(change);
+        }
     }
 
     /// Returns how many of the changes lead up to a new peak, which is 0 if there is none.

@@ -180,11 +180,10 @@ impl Levels {
         *get_or_grow(sums, entry.site.0 as usize) += change as f64 * time_ns as i64 as f64;
     }
 
-    /// Does what [`Self::observe`] would do with each.
-    pub fn observe_changes(&mut self, changes: &[BlockChange], time_ns: u64) {
-        for change in changes {
-            *get_or_grow(&mut self.changes.heap, change.site.0 as usize) += change.live_change as f64 * time_ns as f64;
-        }
+    /// Does what [`Self::observe`] would do with its entry.
+    #[inline(always)]
+    pub fn observe_change(&mut self, change: &BlockChange, time_ns: u64) {
+        *get_or_grow(&mut self.changes.heap, change.site.0 as usize) += change.live_change as f64 * time_ns as f64;
     }
 
     /// Processes must be added in the order of their ids.

@@ -58,16 +58,15 @@ impl Totals {
         counts.temporary += i64::from(entry.kind == EntryKind::FreeTemporary);
     }
 
-    /// Does what [`Self::apply`] would do with each.
-    pub fn apply_changes(&mut self, changes: &[BlockChange]) {
-        for change in changes {
-            let counts = get_or_grow(&mut self.heap, change.site.0 as usize);
-            add_wrapping(&mut counts.allocations, change.is_alloc.into());
-            add_wrapping(&mut counts.allocated, change.live_change.max(0));
-            add_wrapping(&mut counts.temporary, change.is_temporary.into());
-            add_wrapping(&mut counts.live, change.live_change);
-            add_wrapping(&mut counts.leaked, change.live_change);
-        }
+    /// Does what [`Self::apply`] would do with its entry, without a branch on its kind.
+    #[inline(always)]
+    pub fn apply_change(&mut self, change: &BlockChange) {
+        let counts = get_or_grow(&mut self.heap, change.site.0 as usize);
+        add_wrapping(&mut counts.allocations, change.is_alloc.into());
+        add_wrapping(&mut counts.allocated, change.live_change.max(0));
+        add_wrapping(&mut counts.temporary, change.is_temporary.into());
+        add_wrapping(&mut counts.live, change.live_change);
+        add_wrapping(&mut counts.leaked, change.live_change);
     }
 
     pub fn series(&self, series: Series) -> &[SeriesSum] {
