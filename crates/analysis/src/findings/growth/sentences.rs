@@ -28,7 +28,11 @@ pub fn growth(profile: &Profile, cause: &Cause, other_processes: usize, death: O
         // Every curve of dumps has steps.
         if remarks.is_stepwise && profile.contents.heap != HeapDetail::Dumps { ", in steps," } else { "" },
         match remarks.ends_idle {
-            true => format!("from {} until it went idle at {}", moment(profile, from_ns), moment(profile, to_ns)),
+            true => format!(
+                "from {} until it nearly stopped allocating at {}",
+                moment(profile, from_ns),
+                moment(profile, to_ns)
+            ),
             false => format!("since {}", moment(profile, from_ns)),
         },
     );
