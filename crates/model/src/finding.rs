@@ -96,6 +96,11 @@ impl Finding {
         }
     }
 
+    /// It says only that leaks cannot be told, since the program does not clean up at its exit.
+    pub fn is_untold_leak(&self) -> bool {
+        self.kind == FindingKind::Leak && self.bytes.is_none()
+    }
+
     pub fn counts_as(&self, kind: FindingKind) -> bool {
         self.kind == kind || self.includes.contains(&kind)
     }

@@ -27,9 +27,7 @@ pub fn judge(kind: FindingKind, run: &Run, whole: &Summary) -> Result<RuleResult
     if death.is_none() {
         run.ensure_fit(data_of(kind, whole))?;
     }
-    // A leak without bytes says that the program frees nothing at its exit, which is no verdict.
-    let is_untold = |finding: &Finding| finding.kind == FindingKind::Leak && finding.bytes.is_none();
-    if !findings.is_empty() && findings.iter().all(is_untold) {
+    if !findings.is_empty() && findings.iter().all(Finding::is_untold_leak) {
         bail!(
             "leaks cannot be told in a process that does not clean up and has no snapshot; record with --snapshot exit"
         );
