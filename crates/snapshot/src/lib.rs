@@ -18,6 +18,7 @@ mod python_pools;
 mod python_types;
 mod scan;
 mod snapshot;
+mod word_search;
 
 pub use core_file::{CoreFile, is_core_file};
 pub use error::{Error, Result};

@@ -1,14 +1,18 @@
 //! Reads memory word by word, and lists those that look like pointers, the runs of zeros, and equal blocks.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use memtrace_format::{PairEncoder, SnapshotList};
 
 use crate::error::Result;
 use crate::memory::Window;
 use crate::python_pools;
+use crate::word_search::find_words;
 
 const PART_BYTES: usize = 128 << 10;
+/// A thread that has searched less than this at a time spends much of it on being woken.
+const ROOT_PART_BYTES: usize = 1 << 20;
 const MIN_ZERO_RUN_BYTES: u64 = 64;
 /// It is cheaper to read a smaller block than to ask which of its pages were touched.
 const MIN_SPARSE_BYTES: u64 = 64 << 10;
@@ -42,7 +46,8 @@ pub enum Piece {
 }
 
 /// Rules out most words that are no target with one load. A garbage collector's heap has millions of those.
-struct TargetFilter(Box<[bool; FILTER_SLOTS]>);
+#[derive(Clone)]
+struct TargetFilter(Arc<[bool; FILTER_SLOTS]>);
 
 impl TargetFilter {
     fn new(targets: &[Target]) -> Self {
@@ -52,7 +57,7 @@ impl TargetFilter {
                 slots[slot as usize % FILTER_SLOTS] = true;
             }
         }
-        Self(slots)
+        Self(slots.into())
     }
 
     #[inline(always)]
@@ -76,6 +81,8 @@ pub struct Scanner<'a> {
     pub address_mask: u64,
     /// The address of Python's type `object`, if the pointers to types are wanted.
     pub python_base_type: Option<u64>,
+    /// How many further threads may search a large root.
+    pub max_helpers: usize,
 }
 
 /// The state within one piece.
@@ -105,6 +112,7 @@ impl<'a> Scanner<'a> {
             sink,
             address_mask: u64::MAX,
             python_base_type: None,
+            max_helpers: 0,
         }
     }
 
@@ -116,12 +124,13 @@ impl<'a> Scanner<'a> {
         if piece == Piece::Block && size < MIN_SPARSE_BYTES {
             window.for_each_word(range.clone(), |place, word| self.take(place, word, range.start, &mut progress))?;
         } else {
-            for touched in window.memory.touched(range.clone())? {
-                // Aligned parts cut none of Python's pools.
-                for start in (touched.start - touched.start % PART_BYTES as u64..touched.end).step_by(PART_BYTES) {
-                    let part = start.max(touched.start)..touched.end.min(start + PART_BYTES as u64);
-                    self.scan_part(part, range.start, &mut progress, window)?;
-                    self.flush(PART_BYTES)?;
+            let part_bytes = if piece == Piece::Root { ROOT_PART_BYTES } else { PART_BYTES };
+            let touched = window.memory.touched(range.clone())?;
+            let parts: Vec<_> = touched.into_iter().flat_map(|range| aligned_parts(range, part_bytes)).collect();
+            match piece {
+                Piece::Root => self.scan_root(&parts, range.start, &mut progress, window)?,
+                Piece::Heap | Piece::Block => {
+                    parts.into_iter().try_for_each(|part| self.scan_part(part, range.start, &mut progress, window))?;
                 }
             }
         }
@@ -137,31 +146,35 @@ impl<'a> Scanner<'a> {
         Ok(progress.has_pointer)
     }
 
+    /// Of a root, only the pointers matter. `start` is that of the piece.
+    fn scan_root(
+        &mut self,
+        parts: &[Range<u64>],
+        start: u64,
+        progress: &mut Progress,
+        window: &mut Window,
+    ) -> Result<()> {
+        let (filter, mask, max_helpers) = (self.filter.clone(), self.address_mask, self.max_helpers);
+        let take_all = |words: Vec<(u64, u64)>| {
+            words.chunks(PART_BYTES / 8).try_for_each(|words| {
+                words.iter().for_each(|&(place, word)| self.take(place, word, start, progress));
+                self.flush(PART_BYTES)
+            })
+        };
+        find_words(parts, window, max_helpers, move |word| filter.may_have(word & mask), take_all)
+    }
+
     /// `start` is that of the piece.
     fn scan_part(&mut self, part: Range<u64>, start: u64, progress: &mut Progress, window: &mut Window) -> Result<()> {
-        match progress.piece {
-            // Of a root, only the pointers matter.
-            Piece::Root => {
-                let mut from = part.start;
-                while let Some((place, word)) =
-                    window.find_word(from..part.end, |word| self.filter.may_have(word & self.address_mask))?
-                {
-                    self.take(place, word, start, progress);
-                    from = place + 8;
-                }
-                Ok(())
-            }
-            Piece::Heap if self.python_base_type.is_some() => {
-                let mut words = Vec::with_capacity(PART_BYTES / 8);
-                window.for_each_word(part.clone(), |_, word| words.push(word))?;
-                python_pools::blank_free_blocks(part.start, &mut words);
-                part.step_by(8).zip(words).for_each(|(place, word)| self.take(place, word, start, progress));
-                Ok(())
-            }
-            Piece::Heap | Piece::Block => {
-                window.for_each_word(part, |place, word| self.take(place, word, start, progress))
-            }
+        if progress.piece == Piece::Heap && self.python_base_type.is_some() {
+            let mut words = Vec::with_capacity(PART_BYTES / 8);
+            window.for_each_word(part.clone(), |_, word| words.push(word))?;
+            python_pools::blank_free_blocks(part.start, &mut words);
+            part.step_by(8).zip(words).for_each(|(place, word)| self.take(place, word, start, progress));
+        } else {
+            window.for_each_word(part, |place, word| self.take(place, word, start, progress))?;
         }
+        self.flush(PART_BYTES)
     }
 
     /// Lists the registers of a thread as if they lay at `places`.
@@ -254,6 +267,12 @@ impl<'a> Scanner<'a> {
         self.flush(1)?;
         Ok(self.targets)
     }
+}
+
+/// Being aligned, they cut none of Python's pools.
+fn aligned_parts(range: Range<u64>, bytes: usize) -> impl Iterator<Item = Range<u64>> {
+    let starts = (range.start - range.start % bytes as u64..range.end).step_by(bytes);
+    starts.map(move |start| start.max(range.start)..range.end.min(start + bytes as u64))
 }
 
 /// Folds a 128-bit product, so that each bit of both inputs bears on each of the result.

@@ -72,8 +72,8 @@ struct AllocatorMemory {
     has_other: bool,
 }
 
-/// Sends the lists of a snapshot to `sink`, in parts.
-pub fn take(image: &Image, memory: &dyn Memory, sink: ListSink) -> Result<Snapshot> {
+/// Sends the lists of a snapshot to `sink`, in parts. Up to `max_helpers` further threads search large roots.
+pub fn take(image: &Image, memory: &dyn Memory, max_helpers: usize, sink: ListSink) -> Result<Snapshot> {
     let window = &mut Window::new(memory);
     let modules = find_modules(image, memory);
     let areas = find_areas(image, &modules, window);
@@ -102,6 +102,7 @@ pub fn take(image: &Image, memory: &dyn Memory, sink: ListSink) -> Result<Snapsh
     };
     let mut scanner = Scanner::new(targets(image, &areas, &allocator), &mut watching_sink);
     scanner.address_mask = image.architecture().address_mask;
+    scanner.max_helpers = max_helpers;
     scanner.python_base_type = image.python_base_type;
     let is_always_needed =
         |area: &Area| area.kind == AreaKind::Stack || area.range == registers_of(image.threads.len());

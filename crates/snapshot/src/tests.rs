@@ -79,7 +79,7 @@ impl Process {
             ..Image::default()
         };
         let mut lists = [const { Vec::new() }; 4];
-        let snapshot = take(&image, self, &mut |list, bytes| {
+        let snapshot = take(&image, self, 1, &mut |list, bytes| {
             for_each_pair(&bytes, |address, value| lists[list as usize].push((address, value))).unwrap();
             Ok(())
         })?;

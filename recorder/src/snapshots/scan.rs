@@ -5,6 +5,7 @@ use memtrace_binaries::arch::HostRegisters;
 use memtrace_snapshot::{Frame, Image, ListSink, Memory, Snapshot};
 
 use super::live_memory::LiveMemory;
+use crate::cores::worker_limit;
 use crate::module_cache::ModuleCache;
 use crate::procfs;
 
@@ -34,7 +35,9 @@ pub fn scan(request: ScanRequest, sink: ListSink) -> Result<Snapshot> {
         let visit = |address, stack_pointer| thread.frames.push(Frame { address, stack_pointer });
         modules.walk(frozen_tid, &code_map, registers, &stack[..length], |_| false, visit);
     }
-    let snapshot = memtrace_snapshot::take(&image, &memory, sink);
+    // Beside a copy, the process runs on, and keeps its cores.
+    let max_helpers = if frozen_tid == original_tid { worker_limit() - 1 } else { 0 };
+    let snapshot = memtrace_snapshot::take(&image, &memory, max_helpers, sink);
     // The files of a process that has ended are empty, and give no error.
     ensure!(procfs::entry_point(frozen_tid).is_some(), "it was killed meanwhile");
     Ok(snapshot?)

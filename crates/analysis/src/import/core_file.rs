@@ -63,7 +63,7 @@ fn convert(file: &[u8], out: impl Write) -> Result<()> {
     trace.write(Record::Snapshot { process: PROCESS, is_partly_recorded: true })?;
 
     let mut written = Ok(());
-    let snapshot = memtrace_snapshot::take(&core.image, &core, &mut |list, pairs| {
+    let snapshot = memtrace_snapshot::take(&core.image, &core, 0, &mut |list, pairs| {
         written = trace.write(Record::SnapshotPart { process: PROCESS, list, pairs });
         if written.is_ok() { Ok(()) } else { Err(memtrace_snapshot::Error::Cancelled) }
     });
