@@ -92,8 +92,10 @@ fn write_file(
     written_chunks: &Sender<PackedChunk>,
     progress: &AtomicU64,
 ) -> io::Result<u64> {
-    // The path may also lead to a pipe or a device.
-    if replaces_content && file.metadata()?.is_file() {
+    // The path may also lead to a pipe or a device. An empty file is left alone, since ext4 is slow to close one that
+    // has been truncated.
+    let metadata = file.metadata()?;
+    if replaces_content && metadata.is_file() && metadata.len() > 0 {
         file.set_len(0)?;
     }
     let mut writer = Writer::new(file)?;
