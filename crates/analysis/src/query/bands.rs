@@ -136,7 +136,7 @@ fn sampled_steps(history: &History, steps: &[IntervalStats]) -> Result<BTreeSet<
     let mut sampled = BTreeSet::from([0, highest.saturating_sub(1), highest, last.min(highest + 1), last]);
     let stride = steps.len().div_ceil(SAMPLED_STEPS);
     for middle in (stride..last).step_by(stride) {
-        let nearby = middle - stride / 4..=last.min(middle + stride / 4);
+        let nearby = middle - stride / 3..=last.min(middle + stride / 3);
         let costs = nearby.map(|step| Ok((history.replay_length(steps[step].peak_position)?, step)));
         sampled.extend(costs.collect::<Result<Vec<_>>>()?.into_iter().min().map(|(_, step)| step));
     }

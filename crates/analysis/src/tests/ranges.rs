@@ -212,3 +212,19 @@ fn a_day_with_one_short_spike_still_shows_it() {
         .collect();
     assert_eq!((levels.len(), raised), (101, vec![(50, 5000, 0)]));
 }
+
+#[test]
+fn bands_are_exact_at_the_steps_that_a_long_range_restores_from_checkpoints() {
+    let turn = |number: u64| {
+        let alloc =
+            Step::Alloc { thread: 0, function: number as usize % 2, address: 1 + number % 90, size: 100 + number };
+        [Step::Free { thread: 0, address: 1 + number % 90 }, alloc, Step::Wait(1000)]
+    };
+    let trace = build(&(0..2000).flat_map(turn).collect::<Vec<_>>(), ReadMode::History);
+    let timeline = trace.timeline_with_bands(&Query::default(), 50, 5).unwrap();
+    let in_bands = |step: usize| timeline.bands.iter().map(|band| band.live[step]).sum::<Option<u64>>();
+    let levels = timeline.heap.iter().flatten().enumerate();
+    let restored: Vec<_> = levels.filter_map(|(step, level)| Some((in_bands(step)?, level.unwrap().max))).collect();
+    assert!((15..25).contains(&restored.len()), "{restored:?}");
+    assert!(restored.iter().all(|(found, wanted)| found == wanted), "{restored:?}");
+}

@@ -1,4 +1,6 @@
-//! The bytes of the two kinds of checkpoint: all totals, and all live blocks.
+//! The bytes of the checkpoints: all totals, and all live blocks.
+//!
+//! The totals take two rows at one position, since a timeline reads the live bytes of many checkpoints, and nothing else.
 
 use memtrace_format::Malformed;
 use memtrace_format::varint::{put, take, take_u32, unzigzag, zigzag};
@@ -6,7 +8,8 @@ use memtrace_format::varint::{put, take, take_u32, unzigzag, zigzag};
 use crate::profile::{HeapCounts, LiveBlock, SeriesSum, SiteId, Totals};
 
 /// The values of the `kind` column.
-pub const TOTALS: &str = "totals";
+pub const LIVE_BYTES: &str = "live_bytes";
+pub const OTHER_TOTALS: &str = "other_totals";
 pub const LIVE_BLOCKS: &str = "live_blocks";
 
 fn put_signed(bytes: &mut Vec<u8>, values: &[i64]) {
@@ -15,17 +18,22 @@ fn put_signed(bytes: &mut Vec<u8>, values: &[i64]) {
     }
 }
 
+#[inline(always)]
 fn take_signed(bytes: &mut &[u8]) -> Result<i64, Malformed> {
     take(bytes).map(unzigzag)
 }
 
-/// The live bytes, the heap's other counts, and then each series. The first and each series follow their length.
-pub fn encode_totals(totals: &Totals) -> Vec<u8> {
+pub fn encode_live_bytes(totals: &Totals) -> Vec<u8> {
     let mut bytes = Vec::new();
-    put_signed(&mut bytes, &[totals.heap.len() as i64]);
     for counts in &totals.heap {
         put_signed(&mut bytes, &[counts.live]);
     }
+    bytes
+}
+
+/// The heap's other counts, and then each series after its length.
+pub fn encode_other_totals(totals: &Totals) -> Vec<u8> {
+    let mut bytes = Vec::new();
     for counts in &totals.heap {
         // The two are equal until a process ends, so their difference compresses to nothing.
         let released = counts.leaked.wrapping_sub(counts.live);
@@ -40,19 +48,19 @@ pub fn encode_totals(totals: &Totals) -> Vec<u8> {
     bytes
 }
 
-fn take_live_bytes(bytes: &mut &[u8]) -> Result<Vec<i64>, Malformed> {
-    (0..take_signed(bytes)?).map(|_| take_signed(bytes)).collect()
-}
-
-/// Reads only the start of what [`encode_totals`] wrote.
 pub fn decode_live_bytes(mut bytes: &[u8]) -> Result<Vec<i64>, Malformed> {
-    take_live_bytes(&mut bytes)
+    let mut live = Vec::with_capacity(bytes.len());
+    while !bytes.is_empty() {
+        live.push(take_signed(&mut bytes)?);
+    }
+    Ok(live)
 }
 
-pub fn decode_totals(mut bytes: &[u8]) -> Result<Totals, Malformed> {
+/// `bytes` are the other totals.
+pub fn decode_totals(live_bytes: Vec<i64>, mut bytes: &[u8]) -> Result<Totals, Malformed> {
     let bytes = &mut bytes;
     let mut totals = Totals::default();
-    for live in take_live_bytes(bytes)? {
+    for live in live_bytes {
         let allocations = take_signed(bytes)?;
         let allocated = take_signed(bytes)?;
         let temporary = take_signed(bytes)?;

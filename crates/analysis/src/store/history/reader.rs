@@ -26,6 +26,13 @@ struct StoredCheckpoint {
     compressed_parts: Vec<Vec<u8>>,
 }
 
+impl StoredCheckpoint {
+    /// It is empty at position 0.
+    fn only_part(&self) -> Result<Vec<u8>> {
+        self.compressed_parts.first().map_or(Ok(Vec::new()), |part| decompress(part))
+    }
+}
+
 impl History {
     pub fn open(index: Connection) -> Result<Self> {
         let mut batches = Vec::new();
@@ -94,9 +101,20 @@ impl History {
         Ok(true)
     }
 
-    /// The number of entries that [`Self::totals_at`] replays for this position.
+    /// The number of entries that [`Self::live_at`] decodes for this position.
     pub fn replay_length(&self, position: u64) -> Result<u64> {
-        Ok(position - last_checkpoint_position(&self.index(), checkpoint::TOTALS, position)? as u64)
+        Ok(entries_to_decode(self.nearest_live_bytes(position)?, position))
+    }
+
+    /// The position of the checkpoint of live bytes, before or after `position`, from which that is quickest to reach.
+    fn nearest_live_bytes(&self, position: u64) -> Result<u64> {
+        let index = self.index();
+        let before = last_checkpoint_position(&index, checkpoint::LIVE_BYTES, position)? as u64;
+        let sql = "SELECT min(position) FROM checkpoints WHERE kind = ?1 AND position > ?2";
+        let after: Option<i64> =
+            index.prepare_cached(sql)?.query_row((checkpoint::LIVE_BYTES, before as i64), |row| row.get(0))?;
+        let is_nearer = |&after: &u64| entries_to_decode(after, position) < entries_to_decode(before, position);
+        Ok(after.map(|after| after as u64).filter(is_nearer).unwrap_or(before))
     }
 
     /// Visits the entries at `positions`, each with the cursor just before it.
@@ -138,24 +156,21 @@ impl History {
 
     /// The totals of the entries before `position`.
     pub fn totals_at(&self, position: u64) -> Result<Totals> {
-        let stored = self.last_checkpoint(checkpoint::TOTALS, position)?;
-        let mut totals = match stored.compressed_parts.first() {
-            Some(part) => checkpoint::decode_totals(&decompress(part)?)?,
-            None => Totals::default(),
-        };
+        let stored = self.last_checkpoint(checkpoint::LIVE_BYTES, position)?;
+        let others = self.last_checkpoint(checkpoint::OTHER_TOTALS, position)?;
+        let live = checkpoint::decode_live_bytes(&stored.only_part()?)?;
+        let mut totals = checkpoint::decode_totals(live, &others.only_part()?)?;
         self.replay(stored.position..position, |_, entry| totals.apply(&entry))?;
         Ok(totals)
     }
 
-    /// By site: the live bytes of [`Self::totals_at`], which take less to restore.
+    /// By site: the live bytes of [`Self::totals_at`], which take less to restore, and can be followed backwards too.
     pub fn live_at(&self, position: u64) -> Result<Vec<i64>> {
-        let stored = self.last_checkpoint(checkpoint::TOTALS, position)?;
-        let mut live = match stored.compressed_parts.first() {
-            Some(part) => checkpoint::decode_live_bytes(&decompress(part)?)?,
-            None => Vec::new(),
-        };
-        self.replay(stored.position..position, |_, entry| {
-            add_wrapping(get_or_grow(&mut live, entry.site.0 as usize), entry.live_change());
+        let stored = self.last_checkpoint(checkpoint::LIVE_BYTES, self.nearest_live_bytes(position)?)?;
+        let mut live = checkpoint::decode_live_bytes(&stored.only_part()?)?;
+        let direction = if stored.position <= position { 1 } else { -1 };
+        self.replay(stored.position.min(position)..stored.position.max(position), |_, entry| {
+            add_wrapping(get_or_grow(&mut live, entry.site.0 as usize), entry.live_change().wrapping_mul(direction));
         })?;
         Ok(live)
     }
@@ -220,6 +235,11 @@ impl History {
     fn select_blob(&self, sql: &str, id: i64) -> Result<Vec<u8>> {
         Ok(self.index().prepare_cached(sql)?.query_row([id], |row| row.get(0))?)
     }
+}
+
+/// A batch is decoded from its start.
+fn entries_to_decode(from: u64, to: u64) -> u64 {
+    from.max(to) - from.min(to) / BATCH_ENTRIES * BATCH_ENTRIES
 }
 
 fn last_checkpoint_position(index: &Connection, kind: &str, position: u64) -> Result<i64> {

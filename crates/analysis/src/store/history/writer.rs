@@ -149,7 +149,9 @@ impl HistoryWriter {
         let items = totals.heap.len() + totals.series.iter().map(Vec::len).sum::<usize>() / 2;
         if position - self.totals_stored_at >= gap_for(items) {
             self.totals_stored_at = position;
-            self.send(Row::Checkpoint { kind: checkpoint::TOTALS, position, bytes: checkpoint::encode_totals(totals) });
+            let send = |kind, bytes| self.send(Row::Checkpoint { kind, position, bytes });
+            send(checkpoint::LIVE_BYTES, checkpoint::encode_live_bytes(totals));
+            send(checkpoint::OTHER_TOTALS, checkpoint::encode_other_totals(totals));
         }
 
         // Only the leaks of a range need these, so they are half as dense.
