@@ -18,7 +18,7 @@ const FREE: u32 = u32::MAX;
 
 /// The records that may follow a reading without one of their own.
 const REUSES: u32 = 63;
-/// The bounds of the records between two attempts to take the lease. Each attempt costs all busy threads a cache miss, so
+/// The bounds of the records between two attempts to take the lease. Each attempt costs all active threads a cache miss, so
 /// the upper one grows with their number. It is low enough for a thread to gain from another's turn off its core.
 const MIN_BACKOFF: u32 = 64;
 const MAX_BACKOFF_PER_WRITER: u32 = 512;
@@ -34,8 +34,8 @@ pub struct ClockLease {
 }
 
 impl ClockLease {
-    pub fn permit(&self, max_stamps_between_readings: u32, busy_writers: u32) {
-        let max_backoff = MAX_BACKOFF_PER_WRITER * busy_writers;
+    pub fn permit(&self, max_stamps_between_readings: u32, active_writers: u32) {
+        let max_backoff = MAX_BACKOFF_PER_WRITER * active_writers;
         if self.max_backoff.load(Relaxed) != max_backoff {
             self.max_backoff.store(max_backoff, Relaxed);
         }

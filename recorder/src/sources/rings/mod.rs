@@ -143,8 +143,8 @@ impl RingSource {
         let Pool { control, clock_lease, .. } = self.pools[0];
         // A lease keeps the order only among the writers of one pool.
         if is_allowed && self.pools.len() == 1 && control.uses_hardware_counter.load(Relaxed) {
-            let busy_writers = self.rings.iter().filter(|ring| ring.was_busy()).count();
-            clock_lease.permit(clock.stamps_in(TIME_STEP_NS) as u32, busy_writers.max(1) as u32);
+            let active_writers = self.rings.iter().filter(|ring| ring.is_active()).count();
+            clock_lease.permit(clock.stamps_in(TIME_STEP_NS) as u32, active_writers.max(1) as u32);
         } else {
             clock_lease.forbid();
         }

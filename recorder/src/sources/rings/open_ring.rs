@@ -87,8 +87,9 @@ impl OpenRing {
         self.reader.unread_words()
     }
 
-    pub fn was_busy(&self) -> bool {
-        self.reader.was_busy
+    /// Whether the last refresh has found anything new.
+    pub fn is_active(&self) -> bool {
+        self.reader.new_words > 0
     }
 
     pub fn is_stalled(&self) -> bool {

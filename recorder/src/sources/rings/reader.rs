@@ -77,8 +77,8 @@ pub struct RingReader {
     number: usize,
     /// The end of what was published at the last [`Self::refresh`].
     head: u64,
-    /// That refresh has found a page or more that was new.
-    pub was_busy: bool,
+    /// How much that refresh has found that was new.
+    pub new_words: u64,
     /// The end of what has been read.
     tail: u64,
     /// The unread rest of the current page. It is empty between pages.
@@ -88,16 +88,7 @@ pub struct RingReader {
 
 impl RingReader {
     pub fn new(pool: &'static Pool, number: usize) -> Self {
-        Self {
-            pool,
-            ring: &pool.rings[number],
-            number,
-            head: 0,
-            was_busy: false,
-            tail: 0,
-            page: &[],
-            is_damaged: false,
-        }
+        Self { pool, ring: &pool.rings[number], number, head: 0, new_words: 0, tail: 0, page: &[], is_damaged: false }
     }
 
     pub fn ring(&self) -> &'static Ring {
@@ -112,7 +103,7 @@ impl RingReader {
     /// Makes what has been published readable, and returns how many words are unread.
     pub fn refresh(&mut self) -> u64 {
         let head = self.ring.queue.published();
-        self.was_busy = head.wrapping_sub(self.head) >= PAGE_WORDS as u64;
+        self.new_words = head.wrapping_sub(self.head);
         if head.wrapping_sub(self.tail) <= RING_WORDS {
             self.head = head;
         } else {
@@ -123,7 +114,7 @@ impl RingReader {
 
     /// Whether the writer was busy before the last refresh, and has published nothing since.
     pub fn is_stalled(&self) -> bool {
-        self.was_busy && self.ring.queue.published() == self.head
+        self.new_words >= PAGE_WORDS as u64 && self.ring.queue.published() == self.head
     }
 
     pub fn unread_words(&self) -> u64 {
