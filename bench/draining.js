@@ -16,7 +16,8 @@ const WORKLOADS = {
 const [data, trace] = [scratch("perf.data"), scratch("run.mtrace")];
 
 /** The draining thread scans too, where there is no backlog to share. @param {string} line */
-const isParallel = (line) => /memtrace-(scan|pack)|RingScanner|RingReader|GrowingRun|HashedStack|ZSTD|HUF_|HIST_|FSE_/.test(line);
+const isParallel = (line) =>
+  /memtrace-(scan|pack)|RingScanner|RingReader|GrowingRun|HashedStack|ZSTD|HUF_|HIST_|FSE_/.test(line);
 
 /**
  * @param {string} program
