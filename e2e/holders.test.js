@@ -148,6 +148,14 @@ test("pointers count wherever a program can keep them", options, async (context)
   assertNear(lost.under("lose_many"), 100_000, 0.01);
 });
 
+test("at the exit, a preserved register holds a block, and the recorder's own frames hide no leak", options, () => {
+  for (const flags of [[], ["-static"]]) {
+    const stacks = stacksOf(record([build("last_pointers.c", ...flags)]), "held_bytes");
+    assert.equal(stacks["[unreachable];[lost directly];lose"], 5000, JSON.stringify(stacks));
+    assert.equal(stacks["[stack];[thread last_pointers];main;keep"], 7000, JSON.stringify(stacks));
+  }
+});
+
 test("shared blocks name their globals, a dead thread holds nothing, and zeros are waste", options, () => {
   const trace = record([holders, "shared"], { flags: ["--snapshot=rss=1kB", "--snapshot=exit"] });
   assert.equal(stacksOf(trace, "held_bytes")["[shared];[g_right, and also g_left];keep()"], 7000);

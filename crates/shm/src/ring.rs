@@ -35,6 +35,8 @@ pub struct Ring {
     pub awaits_reply: AtomicBool,
     /// The inode of the PID namespace in which `pid` and `tid` hold, or 0 if unknown.
     pub pid_namespace: AtomicU64,
+    /// While its thread waits for a snapshot: where the library's frames end on the stack, and the program's begin.
+    pub own_frames_end: AtomicU64,
     pub queue: PageQueue<PAGE_WORDS, RING_PAGES>,
     /// For a thread whose C library keeps no list of robust mutexes.
     pub robust_list: RobustList,

@@ -8,6 +8,8 @@ use crate::arch::{self, Architecture};
 
 /// The kernel's name for the stack of a process's first thread.
 pub const MAIN_STACK: &[u8] = b"[stack]";
+/// The recorder's frames take less than this while a thread waits in them. The kernel's frame for a signal takes more.
+const MAX_EXIT_FRAME_BYTES: u64 = 1024;
 
 /// One mapping.
 #[derive(Clone, Debug, Default)]
@@ -83,6 +85,17 @@ pub struct Image {
 impl Image {
     pub fn architecture(&self) -> Architecture {
         self.foreign_architecture.unwrap_or(arch::HOST)
+    }
+
+    /// For a process with a thread that waits in the recorder's library, whose frames end at `end`. The library has stored
+    /// the program's registers above that. All below, and the registers now, could only hide leaks with stale pointers.
+    pub fn leave_out_exit_frames(&mut self, end: u64) {
+        let red_zone_bytes = self.architecture().red_zone_bytes;
+        let own_frames = end.saturating_sub(MAX_EXIT_FRAME_BYTES)..end;
+        if let Some(thread) = self.threads.iter_mut().find(|thread| own_frames.contains(&thread.stack_pointer)) {
+            thread.registers = vec![thread.thread_pointer];
+            self.recorder_memory.insert(thread.stack_pointer.saturating_sub(red_zone_bytes)..end);
+        }
     }
 
     /// The index of the region that has the address.

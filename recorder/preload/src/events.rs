@@ -133,11 +133,11 @@ pub fn exec_failed(pid: u32) {
     }
 }
 
-pub fn exiting() {
+pub fn exiting(own_frames_end: u64) {
     memory_status();
     if let Some(mut thread) = recording_thread() {
         thread.ring().write(Kind::Exiting, &[]);
-        exit_snapshot::wait(thread.ring().shared_ring());
+        exit_snapshot::wait(thread.ring().shared_ring(), own_frames_end);
     }
 }
 

@@ -10,8 +10,8 @@ use crate::{backpressure, clock, identity, sandbox, session, sys};
 /// The process that has been here already. A destructor may go on to call `_exit`.
 static FINISHED_PID: AtomicU32 = AtomicU32::new(0);
 
-/// `ring` is the calling thread's.
-pub fn wait(ring: &Ring) {
+/// `ring` is the calling thread's. Its stack has only this library's frames below `own_frames_end`.
+pub fn wait(ring: &Ring, own_frames_end: u64) {
     let Some(pool) = session::open_pool() else { return };
     let exits = &pool.exit_snapshots;
     // A vfork child has its parent's memory and ring.
@@ -23,6 +23,7 @@ pub fn wait(ring: &Ring) {
     if FINISHED_PID.swap(pid, Relaxed) == pid || !exits.admits(pid, age_ns) {
         return;
     }
+    ring.own_frames_end.store(own_frames_end, Relaxed);
     ring.exit_state.store(ExitSnapshots::WAITING, Relaxed);
     // Pairs with the recorder's acquire, after which it sees the state.
     exits.has_new_waiter.store(true, Release);

@@ -1,13 +1,13 @@
 //! One snapshot, from the stop of its process to its last record.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
 use memtrace_format::{ProcessId, Record, SnapshotList};
 use memtrace_model::diagnostic;
-use memtrace_shm::ExitSnapshots;
+use memtrace_shm::{ExitSnapshots, Ring};
 use memtrace_snapshot::{Image, KnownBlocks, Snapshot, Thread};
 
 use super::copy::ProcessCopy;
@@ -22,12 +22,12 @@ use crate::tracee::permission;
 const MAX_QUEUED_PARTS: usize = 16;
 const ROOM_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
-/// The flag on which an exiting thread waits. Dropping this lets it go on.
-pub struct WaitingExit(pub &'static AtomicU8);
+/// The ring of an exiting thread that waits. Dropping this lets it go on.
+pub struct WaitingExit(pub &'static Ring);
 
 impl Drop for WaitingExit {
     fn drop(&mut self) {
-        self.0.store(ExitSnapshots::NOT_WAITING, Relaxed);
+        self.0.exit_state.store(ExitSnapshots::NOT_WAITING, Relaxed);
     }
 }
 
@@ -117,6 +117,9 @@ impl Job {
     ) -> Result<Self> {
         let Frozen { pid, mut stopped, mappings, epoll_descriptors, libc, room } = frozen;
         image.threads = stopped.threads.iter().map(|thread| describe_thread(pid, thread)).collect::<Result<_>>()?;
+        if let Some(WaitingExit(ring)) = exit.as_ref() {
+            image.leave_out_exit_frames(ring.own_frames_end.load(Relaxed));
+        }
         let registers = stopped.threads.iter().map(|thread| thread.registers.for_unwinding()).collect();
         let (original_tid, since) = (stopped.threads[0].tracee.tid(), stopped.since);
         image.kernel_words =

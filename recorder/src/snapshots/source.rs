@@ -93,9 +93,9 @@ impl SnapshotSource {
     /// Adds the requests that have come up, from exiting processes and from the triggers.
     pub fn gather_requests(&mut self, now_ns: u64, rings: &RingSource, processes: &ProcessTable) {
         self.triggers.allow_short_exit_if_due(now_ns, rings.exit_snapshots());
-        for (process, flag) in rings.accept_waiting_exits(processes) {
+        for (process, ring) in rings.accept_waiting_exits(processes) {
             self.requests.retain(|request| request.process != process);
-            self.requests.push_back(Request { process, exit: Some(WaitingExit(flag)), tries: 0, not_before_ns: 0 });
+            self.requests.push_back(Request { process, exit: Some(WaitingExit(ring)), tries: 0, not_before_ns: 0 });
         }
         for process in self.triggers.due_processes(now_ns, processes) {
             if !self.jobs.iter().any(|job| job.process == process) {

@@ -25,6 +25,8 @@ const RUNTIME_MODULES: &[&str] = &[
     "vgpreload_",
     "libheaptrack",
     "libprofiler.",
+    "memtrace-preload",
+    "memfd:memtrace-preload",
 ];
 const RUNTIME_NAMESPACES: &[&str] = &["std", "__gnu_cxx", "__gnu_debug", "__pstl", "__cxxabiv1", "__rustc", "tcmalloc"];
 /// In other languages, such as C++, a user's own namespace may have one of these names.
@@ -132,6 +134,8 @@ mod tests {
             ("_IO_file_doallocate", None, "/srv/static", Origin::Runtime),
             ("strdup", None, "/srv/static", Origin::Runtime),
             ("strdup", Some("/srv/src/text.c"), "/srv/static", Origin::Own),
+            ("destructor", None, "/tmp/memtrace-0/memtrace-preload-1a2b3c4d.so", Origin::Runtime),
+            ("destructor", None, "/memfd:memtrace-preload-1a2b3c4d.so", Origin::Runtime),
             ("SSL_new", None, "/usr/lib/libssl.so.3", Origin::Library),
             ("main", None, "/usr/lib/postgresql/bin/postgres", Origin::Own),
             ("tokio::runtime::task::core::Cell<T,S>::new", None, "/srv/app", Origin::Library),

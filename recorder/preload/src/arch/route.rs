@@ -17,7 +17,7 @@ impl Continuation {
 
 /// `T` is the value that starts with the entry code, and is each handler's last argument.
 pub enum Route<Registers, T> {
-    /// Through a `stub!`.
+    /// Through a `stub!` or an `exit_stub!`.
     Conventional(unsafe extern "C" fn()),
     KeepingRegisters(unsafe extern "C" fn(&mut Registers, &CallSite, &T) -> Continuation),
 }

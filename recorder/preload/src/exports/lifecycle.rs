@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int};
 
-use crate::arch::stubs::{clone_stub, entry_stub};
+use crate::arch::stubs::{clone_stub, entry_stub, exit_stub};
 use crate::hooks::next::EXIT;
 use crate::hooks::process_calls;
 use crate::{attach, events, init};
@@ -13,7 +13,7 @@ static CONSTRUCTOR: extern "C" fn() = init::initialize;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static DESTRUCTOR: extern "C" fn() = report_exit;
+static DESTRUCTOR: unsafe extern "C" fn() = destructor;
 
 /// Each library calls this before its constructors, if anyone defines it. Before glibc 2.34, libpthread takes the place
 /// of the first constructor, and other libraries could allocate before the patches are on.
@@ -29,25 +29,19 @@ clone_stub!(
     memtrace_clone
 );
 
-extern "C" fn report_exit() {
-    events::exiting();
+exit_stub!(destructor => report_exit);
+exit_stub!(#[unsafe(no_mangle)] _exit => exit_at_once);
+exit_stub!(#[unsafe(no_mangle)] _Exit => exit_at_once);
+
+extern "C" fn report_exit(_: u64, own_frames_end: u64) {
+    events::exiting(own_frames_end);
 }
 
-fn exit_at_once(status: u64) {
+extern "C" fn exit_at_once(status: u64, own_frames_end: u64) {
     let next = init::ensure_initialized(&EXIT);
-    process_calls::before_exit();
+    process_calls::before_exit(own_frames_end);
     // SAFETY: every C library defines the function, which takes any status and does not return.
     unsafe { next.call([status]) };
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn _exit(status: u64) {
-    exit_at_once(status);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn _Exit(status: u64) {
-    exit_at_once(status);
 }
 
 /// # Safety

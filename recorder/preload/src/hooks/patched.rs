@@ -13,19 +13,28 @@ use super::{heap, mappings, named, next, process_calls};
 use crate::arch::call_site::CallSite;
 use crate::arch::patch::{MAX_STACK_ARGUMENTS, Route, ScratchRegisters};
 use crate::arch::route::Continuation;
-use crate::arch::stubs::stub;
+use crate::arch::stubs::{exit_stub, stub};
 use crate::patching::Hook;
 use crate::text::{self, CStringList};
 use crate::{config, events, plans, sys, tls};
 
 stub!(conventional_stub => on_conventional_call);
+exit_stub!(patched_exit_stub => on_exit);
 
 pub fn route(patch: &Patch, role: Role) -> Route<Hook> {
-    if matches!(role, Role::EntryPoint(_)) && patch.has(Patch::IS_CONVENTIONAL) {
-        Route::Conventional(conventional_stub)
-    } else {
-        Route::KeepingRegisters(on_call)
+    match role {
+        Role::EntryPoint(_) if patch.has(Patch::IS_CONVENTIONAL) => Route::Conventional(conventional_stub),
+        Role::Libc(LibcFunction::Exit) => Route::Conventional(patched_exit_stub),
+        _ => Route::KeepingRegisters(on_call),
     }
+}
+
+/// # Safety
+/// `hook` is that of `_exit`.
+unsafe extern "C" fn on_exit(status: u64, own_frames_end: u64, hook: &Hook) {
+    process_calls::before_exit(own_frames_end);
+    // SAFETY: the function takes any status.
+    unsafe { next::call(hook.original(), [status]) };
 }
 
 /// # Safety
@@ -87,10 +96,8 @@ unsafe extern "C" fn on_call(registers: &mut ScratchRegisters, site: &CallSite, 
         Role::Libc(LibcFunction::Mremap) => _ = mappings::mremap(arguments, site, call),
         Role::Libc(LibcFunction::Munmap) => _ = mappings::munmap(arguments, site, call),
         Role::Libc(LibcFunction::Prctl) => _ = process_calls::prctl(arguments[0] as c_int, call),
-        Role::Libc(LibcFunction::Exit) => {
-            process_calls::before_exit();
-            return Continuation::jump_to(hook.original());
-        }
+        // It has a route of its own.
+        Role::Libc(LibcFunction::Exit) => _ = call(),
         // SAFETY: these are the arguments of `execve`, with an environment that is as good as the given one.
         Role::Libc(LibcFunction::Execve) => unsafe {
             let program = text::c_string_or_empty(arguments[0] as *const c_char);

@@ -5,10 +5,10 @@ use core::ffi::c_int;
 use crate::thread::OWN_TID;
 use crate::{events, identity, sandbox, session, sys};
 
-pub fn before_exit() {
+pub fn before_exit(own_frames_end: u64) {
     // A vfork child has its parent's memory and ring. A sandbox may forbid even asking for the process id.
     if session::is_recording() && sandbox::is_unchanged() && sys::pid() == identity::pid() {
-        events::exiting();
+        events::exiting(own_frames_end);
     }
 }
 

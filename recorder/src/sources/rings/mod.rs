@@ -12,13 +12,13 @@ mod scan_threads;
 mod scanner;
 mod stack;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use memtrace_format::ProcessId;
 use memtrace_model::diagnostic;
 use memtrace_model::units::{count, counted};
-use memtrace_shm::{Control, ExitSnapshots, PAGE_WORDS, Pool};
+use memtrace_shm::{Control, ExitSnapshots, PAGE_WORDS, Pool, Ring};
 
 use crate::clock::Clock;
 use crate::processes::ProcessTable;
@@ -160,17 +160,17 @@ impl RingSource {
         self.pools.iter().copied().take_while(|_| self.poller.is_none())
     }
 
-    /// The processes that have begun to wait for a snapshot, each with the flag that lets it go on.
-    pub fn accept_waiting_exits(&self, processes: &ProcessTable) -> Vec<(ProcessId, &'static AtomicU8)> {
+    /// The processes that have begun to wait for a snapshot, each with the ring of its waiting thread.
+    pub fn accept_waiting_exits(&self, processes: &ProcessTable) -> Vec<(ProcessId, &'static Ring)> {
         if self.exit_snapshots().filter(|exits| exits.has_new_waiter.swap(false, Acquire)).count() == 0 {
             return Vec::new();
         }
         let open = self.rings.iter().filter(|ring| !ring.is_closed());
-        let waiting = open.filter(|ring| ring.exit_state().load(Relaxed) == ExitSnapshots::WAITING);
+        let waiting = open.filter(|ring| ring.shared().exit_state.load(Relaxed) == ExitSnapshots::WAITING);
         let accepted: Vec<_> =
-            waiting.filter_map(|ring| Some((processes.id(ring.process())?, ring.exit_state()))).collect();
-        for (_, state) in &accepted {
-            state.store(ExitSnapshots::NOTICED, Relaxed);
+            waiting.filter_map(|ring| Some((processes.id(ring.process())?, ring.shared()))).collect();
+        for (_, ring) in &accepted {
+            ring.exit_state.store(ExitSnapshots::NOTICED, Relaxed);
         }
         // A short process may wait before the recorder has read its first record, so the next round looks again.
         for pool in self.pools_with_exits() {

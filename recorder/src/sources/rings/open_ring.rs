@@ -1,10 +1,10 @@
 //! A ring from the moment that the recorder notices it until its thread has ended and all of it has been read.
 
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use memtrace_format::HeapEvent;
 use memtrace_model::diagnostic;
-use memtrace_shm::Pool;
+use memtrace_shm::{Pool, Ring};
 
 use super::decoder::RingDecoder;
 use super::growing_run::CountedRun;
@@ -52,8 +52,8 @@ impl OpenRing {
         self.decoder.tid
     }
 
-    pub fn exit_state(&self) -> &'static AtomicU8 {
-        &self.reader.ring().exit_state
+    pub fn shared(&self) -> &'static Ring {
+        self.reader.ring()
     }
 
     pub fn forget_stacks(&mut self, processes: &mut ProcessTable, trace: &mut Trace) {

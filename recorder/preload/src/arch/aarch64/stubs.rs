@@ -133,6 +133,47 @@ macro_rules! preceded_by {
 }
 pub(crate) use preceded_by;
 
+/// Defines `$name` for a way out of the process. It stores the registers that a call preserves, and calls `$handler` with
+/// its own first argument, their address, and the word that a trampoline has passed, if it came through one. Nothing below
+/// that address, and no other register, is then the program's.
+macro_rules! exit_stub {
+    ($(#[$attribute:meta])* $name:ident => $handler:path) => {
+        $(#[$attribute])*
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "stp x29, x30, [sp, -16]!",
+                "mov x29, sp",
+                ".cfi_def_cfa x29, 16",
+                ".cfi_offset x29, -16",
+                ".cfi_offset x30, -8",
+                "stp x19, x20, [sp, -16]!",
+                "stp x21, x22, [sp, -16]!",
+                "stp x23, x24, [sp, -16]!",
+                "stp x25, x26, [sp, -16]!",
+                "stp x27, x28, [sp, -16]!",
+                "stp d8, d9, [sp, -16]!",
+                "stp d10, d11, [sp, -16]!",
+                "stp d12, d13, [sp, -16]!",
+                "stp d14, d15, [sp, -16]!",
+                "mov x1, sp",
+                "mov x2, x17",
+                "bl {handler}",
+                "mov sp, x29",
+                "ldp x29, x30, [sp], 16",
+                ".cfi_def_cfa sp, 0",
+                ".cfi_restore x29",
+                ".cfi_restore x30",
+                "ret",
+                ".cfi_endproc",
+                handler = sym $handler,
+            )
+        }
+    };
+}
+pub(crate) use exit_stub;
+
 /// The distance from one trampoline to the next.
 pub const TRAMPOLINE_BYTES: u64 = 8;
 

@@ -114,6 +114,39 @@ macro_rules! preceded_by {
 }
 pub(crate) use preceded_by;
 
+/// Defines `$name` for a way out of the process. It stores the registers that a call preserves, and calls `$handler` with
+/// its own first argument, their address, and the word that a trampoline has passed, if it came through one. Nothing below
+/// that address, and no other register, is then the program's.
+macro_rules! exit_stub {
+    ($(#[$attribute:meta])* $name:ident => $handler:path) => {
+        $(#[$attribute])*
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "push rbp",
+                ".cfi_def_cfa_offset 16",
+                ".cfi_offset rbp, -16",
+                "mov rbp, rsp",
+                ".cfi_def_cfa_register rbp",
+                ".irp register, rbx, r12, r13, r14, r15",
+                "push \\register",
+                ".endr",
+                "mov rsi, rsp",
+                "mov rdx, r11",
+                "and rsp, -16",
+                "call {handler}",
+                "leave",
+                ".cfi_def_cfa rsp, 8",
+                "ret",
+                ".cfi_endproc",
+                handler = sym $handler,
+            )
+        }
+    };
+}
+pub(crate) use exit_stub;
+
 /// The distance from one trampoline to the next.
 pub const TRAMPOLINE_BYTES: u64 = 16;
 
