@@ -59,6 +59,12 @@ impl<const WORDS: usize> Bitmap<WORDS> {
         self.0.iter().map(|word| word.load(Ordering::Relaxed).count_ones() as usize).sum()
     }
 
+    /// The highest number that it holds.
+    pub fn highest(&self) -> Option<usize> {
+        let highest_in = |word: &AtomicU64| word.load(Ordering::Relaxed).checked_ilog2();
+        self.0.iter().enumerate().rev().find_map(|(index, word)| Some(index * 64 + highest_in(word)? as usize))
+    }
+
     /// Removes every number, and calls `visit` with each.
     pub fn drain(&self, mut visit: impl FnMut(usize)) {
         for (index, word) in self.0.iter().enumerate() {

@@ -55,6 +55,16 @@ impl Pool {
         !self.control.allows_gaps.load(Ordering::Relaxed) || self.rings_new.count() < limit
     }
 
+    /// The rings that have or had an owner. The lowest free ring is taken first, so the rest need not be touched. One that
+    /// has just been taken names no owner yet, and the rings after it may be in use all the same.
+    pub fn used_rings(&self) -> impl Iterator<Item = &Ring> {
+        let highest_taken = self.rings_taken.highest();
+        let is_used = move |&(number, ring): &(usize, &Ring)| {
+            Some(number) <= highest_taken || ring.pid.load(Ordering::Relaxed) != 0
+        };
+        self.rings.iter().enumerate().take_while(is_used).map(|(_, ring)| ring)
+    }
+
     fn page_budget(&self) -> usize {
         PAGES.saturating_sub(self.control.withheld_pages.load(Ordering::Relaxed) as usize)
     }
@@ -123,6 +133,17 @@ mod tests {
         (0..5).for_each(|ring| pool.rings_taken.insert(ring));
         assert_eq!(core::iter::from_fn(|| pool.take_page(1)).count(), 75);
         assert_eq!(pool.take_page(0), Some(75), "a ring that has been read is not shut out");
+    }
+
+    #[test]
+    fn used_rings_go_on_past_one_that_has_no_owner_yet() {
+        let pool = pool_with_budget(70);
+        assert_eq!(pool.used_rings().count(), 0);
+        (0..70).for_each(|ring| pool.rings_taken.insert(ring));
+        pool.rings[69].pid.store(10, Ordering::Relaxed);
+        assert_eq!(pool.used_rings().count(), 70);
+        pool.rings[70].pid.store(20, Ordering::Relaxed);
+        assert_eq!(pool.used_rings().count(), 71, "a ring that was given back still names its last owner");
     }
 
     #[test]

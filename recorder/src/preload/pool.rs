@@ -135,11 +135,10 @@ impl SharedPool {
         has_token_in(self.pool, pid).unwrap_or(false)
     }
 
-    /// Whether the process has joined. The lowest free ring is taken first, so the rest have never had an owner.
+    /// Whether the process has joined.
     pub fn has_ring_of(&self, pid: u32) -> bool {
         let inner_pid = Status::of(pid).and_then(|status| status.inner_id());
-        let owners = self.pool.rings.iter().map(|ring| ring.pid.load(Relaxed));
-        owners.take_while(|&owner| owner != 0).any(|owner| Some(owner) == inner_pid)
+        self.pool.used_rings().any(|ring| Some(ring.pid.load(Relaxed)) == inner_pid)
     }
 
     /// Frees the pool's memory, also in the processes that go on mapping it. Its first page stays, to say that it is

@@ -2,8 +2,9 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::atomic::Ordering::Relaxed;
 
-use memtrace_shm::Kind;
+use memtrace_shm::{ExitSnapshots, Kind};
 
 use super::script::{NESTED_NAMESPACE, Script, World};
 use crate::os::process::WaitEvent;
@@ -198,4 +199,21 @@ fn attached_processes_keep_apart_although_their_pools_give_the_same_numbers() {
         "alloc p3/5000003 0xc",
     ];
     assert_eq!(script.finish().lines("process alloc"), expected);
+}
+
+#[test]
+fn a_thread_that_is_still_setting_up_its_ring_hides_no_waiting_exit() {
+    let mut script = Script::new();
+    let pool = script.world.pool.pool();
+    assert_eq!(pool.rings_taken.take_lowest(), Some(0));
+    // No real process has this id, so the snapshot ends at once.
+    let exiting = script.world.start(5_000_001, "app");
+    exiting.ring.exit_state.store(ExitSnapshots::WAITING, Relaxed);
+    pool.exit_snapshots.has_new_waiter.store(true, Relaxed);
+
+    script.drain.begin_due_snapshot();
+    assert_eq!(exiting.ring.exit_state.load(Relaxed), ExitSnapshots::WAITING, "its ring is not known yet");
+    script.round();
+    script.drain.begin_due_snapshot();
+    assert_eq!(exiting.ring.exit_state.load(Relaxed), ExitSnapshots::NOT_WAITING);
 }

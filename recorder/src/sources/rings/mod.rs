@@ -174,8 +174,7 @@ impl RingSource {
         }
         // A short process may wait before the recorder has read its first record, so the next round looks again.
         for pool in self.pools_with_exits() {
-            let mut used = pool.rings.iter().take_while(|ring| ring.pid.load(Relaxed) != 0);
-            let is_any_waiting = used.any(|ring| ring.exit_state.load(Relaxed) == ExitSnapshots::WAITING);
+            let is_any_waiting = pool.used_rings().any(|ring| ring.exit_state.load(Relaxed) == ExitSnapshots::WAITING);
             pool.exit_snapshots.has_new_waiter.fetch_or(is_any_waiting, Relaxed);
         }
         accepted
