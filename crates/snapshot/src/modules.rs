@@ -77,9 +77,11 @@ pub fn find_modules(image: &Image, memory: &dyn Memory) -> Vec<LoadedModule> {
         let mut later = image.regions[index + 1..].iter().take(MAX_REGIONS_IN_GAP + 1);
         let is_segment =
             |other: &Region| other.path == region.path && other.range.start - region.range.end <= MAX_GAP_BYTES;
-        region.is_file()
-            && region.file_offset == 0
-            && (later.clone().next().is_some_and(|next| next.path == region.path) || later.any(is_segment))
+        let has_more_regions =
+            later.clone().next().is_some_and(|next| next.path == region.path) || later.any(is_segment);
+        // In a static program, the data of the recorder's library is anonymous memory, which may leave its file one region.
+        let is_recorders = image.recorder_memory.contains(&region.range.start);
+        region.is_file() && region.file_offset == 0 && (has_more_regions || is_recorders)
     };
     let mut modules: Vec<LoadedModule> = Vec::new();
     for (_, region) in image.regions.iter().enumerate().filter(starts_module) {

@@ -171,3 +171,12 @@ fn a_damaged_heap_is_refused_unless_the_trace_has_the_blocks() {
     assert_eq!(lists[SnapshotList::Pointers as usize], [(first, second)]);
     assert!(matches!(last, Record::SnapshotEnd { free_bytes: None, .. }));
 }
+
+#[test]
+fn a_binary_with_one_region_is_a_module_only_if_it_is_the_recorders() {
+    let region = Region { range: LIBC..LIBC + 0x1000, path: b"/memfd:library".into(), ..Region::default() };
+    let mut image = Image { regions: vec![region], ..Image::default() };
+    assert!(modules::find_modules(&image, &Process::new()).is_empty());
+    image.recorder_memory.insert(LIBC..LIBC + 0x2000);
+    assert_eq!(modules::find_modules(&image, &Process::new())[0].range, LIBC..LIBC + 0x2000);
+}
