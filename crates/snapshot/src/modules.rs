@@ -73,6 +73,7 @@ impl LoadedModule {
 
 /// In order of address. A file that the program has only mapped to read it has one region, and is left out.
 pub fn find_modules(image: &Image, memory: &dyn Memory) -> Vec<LoadedModule> {
+    let starts_file = |(_, region): &(usize, &Region)| region.is_file() && region.file_offset == 0;
     let starts_module = |&(index, region): &(usize, &Region)| {
         let mut later = image.regions[index + 1..].iter().take(MAX_REGIONS_IN_GAP + 1);
         let is_segment =
@@ -81,10 +82,10 @@ pub fn find_modules(image: &Image, memory: &dyn Memory) -> Vec<LoadedModule> {
             later.clone().next().is_some_and(|next| next.path == region.path) || later.any(is_segment);
         // In a static program, the data of the recorder's library is anonymous memory, which may leave its file one region.
         let is_recorders = image.recorder_memory.contains(&region.range.start);
-        region.is_file() && region.file_offset == 0 && (has_more_regions || is_recorders)
+        has_more_regions || is_recorders
     };
     let mut modules: Vec<LoadedModule> = Vec::new();
-    for (_, region) in image.regions.iter().enumerate().filter(starts_module) {
+    for (_, region) in image.regions.iter().enumerate().filter(starts_file).filter(starts_module) {
         // The later segments of a small file start in its first page too.
         if modules.last().is_none_or(|last| last.range.end <= region.range.start) {
             modules.extend(LoadedModule::at(region, memory));
