@@ -17,7 +17,7 @@ const [data, trace] = [scratch("perf.data"), scratch("run.mtrace")];
 
 /** The draining thread scans too, where there is no backlog to share. @param {string} line */
 const isParallel = (line) =>
-  /memtrace-(scan|pack)|RingScanner|RingReader|GrowingRun|HashedStack|ZSTD|HUF_|HIST_|FSE_/.test(line);
+  /memtrace-(scan|pack)|RingScanner|RingReader|GrowingRun|DeferredLookups|HashedStack|ZSTD|HUF_|HIST_|FSE_/.test(line);
 
 /**
  * @param {string} program

@@ -54,6 +54,12 @@ impl RunEvent {
         Self { block: address, stack: FREED, delay }
     }
 
+    /// It must be an allocation.
+    #[inline(always)]
+    pub fn set_stack(&mut self, stack: StackId) {
+        self.stack = stack;
+    }
+
     #[inline(always)]
     pub fn unpack(&self) -> HeapEvent {
         let Self { block, stack, .. } = *self;

@@ -8,6 +8,8 @@
 
 use memtrace_format::StackId;
 
+use crate::arch::cache::prefetch_to_keep;
+
 const MIN_ENTRIES: usize = 1 << 8;
 /// This bounds the cache to 6 MB. It grows once a quarter is used, since each further probe is a mispredicted branch.
 /// At this size, it is emptied once half is used.
@@ -15,7 +17,7 @@ const MAX_ENTRIES: usize = 1 << 19;
 /// 2 to the 64, divided by the golden ratio.
 const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct StackHash(u64);
 
 impl StackHash {
@@ -69,6 +71,16 @@ impl StackCache {
     #[inline(always)]
     pub fn get(&self, hash: StackHash) -> Option<StackId> {
         self.entries[self.place_of(hash)].stack()
+    }
+
+    pub fn count(&self) -> usize {
+        self.used
+    }
+
+    /// Starts to load what [`Self::get`] will read first.
+    #[inline(always)]
+    pub fn prefetch(&self, hash: StackHash) {
+        prefetch_to_keep(self.entries.as_ptr().wrapping_add(self.wrap(hash.0 as usize)));
     }
 
     pub fn insert(&mut self, hash: StackHash, stack: StackId) {

@@ -4,12 +4,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use memtrace_format::StackId;
 use memtrace_shm::{Header, Kind, PAGE_WORDS, RECORD_PREFIX_WORDS};
 
 use super::hashed_thread::HashedThread;
 use super::reader::{RingReader, first_order_at, split_first_record};
 use crate::arch::cache::prefetch;
-use crate::trace::{Run, RunEvent, StackCache};
+use crate::trace::{Run, RunEvent, StackHash};
 
 /// The delays of a run's events then fit their 32 bits.
 const MAX_RUN_STAMPS: u64 = 1 << 30;
@@ -21,6 +22,7 @@ pub struct CountedRun {
     pub bytes: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct GrowingRun {
     /// Its index in the lane.
     first_event: usize,
@@ -39,6 +41,7 @@ impl GrowingRun {
     }
 
     /// Adds the reader's next records for as long as they are plain and on its page, and returns their words.
+    /// `stack_of` gets each allocation's hash, and its place among the new events.
     ///
     /// The loop makes no call, so that its state stays in registers. At an unknown stack, it stops with the change to
     /// that stack applied, which does no harm when the record is read again.
@@ -47,8 +50,8 @@ impl GrowingRun {
         &mut self,
         reader: &RingReader,
         thread: &mut HashedThread,
-        cache: &StackCache,
         events: &mut Vec<RunEvent>,
+        mut stack_of: impl FnMut(StackHash, usize) -> Option<StackId>,
     ) -> usize {
         let (words, bytes_to_next_page) = (reader.readable_words(), reader.bytes_to_next_page());
         let Self { first_stamp, mut last_stamp, end_stamp, .. } = *self;
@@ -84,9 +87,8 @@ impl GrowingRun {
                 if !RunEvent::fits(address, size) || !thread.native.is_ready_for(header.detail(), frames) {
                     break;
                 }
-                let Some(stack) = cache.get(thread.native.change(header.detail(), frames).with(python_hash)) else {
-                    break;
-                };
+                let hash = thread.native.change(header.detail(), frames).with(python_hash);
+                let Some(stack) = stack_of(hash, count) else { break };
                 (rest, self.allocations, self.bytes) = (later, self.allocations + 1, self.bytes + size);
                 RunEvent::alloc(address, size, stack, delay)
             };

@@ -4,6 +4,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::trace::StackHash;
 
+/// All that [`HashedStack::change`] can alter.
+#[derive(Default)]
+pub struct SavedStack {
+    levels: Vec<(u64, StackHash)>,
+    unchanged: usize,
+}
+
 pub struct HashedStack {
     /// By depth: the word, and the hash of the stack that ends in it. The first stands for the empty stack, and those
     /// beyond `depth` are unused.
@@ -28,6 +35,21 @@ impl HashedStack {
     #[inline(always)]
     pub fn hash(&self) -> StackHash {
         self.levels[self.depth].1
+    }
+
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    pub fn save(&self, saved: &mut SavedStack) {
+        self.levels[..=self.depth].clone_into(&mut saved.levels);
+        saved.unchanged = self.unchanged;
+    }
+
+    /// Undoes the changes since [`Self::save`].
+    pub fn restore(&mut self, saved: &SavedStack) {
+        self.levels[..saved.levels.len()].copy_from_slice(&saved.levels);
+        (self.depth, self.unchanged) = (saved.levels.len() - 1, saved.unchanged);
     }
 
     /// Empties the stack, and gives it another root.

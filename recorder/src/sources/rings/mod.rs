@@ -1,6 +1,7 @@
 //! Reads the rings in which the threads of recorded processes publish their heap events.
 
 mod decoder;
+mod deferred_lookups;
 mod gaps;
 mod growing_run;
 mod hashed_stack;

@@ -37,6 +37,12 @@ impl<'a> RingRecord<'a> {
         first_order_at(self.stamp) + u64::from(self.kind != Kind::Alloc)
     }
 
+    /// Its length in the ring.
+    #[inline(always)]
+    pub fn words(&self) -> usize {
+        RECORD_PREFIX_WORDS + self.payload.len()
+    }
+
     /// A word of the payload, or 0 if the record is too short.
     #[inline(always)]
     pub fn number(&self, index: usize) -> u64 {
@@ -152,7 +158,7 @@ impl RingReader {
     /// Moves past the record that [`Self::peek`] has returned. Its page may then go to another writer.
     #[inline(always)]
     pub fn advance_past(&mut self, record: &RingRecord) {
-        self.consume(RECORD_PREFIX_WORDS + record.payload.len());
+        self.consume(record.words());
     }
 
     /// Moves past whole records among the [`Self::readable_words`].

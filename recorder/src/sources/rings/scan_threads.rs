@@ -4,6 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
+use super::deferred_lookups::DeferredLookups;
 use super::reader::RingReader;
 use super::scanner::{Lane, RingScanner, Scan};
 use crate::cores::worker_limit;
@@ -36,11 +37,11 @@ impl ScanThreads {
         let next_job = || jobs.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = |number, events: &mut Vec<RunEvent>| {
             // The lanes' lengths lie side by side, where the threads would fight over their cache line.
-            let mut own_events = std::mem::take(events);
+            let mut lane = Lane { number, events: std::mem::take(events), lookups: DeferredLookups::default() };
             while let Some((scanner, reader)) = next_job() {
-                scanner.scan(reader, scan, &mut Lane { number, events: &mut own_events });
+                scanner.scan(reader, scan, &mut lane);
             }
-            *events = own_events;
+            *events = lane.events;
         };
         match (lanes, &self.0) {
             ([own, others @ ..], Some(helpers)) if !others.is_empty() => helpers.in_place_scope(|scope| {

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU64;
 
 use memtrace_shm::Kind;
 
+use super::deferred_lookups::{DeferredLookups, NewStack};
 use super::growing_run::{CountedRun, GrowingRun};
 use super::hashed_thread::HashedThread;
 use super::reader::{RingReader, RingRecord, stamp_of};
@@ -28,9 +29,10 @@ pub struct Scan<'a> {
 }
 
 /// Where one thread puts the events that it finds.
-pub struct Lane<'a> {
+pub struct Lane {
     pub number: u32,
-    pub events: &'a mut Vec<RunEvent>,
+    pub events: Vec<RunEvent>,
+    pub lookups: DeferredLookups,
 }
 
 /// Its stack is a change to that of the last copied record that had one.
@@ -49,6 +51,8 @@ pub enum Item {
 
 pub struct RingScanner {
     stacks: HashedThread,
+    /// The rest of a page that has a new stack. Its stacks are looked up one by one, so that no record is scanned often.
+    words_until_deferring: usize,
     /// The order of the last record that this pass has scanned. Within a pass, that never goes back.
     pub last_order: u64,
     /// What the last scan has found and the drain has not yet taken, each with its order.
@@ -62,6 +66,7 @@ impl RingScanner {
     pub fn new(process: ProcessNumber) -> Self {
         Self {
             stacks: HashedThread::new(process),
+            words_until_deferring: 0,
             last_order: 0,
             items: VecDeque::new(),
             words: Vec::new(),
@@ -97,24 +102,42 @@ impl RingScanner {
                 let stamp = first.stamp.max(stamp_of(self.last_order));
                 GrowingRun::new(lane.events.len(), stamp, scan.horizon.min(stamp + scan.run_stamps.max(1)))
             });
-            match growing.extend(reader, &mut self.stacks, scan.stacks, lane.events) {
+            match self.extend(growing, reader, scan.stacks, lane) {
                 0 if first.kind == Kind::PythonFrames => {
                     self.stacks.python.change(first.detail, first.payload);
                     reader.advance_past(&first);
                 }
                 0 => {
-                    run.take().into_iter().for_each(|run| self.end_run(run, lane));
+                    self.words_until_deferring = self.words_until_deferring.saturating_sub(first.words());
+                    if let Some(run) = run.take() {
+                        self.end_run(run, lane);
+                    }
                     self.copy(&first);
                     reader.advance_past(&first);
                 }
                 words => reader.consume(words),
             }
         }
-        run.into_iter().for_each(|run| self.end_run(run, lane));
+        if let Some(run) = run {
+            self.end_run(run, lane);
+        }
+    }
+
+    /// Adds the next plain records of the page to the run, and returns their words.
+    fn extend(&mut self, run: &mut GrowingRun, reader: &RingReader, cache: &StackCache, lane: &mut Lane) -> usize {
+        if self.words_until_deferring == 0 && DeferredLookups::would_gain(&self.stacks, cache) {
+            match lane.lookups.extend(run, reader, &mut self.stacks, cache, &mut lane.events) {
+                Ok(words) => return words,
+                Err(NewStack { words }) => self.words_until_deferring = words,
+            }
+        }
+        let words = run.extend(reader, &mut self.stacks, &mut lane.events, |hash, _| cache.get(hash));
+        self.words_until_deferring = self.words_until_deferring.saturating_sub(words);
+        words
     }
 
     fn end_run(&mut self, run: GrowingRun, lane: &Lane) {
-        if let Some(counted) = run.finish(lane.number, lane.events) {
+        if let Some(counted) = run.finish(lane.number, &lane.events) {
             let first = &lane.events[counted.run.events.start as usize];
             let order = counted.run.order_of(first).max(self.last_order);
             self.last_order = counted.last_order;
