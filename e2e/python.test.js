@@ -1,8 +1,8 @@
 // Python's frames and objects, in each version that is supported.
 
 import assert from "node:assert/strict";
-import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { test } from "node:test";
 
 import { attach, service } from "./support/attaching.js";
@@ -175,6 +175,22 @@ test("a finding names the user's line, and not the library that it calls", () =>
   assert.deepEqual(
     [name, file, readFileSync(modes, "utf8").split("\n")[line - 1].includes("insert into")],
     ["store", modes, true],
+  );
+});
+
+test("a comparison names the module and the line that grew, among others of the same name", () => {
+  const [before, after] = [1e6, 5e6].map((bytes) => {
+    const folder = scratch(`release-${bytes}`);
+    mkdirSync(folder);
+    writeFileSync(join(folder, "app.py"), "import large, growing\n");
+    writeFileSync(join(folder, "large.py"), "TABLE = bytearray(30_000_000)\n");
+    writeFileSync(join(folder, "growing.py"), `TABLE = bytearray(10_000_000)\nCACHE = bytearray(${bytes})\n`);
+    return record(["/usr/bin/python3", join(folder, "app.py")]).path;
+  });
+  const { culprits } = JSON.parse(output([memtrace, "diff", before, after, "--metric=peak_bytes", "--json"]));
+  assert.deepEqual(
+    culprits.map((change) => [change.function, basename(change.file), change.line, Math.round(change.before / 1e6)]),
+    [["<module>", "growing.py", 2, 11]],
   );
 });
 

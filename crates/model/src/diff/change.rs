@@ -31,7 +31,7 @@ pub fn changed_functions(overlay: &Overlay) -> Vec<Change> {
     let costs_before = stacks.function_costs(|node| overlay.before_after[node].before);
     let costs_after = stacks.function_costs(|node| overlay.before_after[node].after);
     let mut changes = Vec::new();
-    // In an overlay, each function has a name of its own and one frame.
+    // In an overlay, each function has one frame.
     for &frame in &stacks.frames {
         let index = frame.function as usize;
         let before = costs_before[index].total;

@@ -5,36 +5,46 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::change::Change;
-use super::overlay::Overlay;
+use super::changed_line::{line_costs, most_risen};
+use super::overlay::{MergedTrace, Overlay};
 use crate::blame::{OwnFrames, Role, Share, blame};
-use crate::stacks::{BeforeAfter, Origin, Stacks};
+use crate::stacks::{BeforeAfter, Frame, Origin, Stacks};
 
 const MAX_CULPRITS: usize = 3;
 
 /// The functions that explain most of the increase, the largest first, each with the cost that it is blamed for. Those
 /// with a tenth of the first one's increase, or less, are left out.
-pub fn find_culprits(overlay: &Overlay) -> Vec<Change> {
-    let stacks = &overlay.stacks;
-    let mut blamed: Vec<_> = blame_by_frame(overlay).into_iter().collect();
+pub fn find_culprits(overlay: &Overlay, traces: &[MergedTrace; 2]) -> Vec<Change> {
+    let blamed_frames = blame_nodes(overlay);
+    let mut by_frame = FxHashMap::<u32, BeforeAfter>::default();
+    for (frame, &cost) in blamed_frames.iter().zip(&overlay.before_after) {
+        if let Some(frame) = frame {
+            by_frame.entry(*frame).or_default().accumulate(cost);
+        }
+    }
+    let mut blamed: Vec<_> = by_frame.into_iter().collect();
     blamed.sort_by_key(|&(frame, cost)| (Reverse(cost.difference()), frame));
     let threshold = blamed.first().map_or(0, |(_, cost)| cost.difference() / 10).max(0);
     let to_change = |(frame, BeforeAfter { before, after }): (u32, BeforeAfter)| {
-        let function = stacks.function_of_frame(frame);
-        let frame = stacks.frames[frame as usize];
+        let function = overlay.stacks.function_of_frame(frame);
+        let (stacks, place) = match risen_line(frame, overlay, traces, &blamed_frames) {
+            Some(place) => (traces[1].stacks, place),
+            None => (&overlay.stacks, overlay.stacks.frames[frame as usize]),
+        };
         Change {
             function: function.name.clone(),
             before,
             after,
             origin: function.origin,
-            file: stacks.file_of(frame).map(String::from),
-            line: frame.known_line(),
+            file: stacks.file_of(place).map(String::from),
+            line: place.known_line(),
         }
     };
     blamed.into_iter().take(MAX_CULPRITS).filter(|(_, cost)| cost.difference() > threshold).map(to_change).collect()
 }
 
-/// In an overlay, each function has one frame.
-fn blame_by_frame(overlay: &Overlay) -> FxHashMap<u32, BeforeAfter> {
+/// By node that has a cost: the frame that is blamed for it. In an overlay, each function has one frame.
+fn blame_nodes(overlay: &Overlay) -> Vec<Option<u32>> {
     let frames = OwnNodes::new(&overlay.stacks);
     let costs = overlay.before_after.iter().enumerate().filter(|(_, cost)| **cost != BeforeAfter::default());
     let to_share = |(node, cost): (usize, &BeforeAfter)| {
@@ -43,11 +53,25 @@ fn blame_by_frame(overlay: &Overlay) -> FxHashMap<u32, BeforeAfter> {
     };
     let shares: Vec<_> = costs.clone().map(to_share).collect();
 
-    let mut by_frame = FxHashMap::<u32, BeforeAfter>::default();
-    for (blamed, (_, &cost)) in blame(&frames, &shares).into_iter().zip(costs) {
-        by_frame.entry(frames.function(blamed.node)).or_default().accumulate(cost);
+    let mut blamed_frames = vec![None; overlay.before_after.len()];
+    for (blamed, (node, _)) in blame(&frames, &shares).into_iter().zip(costs) {
+        blamed_frames[node] = Some(frames.function(blamed.node));
     }
-    by_frame
+    blamed_frames
+}
+
+/// The frame of the later trace at which the cost that `culprit` is blamed for has risen most.
+fn risen_line(
+    culprit: u32,
+    overlay: &Overlay,
+    traces: &[MergedTrace; 2],
+    blamed_frames: &[Option<u32>],
+) -> Option<Frame> {
+    most_risen(traces.each_ref().map(|MergedTrace { stacks, merged_nodes }| {
+        let is_in_culprit = |node: usize| overlay.stacks.nodes[merged_nodes[node] as usize].frame == culprit;
+        let is_blamed_on_it = |node: usize| blamed_frames[merged_nodes[node] as usize] == Some(culprit);
+        (*stacks, line_costs(stacks, is_in_culprit, is_blamed_on_it))
+    }))
 }
 
 /// The nodes of an overlay that are the user's own code. Their frames stand for their functions.
@@ -96,8 +120,20 @@ mod tests {
     use super::*;
     use crate::stacks::fixtures::stacks;
 
+    fn changes(before: &[(&str, i64)], after: &[(&str, i64)]) -> Vec<Change> {
+        let (before, after) = (stacks(before), stacks(after));
+        let (overlay, traces) = Overlay::with_traces(&before, &after);
+        find_culprits(&overlay, &traces)
+    }
+
+    fn places(before: &[(&str, i64)], after: &[(&str, i64)]) -> Vec<String> {
+        let describe =
+            |Change { file, line, before, after, .. }| format!("{}:{} {before} {after}", file.unwrap(), line.unwrap());
+        changes(before, after).into_iter().map(describe).collect()
+    }
+
     fn culprits(before: &[(&str, i64)], after: &[(&str, i64)]) -> Vec<String> {
-        let found = find_culprits(&Overlay::of(&stacks(before), &stacks(after)));
+        let found = changes(before, after);
         found.iter().map(|change| format!("{} {} {}", change.function, change.before, change.after)).collect()
     }
 
@@ -135,6 +171,26 @@ mod tests {
     fn blame_passes_a_bounded_number_of_wrappers() {
         let wrappers: Vec<_> = (0..20).rev().map(|depth| format!("malloc{depth}")).collect();
         assert_eq!(culprit_of(&format!("main;{}", wrappers.join(";"))), "malloc12");
+    }
+
+    #[test]
+    fn of_two_namesakes_the_one_that_grew_is_the_culprit() {
+        let before = [("main;load@/v1/big.py:3", 900), ("main;load@/v1/small.py:4", 10)];
+        let after = [("main;load@/v2/big.py:3", 900), ("main;load@/v2/small.py:4", 90)];
+        assert_eq!(places(&before, &after), ["/v2/small.py:4 10 90"]);
+    }
+
+    #[test]
+    fn a_culprits_line_is_the_one_that_grew() {
+        let before = [("main;f:1", 900), ("main;f:2", 10)];
+        assert_eq!(places(&before, &[("main;f:1", 901), ("main;f:2", 90)]), ["app.c:2 910 991"]);
+        assert_eq!(places(&before, &[("main;f:6", 900), ("main;f:7", 90)]), ["app.c:7 910 990"]);
+    }
+
+    #[test]
+    fn a_culprits_line_has_only_the_cost_that_it_is_blamed_for() {
+        let after = [("main;f:1;parse:9", 500), ("main;f:2;f:3;xmalloc", 90), ("main;f:4", 5)];
+        assert_eq!(places(&[], &after), ["app.c:9 0 500", "app.c:3 0 95"]);
     }
 
     #[test]

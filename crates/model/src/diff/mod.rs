@@ -1,7 +1,9 @@
-//! The comparison of two traces, whose stacks are matched by function name.
+//! The comparison of two traces, whose stacks are matched function by function.
 
 mod change;
+mod changed_line;
 mod culprits;
+mod matching;
 mod overlay;
 
 use serde::{Deserialize, Serialize};
@@ -24,7 +26,8 @@ pub struct Diff {
     pub after: i64,
     /// Those whose inclusive cost changed, the largest change first.
     pub functions: Vec<Change>,
-    /// The functions that explain most of the increase, past wrappers, with the cost that they are blamed for.
+    /// The functions that explain most of the increase, past wrappers, with the cost that they are blamed for
+    /// and the line at which that has risen most.
     pub culprits: Vec<Change>,
     /// Reasons to doubt the comparison.
     pub warnings: Vec<String>,
@@ -47,13 +50,13 @@ impl Diff {
         warnings.extend(scaled.as_ref().map(|(_, note)| note.clone()));
         let before = scaled.as_ref().map_or(&before.stacks, |(stacks, _)| stacks);
 
-        let overlay = Overlay::of(before, &after.stacks);
+        let (overlay, traces) = Overlay::with_traces(before, &after.stacks);
         Ok(Self {
             metric: after.metric.clone(),
             before: before.total(),
             after: after.stacks.total(),
             functions: change::changed_functions(&overlay),
-            culprits: culprits::find_culprits(&overlay),
+            culprits: culprits::find_culprits(&overlay, &traces),
             warnings,
         })
     }

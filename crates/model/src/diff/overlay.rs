@@ -1,10 +1,11 @@
-//! The stacks of two traces, merged into one tree by function name.
+//! The stacks of two traces, merged into one tree by their matching functions.
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::cmp::Reverse;
 
-use crate::stacks::{BeforeAfter, Pruned, Stacks, StacksBuilder, prune};
+use super::matching::{Member, for_each_group};
+use crate::stacks::{BeforeAfter, Function, Pruned, Stacks, StacksBuilder, prune};
 
-/// One tree with a node for each path of names, so that moved lines and addresses make no difference.
+/// One tree with a node for each path of functions, so that moved lines and addresses make no difference.
 pub struct Overlay {
     /// Each function has a single frame, and a node's value is the larger magnitude of its two.
     pub stacks: Stacks,
@@ -12,13 +13,26 @@ pub struct Overlay {
     pub before_after: Vec<BeforeAfter>,
 }
 
+/// One of the two traces of an overlay.
+pub struct MergedTrace<'a> {
+    pub stacks: &'a Stacks,
+    /// By its node: the overlay's.
+    pub merged_nodes: Vec<u32>,
+}
+
 impl Overlay {
     pub fn of(before: &Stacks, after: &Stacks) -> Self {
+        Self::with_traces(before, after).0
+    }
+
+    pub(super) fn with_traces<'a>(before: &'a Stacks, after: &'a Stacks) -> (Self, [MergedTrace<'a>; 2]) {
         let mut builder = OverlayBuilder::default();
         // The later trace goes first, so that its lines are the ones shown.
-        builder.add_trace(after, |value| BeforeAfter { before: 0, after: value });
-        builder.add_trace(before, |value| BeforeAfter { before: value, after: 0 });
-        builder.finish()
+        let [frames_after, frames_before] = builder.add_frames([after, before]);
+        let merged_nodes = builder.add_trace(after, &frames_after, |value| BeforeAfter { before: 0, after: value });
+        let after = MergedTrace { stacks: after, merged_nodes };
+        let merged_nodes = builder.add_trace(before, &frames_before, |value| BeforeAfter { before: value, after: 0 });
+        (builder.finish(), [MergedTrace { stacks: before, merged_nodes }, after])
     }
 
     /// Keeps the heaviest `max_nodes` nodes, as [`prune`] does.
@@ -33,16 +47,38 @@ impl Overlay {
 }
 
 #[derive(Default)]
-struct OverlayBuilder<'a> {
+struct OverlayBuilder {
     stacks: StacksBuilder,
-    frame_by_name: FxHashMap<&'a str, u32>,
     before_after: Vec<BeforeAfter>,
 }
 
-impl<'a> OverlayBuilder<'a> {
-    /// `on_its_side` says which of the two traces a value is from.
-    fn add_trace(&mut self, trace: &'a Stacks, on_its_side: fn(i64) -> BeforeAfter) {
-        let frame_by_function = self.add_frames(trace);
+impl OverlayBuilder {
+    /// Gives each group of matching functions one frame, at its costliest line in the first trace that has it. Returns
+    /// the frame of each function of each trace.
+    fn add_frames(&mut self, traces: [&Stacks; 2]) -> [Vec<u32>; 2] {
+        let costs = traces.map(|trace| trace.function_costs(|node| trace.nodes[node].value));
+        let mut frames = traces.map(|trace| vec![0; trace.functions.len()]);
+        for_each_group(traces, |members, namesake| {
+            let side = members[0].side;
+            let rank = |member: &&Member| (member.side, Reverse(costs[member.side][member.function].magnitude()));
+            let costliest = members.iter().min_by_key(rank).unwrap_or(&members[0]).function;
+            let place = costs[side][costliest].costliest_frame;
+            let function = Function { namesake, ..traces[side].functions[members[0].function].clone() };
+            let frame = self.stacks.frame(&function, traces[side].file_of(place), place.line);
+            for member in members {
+                frames[member.side][member.function] = frame;
+            }
+        });
+        frames
+    }
+
+    /// `on_its_side` says which of the two traces a value is from. Returns the overlay's node for each of the trace's.
+    fn add_trace(
+        &mut self,
+        trace: &Stacks,
+        frame_by_function: &[u32],
+        on_its_side: fn(i64) -> BeforeAfter,
+    ) -> Vec<u32> {
         let mut merged_nodes = vec![0; trace.nodes.len()];
         for (index, node) in trace.nodes.iter().enumerate().skip(1) {
             let frame = frame_by_function[trace.frame_of(index).function as usize];
@@ -53,27 +89,7 @@ impl<'a> OverlayBuilder<'a> {
             }
             self.before_after[merged].accumulate(on_its_side(node.value));
         }
-    }
-
-    /// Gives each new name one frame, at its costliest line. Returns the frame of each function of `trace`.
-    fn add_frames(&mut self, trace: &'a Stacks) -> Vec<u32> {
-        let costs = trace.function_costs(|node| trace.nodes[node].value);
-        let mut costliest_by_name = FxHashMap::with_capacity_and_hasher(costs.len(), FxBuildHasher);
-        for (function, cost) in trace.functions.iter().zip(&costs) {
-            let costliest = costliest_by_name.entry(function.name.as_str()).or_insert(cost);
-            if cost.magnitude() > costliest.magnitude() {
-                *costliest = cost;
-            }
-        }
-        let mut frames = Vec::with_capacity(trace.functions.len());
-        for function in &trace.functions {
-            let add_frame = || {
-                let frame = costliest_by_name[function.name.as_str()].costliest_frame;
-                self.stacks.frame(function, trace.file_of(frame), frame.line)
-            };
-            frames.push(*self.frame_by_name.entry(&function.name).or_insert_with(add_frame));
-        }
-        frames
+        merged_nodes
     }
 
     fn finish(mut self) -> Overlay {
