@@ -346,6 +346,7 @@ impl Builder {
         summary.peak_rss_bytes = self.rss.peak_bytes();
         summary.peak_pss_bytes = self.rss.peak_pss_bytes();
         let contents = Contents { mapped_moment: self.mappings.into_default_moment(self.costs.time_ns()), ..contents };
+        let contents = Contents { sample_bytes: self.heap.sample_bytes(), ..contents };
         let waits = self.activity.wait_event().map(EventId::index);
         let contents = Contents { event_metrics, waits, pinned_ns: self.pinned_pages.scanned_at_ns(), ..contents };
 

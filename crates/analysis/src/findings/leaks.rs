@@ -9,6 +9,7 @@ use memtrace_model::units::bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attribution::is_real_code;
+use super::curves::NOISE_SAMPLES;
 use super::lost;
 use super::ranking::{FunctionCost, rank_functions};
 use super::suppression::{SuppressionReason, suppression_reasons};
@@ -52,10 +53,12 @@ fn find_unfreed(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec
     };
     let leaked = profile.totals.heap.iter().map(|counts| counts.leaked).enumerate();
     let unfreed: Vec<_> = leaked.filter(|&(site, bytes)| bytes != 0 && is_reported(site)).collect();
+    // One small block that a sample has hit would else pass for a large leak.
+    let min_bytes = MIN_LEAK_BYTES.max((NOISE_SAMPLES * profile.contents.sample_bytes as f64) as i64);
     let rank = |is_selected: &dyn Fn(ProcessId) -> bool| {
         let selected = unfreed.iter().copied().filter(|&(site, _)| is_selected(profile.thread_of(site).process));
         let leaks = rank_functions(profile, &profile.attributions, selected);
-        Some(leaks).filter(|leaks| leaks.first().is_some_and(|largest| largest.value >= MIN_LEAK_BYTES))
+        Some(leaks).filter(|leaks| leaks.first().is_some_and(|largest| largest.value >= min_bytes))
     };
     // A sum over workers that ran one after another would be memory that never existed.
     let describe_largest_process = |leaks: Vec<FunctionCost>| {
@@ -75,7 +78,7 @@ fn find_unfreed(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec
     } else {
         (rank(&cleans_up).unwrap_or_default(), rank(&|process| !cleans_up(process)).map(describe_largest_process))
     };
-    let min_bytes = MIN_LEAK_BYTES.max(leaks.first().map_or(0, |largest| largest.value / 100));
+    let min_bytes = min_bytes.max(leaks.first().map_or(0, |largest| largest.value / 100));
     let reported = leaks.into_iter().take(MAX_FINDINGS).filter(|leak| leak.value >= min_bytes);
     reported.map(|leak| describe(profile, leak)).chain(untold).collect()
 }

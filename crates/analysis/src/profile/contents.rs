@@ -27,6 +27,8 @@ pub enum HeapDetail {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
     pub heap: HeapDetail,
+    /// The mean distance between heap samples, or 0 if every block was recorded.
+    pub sample_bytes: u64,
     /// Whether a format without single events has each stack's sums of allocations.
     pub has_allocation_totals: bool,
     /// Whether there are enough dumps, spread evenly enough, to judge growth by.

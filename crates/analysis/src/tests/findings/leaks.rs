@@ -54,6 +54,21 @@ fn a_leak_needs_a_kilobyte_and_a_hundredth_of_the_largest() {
 }
 
 #[test]
+fn a_leak_in_a_sampled_heap_needs_ten_samples() {
+    let leaks_of = |blocks: [usize; 2]| {
+        let mut script = Script::new(Recording { sample_bytes: 100_000, ..Recording::default() });
+        for (stack, count) in ["main;first", "main;second"].into_iter().zip(blocks) {
+            (0..count).for_each(|_| _ = script.alloc(stack, 100));
+        }
+        script.exit()
+    };
+    let few = leaks_of([3000, 2000]);
+    assert!(leaked_under(&few, Query::default(), ["first"]) > [100_000]);
+    assert_findings(&few, &[]);
+    assert_findings(&leaks_of([15_000, 3000]), &[(Leak, "first")]);
+}
+
+#[test]
 fn a_program_that_does_not_clean_up_gets_one_finding_which_says_so() {
     let mut script = Script::new(Recording::default());
     for number in 1..=20 {
