@@ -22,6 +22,16 @@ pub fn is_script_module(module: &Module) -> bool {
     [PYTHON_MODULE, GENERATED_MODULE].iter().any(|path| module.path == Path::new(path))
 }
 
+pub fn is_script_function(function: &Function) -> bool {
+    [PYTHON_MODULE, GENERATED_MODULE].contains(&function.module.as_str())
+}
+
+/// The end of a script's path, which stays the same when each release is installed in a folder of its own.
+pub fn lasting_name(path: &str) -> &str {
+    let package_or_file = path.strip_suffix("/__init__.py").unwrap_or(path);
+    &path[package_or_file.rfind('/').map_or(0, |slash| slash + 1)..]
+}
+
 /// Judges a function of a script module.
 pub fn origin_of(name: &str, file: Option<&str>) -> Origin {
     let is_library = match file.filter(|file| !file.is_empty()) {
@@ -42,9 +52,7 @@ fn is_installed(path: &str) -> bool {
 
 /// If the user has scripts of their own, the native code that runs those counts as a library.
 pub fn demote_hosts(code: &mut Code) {
-    let is_own_script = |function: &Function| {
-        function.origin == Origin::Own && [PYTHON_MODULE, GENERATED_MODULE].contains(&function.module.as_str())
-    };
+    let is_own_script = |function: &Function| function.origin == Origin::Own && is_script_function(function);
     if !code.functions.iter().any(is_own_script) {
         return;
     }

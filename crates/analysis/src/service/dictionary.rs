@@ -59,6 +59,8 @@ struct StoredFunction {
     module: String,
     #[prost(uint32, tag = "3")]
     origin: u32,
+    #[prost(uint32, tag = "4")]
+    namesake: u32,
 }
 
 /// A later part may have it again, with better names.
@@ -144,11 +146,8 @@ impl Dictionary {
             let index = module.index as usize;
             *get_or_grow(&mut self.modules, index) = module;
         }
-        self.functions.extend(part.functions.into_iter().map(|StoredFunction { name, module, origin }| Function {
-            name,
-            module,
-            origin: ORIGINS.get(origin as usize).copied().unwrap_or(Origin::Own),
-            namesake: 0,
+        self.functions.extend(part.functions.into_iter().map(|StoredFunction { name, module, origin, namesake }| {
+            Function { name, module, origin: ORIGINS.get(origin as usize).copied().unwrap_or(Origin::Own), namesake }
         }));
         self.files.extend(part.files);
         for location in part.locations {
@@ -186,7 +185,8 @@ impl Dictionary {
 
     /// `None` if nothing has changed.
     pub(super) fn encode_part(&self, changes: &Changes) -> Result<Option<Vec<u8>>> {
-        let store = |Function { name, module, origin, .. }: &Function| StoredFunction {
+        let store = |Function { name, module, origin, namesake }: &Function| StoredFunction {
+            namesake: *namesake,
             name: name.clone(),
             module: module.clone(),
             origin: ORIGINS.iter().position(|known| known == origin).unwrap_or(0) as u32,

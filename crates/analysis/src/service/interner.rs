@@ -9,7 +9,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::dictionary::{Changes, Dictionary, StoredLocation, StoredModule};
-use crate::profile::{Code, CodeTables, LocationId, Module, ModuleId, SourceFrame, Stack, StackId};
+use crate::profile::{Code, CodeTables, LocationId, Module, ModuleId, SourceFrame, Stack, StackId, scripts};
 use crate::symbolize::{self, SymbolSource};
 
 /// A segment's code, and what it takes to name it.
@@ -90,7 +90,7 @@ impl Interner {
 
     /// The stack that is `parent` with one more frame, which is only a name.
     pub fn add_label(&mut self, parent: u32, function: &Function) -> u32 {
-        let frames = vec![self.function(function), 0, 0];
+        let frames = vec![self.function(function, ""), 0, 0];
         let (location, _) = self.intern_location(StoredLocation { frames, ..StoredLocation::default() });
         self.stack(parent, location)
     }
@@ -112,9 +112,12 @@ impl Interner {
         })
     }
 
-    /// Namesakes are numbered anew in each look-up of names, so a service has one function for each name in a module.
-    fn function(&mut self, function: &Function) -> u32 {
-        *self.functions.entry(Function { namesake: 0, ..function.clone() }).or_insert_with_key(|function| {
+    /// Each segment numbers its namesakes anew. A script's function has all of its lines in one file, which thus gives it a
+    /// lasting number. Native functions of one name and module become one.
+    fn function(&mut self, function: &Function, file: &str) -> u32 {
+        let is_script = scripts::is_script_function(function);
+        let namesake = if is_script { crc32fast::hash(scripts::lasting_name(file).as_bytes()) } else { 0 };
+        *self.functions.entry(Function { namesake, ..function.clone() }).or_insert_with_key(|function| {
             self.dictionary.functions.push(function.clone());
             self.dictionary.functions.len() as u32 - 1
         })
@@ -123,11 +126,12 @@ impl Interner {
     fn frames(&mut self, frames: &[SourceFrame], code: &Code) -> Vec<u32> {
         let mut numbers = Vec::new();
         for frame in frames {
-            let file = *self.files.entry(code.files[frame.file as usize].clone()).or_insert_with_key(|file| {
+            let path = &code.files[frame.file as usize];
+            let file = *self.files.entry(path.clone()).or_insert_with_key(|file| {
                 self.dictionary.files.push(file.clone());
                 self.dictionary.files.len() as u32 - 1
             });
-            numbers.extend([self.function(code.function_of(frame)), file, frame.line]);
+            numbers.extend([self.function(code.function_of(frame), path), file, frame.line]);
         }
         numbers
     }

@@ -31,7 +31,7 @@ pub struct Function {
     /// The module's file name, or empty.
     pub module: String,
     pub origin: Origin,
-    /// Tells apart the functions of one module that have one name, as static ones in different files do. The first is 0.
+    /// Tells apart the functions of one module that have one name, as static ones in different files do.
     #[serde(default)]
     pub namesake: u32,
 }

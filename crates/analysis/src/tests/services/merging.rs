@@ -5,9 +5,10 @@ use std::ops::Range;
 use fastrand::Rng;
 use memtrace_model::service::{LabelFilter, ServiceRetention};
 
-use super::recorder::{EPOCH_US, Folded, MINUTE_US, Recorder, Segment, folded, open};
+use super::recorder::{EPOCH_US, Folded, MINUTE_US, Recorder, Segment, folded, open, query};
 use super::store::{Store, folded_view};
 use crate::service::tiers::{DAY_US, HOUR_US, Resolution, Tier};
+use crate::service::{summary, trace_of};
 
 const DAYS: i64 = 3;
 const METRICS: [&str; 2] = ["allocated_bytes", "allocations"];
@@ -111,4 +112,23 @@ fn the_live_heap_is_averaged_over_time_and_summed_over_instances() {
             folded_view(&view, "live_bytes").into_values().map(|bytes| (bytes + 500) / 1000).collect();
         assert_eq!(kilobytes, [6000, 2000]);
     }
+}
+
+#[test]
+fn python_functions_of_one_name_stay_apart_by_file_but_not_by_release() {
+    let mut store = Store::new();
+    for release in ["v1", "v2"] {
+        let mut recorder = Recorder::start(release, "", EPOCH_US);
+        recorder.advance(1);
+        for (file, size) in [("jobs.py", 4000), ("db/__init__.py", 2000), ("web/__init__.py", 1000)] {
+            recorder.alloc(&format!("load@/srv/{release}/{file}"), size);
+        }
+        recorder.advance(MINUTE_US);
+        recorder.cut(false);
+        store.add(&recorder.segments);
+    }
+    let view = store.view(&(EPOCH_US..EPOCH_US + DAY_US), &[], Resolution::Fine);
+    let query = query("allocated_bytes");
+    let rows = trace_of(&view, &summary(&view), &query).unwrap().functions(&query, 10).unwrap().functions;
+    assert_eq!(rows.iter().map(|row| row.own).collect::<Vec<_>>(), [8000, 4000, 2000]);
 }

@@ -71,6 +71,7 @@ impl Recorder {
             Record::Start { command: "app".into(), host: id.into(), unix_ns: started_us as u64 * 1000 },
             Record::Heap { sample_bytes: 0 },
             Record::Module { path: "/app".into(), id: "ab".into() },
+            Record::Module { path: PYTHON_MODULE.into(), id: "".into() },
             Record::Process { pid: 100, parent: ProcessId(0), command: "app".into() },
             Record::Thread { process: ProcessId(1), tid: 100, name: "app".into() },
         ] {
@@ -91,6 +92,7 @@ impl Recorder {
         }
     }
 
+    /// A frame written as `NAME@FILE` is one of Python.
     fn stack(&mut self, text: &str) -> StackId {
         if let Some(&known) = self.stacks.get(text) {
             return known;
@@ -100,8 +102,14 @@ impl Recorder {
         // An address follows from the name, as it does in all instances of one build.
         let address = name.bytes().fold(0, |hash, letter| (hash * 131 + u64::from(letter)) % (1 << 32));
         let location = *self.locations.entry(name.into()).or_insert_with(|| {
-            self.encoder.record(&Record::Symbol { module: ModuleId(1), address, name: name.into() });
-            self.encoder.define_location(ModuleId(1), address)
+            let module = ModuleId(if name.contains('@') { 2 } else { 1 });
+            self.encoder.record(&match name.split_once('@') {
+                Some((name, file)) => {
+                    Record::ScriptFrame { module, address, line: 1, name: name.into(), file: file.into() }
+                }
+                None => Record::Symbol { module, address, name: name.into() },
+            });
+            self.encoder.define_location(module, address)
         });
         *self.stacks.entry(text.into()).or_insert(self.encoder.define_stack(parent, location))
     }
