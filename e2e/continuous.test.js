@@ -109,9 +109,15 @@ test("snapshots at intervals give a service its holders", needsAbility("attach")
 
 test("what had to be dropped is a gap", async (context) => {
   const first = await serve(context);
-  const running = await recordDaemon(context, [...uploadTo(first.url), "--max-size=1kB"]);
-  await until("the service", async () => (await first.json("services")).length > 0);
+  const folder = scratch("segments");
+  const running = await recordDaemon(context, [...uploadTo(first.url), "-o", folder, "--max-size=1kB"]);
+  await until("a segment before the gap", async () => (await first.json("services"))[0]?.instances.length > 0);
   await first.kill();
+  // The warning proves no loss, since a segment may be dropped while it is on its way. Of those that end after the kill,
+  // one may be so, and the newest is kept.
+  const seen = new Set(segmentsIn(folder));
+  const wanted = seen.size + 4;
+  await until("a lost segment", () => segmentsIn(folder).reduce((all, path) => all.add(path), seen).size >= wanted);
   await until("the warning", () => running.stderr.includes("dropped"));
   const server = await serve(context, { data: first.data, listen: new URL(first.url).host });
   const hasGap = async () => {
