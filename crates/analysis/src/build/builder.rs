@@ -345,10 +345,14 @@ impl Builder {
         summary.estimated = self.heap.sample_bytes() > 0;
         summary.peak_rss_bytes = self.rss.peak_bytes();
         summary.peak_pss_bytes = self.rss.peak_pss_bytes();
-        let contents = Contents { mapped_moment: self.mappings.into_default_moment(self.costs.time_ns()), ..contents };
-        let contents = Contents { sample_bytes: self.heap.sample_bytes(), ..contents };
-        let waits = self.activity.wait_event().map(EventId::index);
-        let contents = Contents { event_metrics, waits, pinned_ns: self.pinned_pages.scanned_at_ns(), ..contents };
+        let contents = Contents {
+            sample_bytes: self.heap.sample_bytes(),
+            event_metrics,
+            waits: self.activity.wait_event().map(EventId::index),
+            pinned_ns: self.pinned_pages.scanned_at_ns(),
+            mapped_moment: self.mappings.into_default_moment(self.costs.time_ns()),
+            ..contents
+        };
 
         let costs = self.costs.finish();
         let (processes, threads) = self.processes.finish();
@@ -370,7 +374,6 @@ impl Builder {
             rss_gaps: self.rss.into_gaps(),
             held_when_pinned: self.pinned_pages.held_bytes(),
             longest_waits: self.activity.into_longest_waits(),
-            sample_bytes: self.heap.sample_bytes(),
         };
         Ok(BuiltProfile {
             profile,

@@ -12,7 +12,7 @@ use crate::profile::Profile;
 pub const MIN_POINTS: usize = 16;
 pub const MIN_RUN_NS: u64 = 500_000_000;
 /// In a sampled heap, a difference of fewer samples than this may be chance.
-pub const NOISE_SAMPLES: f64 = 10.0;
+const NOISE_SAMPLES: f64 = 10.0;
 
 /// The heap of all processes together, on the steps of the whole trace.
 pub struct HeapCurves {
@@ -24,6 +24,11 @@ pub struct HeapCurves {
     pub noise_bytes: f64,
 }
 
+/// A difference of fewer bytes may be due to sampling.
+pub fn noise_bytes(profile: &Profile) -> f64 {
+    NOISE_SAMPLES * profile.contents.sample_bytes as f64
+}
+
 impl HeapCurves {
     pub fn new(profile: &Profile, inputs: &FindingInputs) -> Self {
         let clock = inputs.levels.clock;
@@ -33,7 +38,7 @@ impl HeapCurves {
             total,
             step_ns: clock.step_ns,
             are_usable: profile.summary.clock.is_none() && is_long_enough(&clock),
-            noise_bytes: NOISE_SAMPLES * inputs.sample_bytes as f64,
+            noise_bytes: noise_bytes(profile),
         }
     }
 }

@@ -11,8 +11,6 @@ pub struct FindingInputs {
     pub held_when_pinned: u64,
     /// By site.
     pub longest_waits: Vec<Wait>,
-    /// The mean distance between heap samples, or 0 if every block was recorded.
-    pub sample_bytes: u64,
 }
 
 /// One time that a thread was blocked. Waits are ordered by their length.

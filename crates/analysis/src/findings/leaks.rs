@@ -9,7 +9,7 @@ use memtrace_model::units::bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attribution::is_real_code;
-use super::curves::NOISE_SAMPLES;
+use super::curves::noise_bytes;
 use super::lost;
 use super::ranking::{FunctionCost, rank_functions};
 use super::suppression::{SuppressionReason, suppression_reasons};
@@ -54,7 +54,7 @@ fn find_unfreed(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec
     let leaked = profile.totals.heap.iter().map(|counts| counts.leaked).enumerate();
     let unfreed: Vec<_> = leaked.filter(|&(site, bytes)| bytes != 0 && is_reported(site)).collect();
     // One small block that a sample has hit would else pass for a large leak.
-    let min_bytes = MIN_LEAK_BYTES.max((NOISE_SAMPLES * profile.contents.sample_bytes as f64) as i64);
+    let min_bytes = MIN_LEAK_BYTES.max(noise_bytes(profile) as i64);
     let rank = |is_selected: &dyn Fn(ProcessId) -> bool| {
         let selected = unfreed.iter().copied().filter(|&(site, _)| is_selected(profile.thread_of(site).process));
         let leaks = rank_functions(profile, &profile.attributions, selected);

@@ -54,7 +54,7 @@ impl Segment<'_> {
         Digest {
             spans: vec![self.span],
             recorded_us: self.span.length_us(),
-            sample_bytes: self.inputs.sample_bytes,
+            sample_bytes: self.profile.contents.sample_bytes,
             resident: self.resident(),
             kills: self.kills(),
             notes,

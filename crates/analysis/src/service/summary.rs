@@ -186,7 +186,8 @@ pub fn judge(view: &View, target: &mut Summary) -> Result<()> {
     let mut unjudged: Vec<_> = others.map(|kind| Unjudged { kind, reason: reason.into() }).collect();
     if whole.heap.is_some() {
         let lives::Lives { mut profile, levels, .. } = lives::read(view, &whole)?;
-        let inputs = FindingInputs { levels, sample_bytes: view.sample_bytes(), ..FindingInputs::default() };
+        profile.contents.sample_bytes = view.sample_bytes();
+        let inputs = FindingInputs { levels, ..FindingInputs::default() };
         findings::judge_means(&mut profile, &inputs);
         let Summary { growth, growth_note, findings, modules, .. } = profile.summary;
         (target.growth, target.growth_note, target.findings, target.modules) = (growth, growth_note, findings, modules);

@@ -7,7 +7,7 @@ use super::envelope::{changes_of, highest, largest_fall, without_final_frees};
 use super::shape::{Growth, start_of};
 use super::trend;
 use super::turnover::{OlderBlocks, may_replace_older};
-use crate::findings::curves::{NOISE_SAMPLES, median};
+use crate::findings::curves::{median, noise_bytes};
 use crate::findings::levels::{Memory, ProcessLevels};
 use crate::profile::{ProcessId, Profile};
 
@@ -27,13 +27,13 @@ pub struct Life<'a> {
 }
 
 impl<'a> Life<'a> {
-    pub fn new(profile: &'a Profile, process: ProcessId, levels: &'a ProcessLevels, sample_bytes: u64) -> Self {
+    pub fn new(profile: &'a Profile, process: ProcessId, levels: &'a ProcessLevels) -> Self {
         let usual_heap_bytes = median(&levels.heap.totals);
         Self {
             profile,
             process,
             levels,
-            sample_bytes: sample_bytes as f64,
+            sample_bytes: profile.contents.sample_bytes as f64,
             usual_heap_bytes,
             busy_steps: busy_steps(levels),
         }
@@ -91,7 +91,7 @@ impl<'a> Life<'a> {
         // Where sampled blocks come and go, their sum wanders by the square root of their number.
         let comes_and_goes = largest_fall(self.before_shutdown(&curve[start_of(curve)..])) > self.sample_bytes / 2.0;
         let wander = if comes_and_goes { 4.0 * (median(curve) * self.sample_bytes).sqrt() } else { 0.0 };
-        min_gain.max(NOISE_SAMPLES * self.sample_bytes).max(wander)
+        min_gain.max(noise_bytes(self.profile)).max(wander)
     }
 
     pub fn older_blocks(&self) -> OlderBlocks {

@@ -52,7 +52,7 @@ pub fn judge(
         return unknown("Growth is not judged from snapshots, since few of them have stacks.");
     }
     let judge_process = |(id, levels)| {
-        let life = Life::new(profile, ProcessId(id), levels, inputs.sample_bytes);
+        let life = Life::new(profile, ProcessId(id), levels);
         ProcessJudge { life: &life, callers }.judge()
     };
     let processes = (0..).zip(&inputs.levels.processes).filter(|(_, levels)| is_long_enough(&levels.clock));
