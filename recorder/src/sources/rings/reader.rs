@@ -37,12 +37,6 @@ impl<'a> RingRecord<'a> {
         first_order_at(self.stamp) + u64::from(self.kind != Kind::Alloc)
     }
 
-    /// Its length in the ring.
-    #[inline(always)]
-    pub fn words(&self) -> usize {
-        RECORD_PREFIX_WORDS + self.payload.len()
-    }
-
     /// A word of the payload, or 0 if the record is too short.
     #[inline(always)]
     pub fn number(&self, index: usize) -> u64 {
@@ -123,6 +117,11 @@ impl RingReader {
         self.new_words >= PAGE_WORDS as u64 && self.ring.queue.published() == self.head
     }
 
+    /// The words that have been read so far.
+    pub fn position(&self) -> u64 {
+        self.tail
+    }
+
     pub fn unread_words(&self) -> u64 {
         self.head - self.tail
     }
@@ -158,7 +157,7 @@ impl RingReader {
     /// Moves past the record that [`Self::peek`] has returned. Its page may then go to another writer.
     #[inline(always)]
     pub fn advance_past(&mut self, record: &RingRecord) {
-        self.consume(record.words());
+        self.consume(RECORD_PREFIX_WORDS + record.payload.len());
     }
 
     /// Moves past whole records among the [`Self::readable_words`].

@@ -51,8 +51,9 @@ pub enum Item {
 
 pub struct RingScanner {
     stacks: HashedThread,
-    /// The rest of a page that has a new stack. Its stacks are looked up one by one, so that no record is scanned often.
-    words_until_deferring: usize,
+    /// Where the last words with a new stack end. Up to there, stacks are looked up one by one, so that no record is
+    /// scanned often.
+    defers_from: u64,
     /// The order of the last record that this pass has scanned. Within a pass, that never goes back.
     pub last_order: u64,
     /// What the last scan has found and the drain has not yet taken, each with its order.
@@ -66,7 +67,7 @@ impl RingScanner {
     pub fn new(process: ProcessNumber) -> Self {
         Self {
             stacks: HashedThread::new(process),
-            words_until_deferring: 0,
+            defers_from: 0,
             last_order: 0,
             items: VecDeque::new(),
             words: Vec::new(),
@@ -108,7 +109,6 @@ impl RingScanner {
                     reader.advance_past(&first);
                 }
                 0 => {
-                    self.words_until_deferring = self.words_until_deferring.saturating_sub(first.words());
                     if let Some(run) = run.take() {
                         self.end_run(run, lane);
                     }
@@ -125,15 +125,13 @@ impl RingScanner {
 
     /// Adds the next plain records of the page to the run, and returns their words.
     fn extend(&mut self, run: &mut GrowingRun, reader: &RingReader, cache: &StackCache, lane: &mut Lane) -> usize {
-        if self.words_until_deferring == 0 && DeferredLookups::would_gain(&self.stacks, cache) {
+        if reader.position() >= self.defers_from && DeferredLookups::would_gain(&self.stacks, cache) {
             match lane.lookups.extend(run, reader, &mut self.stacks, cache, &mut lane.events) {
                 Ok(words) => return words,
-                Err(NewStack { words }) => self.words_until_deferring = words,
+                Err(NewStack { words }) => self.defers_from = reader.position() + words as u64,
             }
         }
-        let words = run.extend(reader, &mut self.stacks, &mut lane.events, |hash, _| cache.get(hash));
-        self.words_until_deferring = self.words_until_deferring.saturating_sub(words);
-        words
+        run.extend(reader, &mut self.stacks, &mut lane.events, |hash, _| cache.get(hash))
     }
 
     fn end_run(&mut self, run: GrowingRun, lane: &Lane) {
