@@ -36,9 +36,9 @@ pub fn most_risen(
         *sum = sum.saturating_add(cost);
     }
     let earlier_costs: FxHashSet<_> = costs_before.values().collect();
-    let rise = |frame, cost: i64| match earlier.get(&place_of(after, frame)) {
-        _ if earlier_costs.contains(&cost) => 0,
-        earlier => cost.saturating_sub(earlier.copied().unwrap_or(0)),
+    let rise = |frame, cost: i64| {
+        let cost_before = earlier.get(&place_of(after, frame)).copied().unwrap_or(0);
+        if earlier_costs.contains(&cost) { 0 } else { cost.saturating_sub(cost_before) }
     };
     let ranked = costs_after.into_iter().max_by_key(|&(frame, cost)| (rise(frame, cost), cost, frame.file, frame.line));
     ranked.map(|(frame, _)| frame)
