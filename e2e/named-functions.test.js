@@ -34,6 +34,19 @@ test("a pool counts once, and its blocks end with it", () => {
   assert.deepEqual([named.snapshot_totals.bytes, named.snapshot_totals.unreachable_bytes], [100_000, 0]);
 });
 
+test("the tail calls of a named function count like its other calls", () => {
+  const flags = [
+    ...allocating("xmalloc(size)", "map_pages(size)"),
+    "--realloc-function=xrealloc(ptr, size)",
+    ...["xfree", "unmap_pages"].map((name) => `--free-function=${name}(ptr)`),
+  ];
+  const trace = record([build("wrappers.c", "-foptimize-sibling-calls")], { flags });
+  trace.assertComplete();
+  assert.deepEqual(trace.figures("site_freed"), [100, 100_000, 0]);
+  assert.deepEqual(trace.figures("site_grown"), [20, 2_001_000, 2_000_000]);
+  assert.equal(trace.folded("mapped_bytes").under("site_pages"), 0);
+});
+
 test("a function that is not named, or not found, makes the trace incomplete", () => {
   const unnamed = record([pools], { flags: [...allocating("pool_grow(_, _, size)"), POOL_FUNCTIONS.at(-1)] });
   assert.match(unnamed.diagnostic("unseen_allocator"), /51 blocks were freed without a recorded allocation/);

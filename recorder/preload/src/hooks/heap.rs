@@ -115,10 +115,16 @@ pub unsafe fn record(
 /// still records what a new-handler or a signal handler does meanwhile, and needs no repair after `bad_alloc`.
 #[inline(always)]
 fn is_nested_call(caller: u64, locals: &ThreadLocals) -> bool {
-    // After a tail call from the first entry point, the caller is its hook.
-    config::get().own_range.contains(&caller)
+    is_allocators_tail_call(caller, locals)
         || locals.in_python_allocator.get()
         || (locals.in_allocator.get() && is_allocators_code(caller))
+}
+
+/// After a tail call, the caller is the hook of the function that made it. That of a function which the user has named
+/// counts like its other calls.
+#[inline(always)]
+pub fn is_allocators_tail_call(caller: u64, locals: &ThreadLocals) -> bool {
+    config::get().own_range.contains(&caller) && (locals.in_allocator.get() || !locals.in_named_function.get())
 }
 
 #[cold]

@@ -4,7 +4,7 @@ use core::ffi::c_int;
 
 use memtrace_shm::effect::Arguments;
 
-use super::python_objects;
+use super::{heap, python_objects};
 use crate::arch::call_site::CallSite;
 use crate::arch::memory::page_size;
 use crate::{config, epoch, events, loader, plans, python, tls};
@@ -13,10 +13,10 @@ const MAP_FAILED: u64 = u64::MAX;
 
 /// An allocator's mappings hold blocks that are counted already.
 fn is_from_allocator(site: &CallSite) -> bool {
-    let (config, caller) = (config::get(), site.return_address());
-    config.is_in_allocator(caller)
+    let caller = site.return_address();
+    config::get().is_in_allocator(caller)
         || tls::get().in_python_allocator.get()
-        || config.own_range.contains(&caller)
+        || heap::is_allocators_tail_call(caller, tls::get())
         || plans::is_allocator_call(caller)
         || (tls::get().in_allocator.get() && plans::slot_at(caller).is_some())
 }
