@@ -13,10 +13,12 @@ import {
   memtrace,
   needs,
   needsAbility,
+  needsRoot,
   output,
   recorder,
   run,
   scratch,
+  source,
   start,
   until,
 } from "./support/programs.js";
@@ -91,6 +93,18 @@ test(
     await target.quit();
   },
 );
+
+const needsLocking = { skip: needsAttach.skip || needsRoot.skip };
+test("a process that has locked its memory has named stacks in each attach", needsLocking, async (context) => {
+  const target = await service(context, [build("service.c", source("lock_memory.c")), "read"]);
+  for (let turn = 0; turn < 2; turn++) {
+    const trace = await attach(context, target.pid);
+    await target.ask("allocate");
+    await trace.stop();
+    assert.deepEqual(trace.figures("site_asked"), [100, 100_000, 10_000]);
+  }
+  await target.quit();
+});
 
 test("forked children are followed, and a second recorder is turned away", needsAttach, async (context) => {
   const target = await service(context, [program]);

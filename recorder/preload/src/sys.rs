@@ -144,14 +144,21 @@ pub unsafe fn set_robust_list(list: &'static RobustList) {
     let _ = unsafe { syscall(libc::SYS_set_robust_list, [list.address(), size_of::<RobustList>() as u64]) };
 }
 
-/// Calls `madvise` on the pages of `value`.
+/// Calls `madvise` on the pages of `value`, and returns whether that worked.
 ///
 /// # Safety
 /// `value` fills whole pages, and its users expect the effect.
-pub unsafe fn advise<T: ?Sized>(value: &T, advice: c_int) {
+pub unsafe fn advise<T: ?Sized>(value: &T, advice: c_int) -> bool {
     let address = core::ptr::from_ref(value).cast::<u8>() as u64;
     // SAFETY: passed on to the caller.
-    let _ = unsafe { syscall(libc::SYS_madvise, [address, size_of_val(value) as u64, advice as u64]) };
+    unsafe { syscall(libc::SYS_madvise, [address, size_of_val(value) as u64, advice as u64]) }.is_ok()
+}
+
+/// Undoes the program's `mlockall` for the pages of `value`.
+pub fn unlock<T: ?Sized>(value: &T) {
+    let address = core::ptr::from_ref(value).cast::<u8>() as u64;
+    // SAFETY: it changes no content.
+    let _ = unsafe { syscall(libc::SYS_munlock, [address, size_of_val(value) as u64]) };
 }
 
 /// Whether eight bytes can be read at `address`.

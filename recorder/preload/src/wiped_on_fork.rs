@@ -1,8 +1,8 @@
 //! Statics that a forked child must not inherit.
 //!
 //! The kernel zeroes them in the child, even after a raw `clone`, which runs no fork handler and would otherwise go on
-//! writing to its parent's rings. Each is defined by the module that uses it, and listed in `process.rs`. They share
-//! the section `.bss.wiped_on_fork`, so that the kernel keeps them in one mapping.
+//! writing to its parent's rings. Each is defined by the module that uses it, and all but the lock on modules are
+//! listed in `process.rs`. They share the section `.bss.wiped_on_fork`, so that the kernel keeps them in one mapping.
 
 use core::ops::Deref;
 
@@ -55,7 +55,12 @@ impl<T: Sync> Wipe for WipedOnFork<T> {
 
     fn discard(&self) {
         // SAFETY: it fills whole pages, and the contract of `zeroed` allows for zeros.
-        unsafe { sys::advise(self, libc::MADV_DONTNEED) };
+        let discard = || unsafe { sys::advise(self, libc::MADV_DONTNEED) };
+        // The kernel refuses locked pages. Only then are they unlocked, since a seccomp filter may forbid that.
+        if !discard() {
+            sys::unlock(self);
+            discard();
+        }
     }
 
     unsafe fn overwrite_with_zeros(&self) {
