@@ -1,5 +1,6 @@
 //! Says what each part of the memory outside the heap is: a binary, a stack frame, thread-locals, or nothing live.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use memtrace_format::{Area, AreaKind, ModuleId};
@@ -37,7 +38,8 @@ pub fn registers_of(thread: usize) -> Range<u64> {
 
 /// The areas in order of address. An area's module is its place in `modules`, counted from 1.
 pub fn find_areas(image: &Image, modules: &[LoadedModule], window: &mut Window) -> Vec<Area> {
-    let mut map = AreaMap { labels: RangeMap::new(), image, modules };
+    let thread_pointers = image.threads.iter().map(|thread| thread.thread_pointer).collect();
+    let mut map = AreaMap { labels: RangeMap::new(), image, modules, thread_pointers };
     for region in image.regions.iter().filter(|region| region.has_data) {
         map.set(region.range.clone(), Some(MAPPING));
     }
@@ -68,6 +70,7 @@ struct AreaMap<'a> {
     labels: RangeMap<u64, Label>,
     image: &'a Image,
     modules: &'a [LoadedModule],
+    thread_pointers: BTreeSet<u64>,
 }
 
 impl AreaMap<'_> {
@@ -97,8 +100,7 @@ impl AreaMap<'_> {
         let searched_bytes = bytes_above.saturating_add(PAGE_BYTES);
         for (index, region) in self.image.regions.iter().enumerate().filter(|(_, region)| region.has_data) {
             let Range { start, end } = region.range;
-            let is_in_use = |thread: &Thread| region.range.contains(&thread.thread_pointer);
-            if !self.has_guard(index) || self.image.threads.iter().any(is_in_use) {
+            if !self.has_guard(index) || self.thread_pointers.range(start..end).next().is_some() {
                 continue;
             }
             let is_descriptor = |&address: &u64| {
@@ -126,9 +128,36 @@ impl AreaMap<'_> {
         }
     }
 
-    /// Of all modules that were there from the start, and perhaps of some more.
+    /// An upper bound on the size of a thread's static variables. It also counts modules that were loaded later.
     fn thread_local_bytes(&self) -> u64 {
         self.modules.iter().fold(0, |sum, module| sum.saturating_add(module.thread_local_bytes))
+    }
+
+    /// Stacks without a mapping between them are one region. Each ends with the descriptor and the variables of its thread.
+    fn own_part(&self, region: &Range<u64>, thread: &Thread) -> Range<u64> {
+        let pointers = &self.thread_pointers;
+        let below = pointers.range(region.start..thread.stack_pointer).next_back();
+        let mut above = pointers.range(thread.stack_pointer..region.end);
+        let own = above.next().filter(|_| above.next().is_some());
+        let end_of = |&pointer: &u64| self.thread_locals_at(pointer).end.min(region.end);
+        below.map_or(region.start, end_of).min(thread.stack_pointer)..own.map_or(region.end, end_of)
+    }
+
+    /// The descriptor and the static variables of a thread, at most.
+    fn thread_locals_at(&self, pointer: u64) -> Range<u64> {
+        let Architecture { thread_locals, descriptor_bytes, .. } = self.image.architecture();
+        let (below, above) = match thread_locals {
+            ThreadLocals::BelowPointer => (self.thread_local_bytes(), descriptor_bytes),
+            ThreadLocals::AbovePointer(header_bytes) => {
+                let alignment = self.program().map_or(1, |(_, loaded)| loaded.thread_local_alignment);
+                (descriptor_bytes, header_bytes.max(alignment).saturating_add(self.thread_local_bytes()))
+            }
+        };
+        pointer.saturating_sub(below)..pointer.saturating_add(above)
+    }
+
+    fn program(&self) -> Option<(u32, &LoadedModule)> {
+        (1..).zip(self.modules).find(|(_, module)| module.range.contains(&self.image.entry_point))
     }
 
     fn add_stack(&mut self, index: usize, thread: &Thread) {
@@ -145,7 +174,9 @@ impl AreaMap<'_> {
             let region = &self.image.regions[found];
             region.path == MAIN_STACK || (self.has_guard(found) && region.range.contains(&thread.thread_pointer))
         });
-        if let Some(Range { start, end }) = own_stack.map(|found| self.image.regions[found].range.clone()) {
+        if let Some(Range { start, end }) =
+            own_stack.map(|found| self.own_part(&self.image.regions[found].range, thread))
+        {
             let red_zone_bytes = self.image.architecture().red_zone_bytes;
             let mut frame_start = start.max(thread.stack_pointer.saturating_sub(red_zone_bytes));
             labels.push((start..frame_start, None));
@@ -170,27 +201,16 @@ impl AreaMap<'_> {
             return;
         };
         let label = Label { kind: AreaKind::ThreadLocals, thread: Some(index), ..MAPPING };
-        let Architecture { thread_locals, descriptor_bytes, .. } = self.image.architecture();
-        let program = (1..).zip(self.modules).find(|(_, module)| module.range.contains(&self.image.entry_point));
-        let (own_bytes, alignment) =
-            program.map_or((0, 1), |(_, loaded)| (loaded.thread_local_bytes, loaded.thread_local_alignment));
-        let (all, own) = match thread_locals {
-            ThreadLocals::BelowPointer => (
-                pointer.saturating_sub(self.thread_local_bytes())..pointer.saturating_add(descriptor_bytes),
-                pointer.saturating_sub(own_bytes)..pointer,
-            ),
-            ThreadLocals::AbovePointer(header_bytes) => {
-                let base = pointer.saturating_add(header_bytes.max(alignment));
-                (
-                    pointer.saturating_sub(descriptor_bytes)..base.saturating_add(self.thread_local_bytes()),
-                    base..base.saturating_add(own_bytes),
-                )
-            }
-        };
         let clamped = |range: Range<u64>| region.start.max(range.start)..region.end.min(range.end);
-        self.set(clamped(all), Some(label));
-        if let Some((module, _)) = program {
-            let own = clamped(own);
+        self.set(clamped(self.thread_locals_at(pointer)), Some(label));
+        if let Some((module, program)) = self.program() {
+            let start = match self.image.architecture().thread_locals {
+                ThreadLocals::BelowPointer => pointer.saturating_sub(program.thread_local_bytes),
+                ThreadLocals::AbovePointer(header_bytes) => {
+                    pointer.saturating_add(header_bytes.max(program.thread_local_alignment))
+                }
+            };
+            let own = clamped(start..start.saturating_add(program.thread_local_bytes));
             self.set(own.clone(), Some(Label { module, base: own.start, ..label }));
         }
     }

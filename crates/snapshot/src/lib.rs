@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod allocator_memory;
 mod arch;
 mod areas;
 mod core_file;

@@ -7,9 +7,9 @@ use memtrace_format::{Area, AreaKind, ModuleId, ProcessId, Record, SnapshotList,
 use memtrace_model::units::bytes;
 use rangemap::RangeSet;
 
+use crate::allocator_memory::{AllocatorMemory, find_allocator_memory, remove_all};
 use crate::areas::{find_areas, registers_of};
-use crate::error::{Error, Result};
-use crate::glibc::{self, Arenas, Heap};
+use crate::error::Result;
 use crate::image::{Image, KnownBlocks, MAIN_STACK};
 use crate::memory::{Memory, Window};
 use crate::modules::{LoadedModule, find_modules};
@@ -58,20 +58,6 @@ impl Snapshot {
     }
 }
 
-/// The memory that allocators manage. A pointer in it counts only if it lies in a block.
-#[derive(Default)]
-struct AllocatorMemory {
-    /// Where glibc's blocks are known.
-    walked: RangeSet<u64>,
-    heap: Option<Heap>,
-    /// Where only the trace knows the blocks.
-    unwalked: RangeSet<u64>,
-    /// The allocator's own state, among a binary's globals.
-    state: Option<Range<u64>>,
-    /// What glibc keeps free is not all that is kept.
-    has_other: bool,
-}
-
 /// Sends the lists of a snapshot to `sink`, in parts. Up to `max_helpers` further threads search large roots.
 pub fn take(image: &Image, memory: &dyn Memory, max_helpers: usize, sink: ListSink) -> Result<Snapshot> {
     let window = &mut Window::new(memory);
@@ -83,7 +69,7 @@ pub fn take(image: &Image, memory: &dyn Memory, max_helpers: usize, sink: ListSi
     anonymous.remove(registers_of(image.threads.len()));
     let files = image.regions.iter().filter(|region| region.is_file()).map(|region| &region.range);
     remove_all(&mut anonymous, files.chain(image.memory_without_blocks.iter()));
-    let allocator = find_allocator_memory(image, &modules, &anonymous, window)?;
+    let allocator = find_allocator_memory(image, &modules, &areas, &anonymous, window)?;
 
     let managed: RangeSet<u64> = allocator.walked.union(&allocator.unwalked).collect();
     let outside_heap =
@@ -137,64 +123,12 @@ pub fn take(image: &Image, memory: &dyn Memory, max_helpers: usize, sink: ListSi
 
     let note = outside_note(image, anonymous.intersection(&roots), blocks, memory)?;
     let areas = areas.into_iter().zip(is_needed).filter(|(_, is_needed)| *is_needed).map(|(area, _)| area).collect();
-    let free_bytes = allocator.heap.filter(|_| !allocator.has_other).map(|heap| heap.free_bytes);
+    let free_bytes = allocator.heap.filter(|_| !allocator.has_other_allocator).map(|heap| heap.free_bytes);
     Ok(Snapshot { areas, modules, free_bytes, python_types: python_types::find(&base_type_places, memory), note })
 }
 
 fn ranges_of<'a>(areas: impl Iterator<Item = &'a Area>) -> RangeSet<u64> {
     areas.map(|area| area.range.clone()).collect()
-}
-
-fn remove_all<'a>(set: &mut RangeSet<u64>, ranges: impl Iterator<Item = &'a Range<u64>>) {
-    for range in ranges.filter(|range| !range.is_empty()) {
-        set.remove(range.clone());
-    }
-}
-
-/// `anonymous` is the memory that has no known use. Fails only if the trace does not have the blocks itself.
-fn find_allocator_memory(
-    image: &Image,
-    modules: &[LoadedModule],
-    anonymous: &RangeSet<u64>,
-    window: &mut Window,
-) -> Result<AllocatorMemory> {
-    let other = modules.iter().find(|module| module.is_allocator());
-    let needs_walk = image.known_blocks == KnownBlocks::Some;
-    if let Some(module) = other.filter(|_| needs_walk) {
-        return Err(Error::OtherAllocator(module.file_name()));
-    }
-    let has_other = other.is_some() || image.has_unwalked_allocator;
-    // Where the other allocator's blocks are not all known, any word in its memory may hold one of glibc's.
-    let unwalked = if needs_walk { RangeSet::new() } else { image.allocator_memory.clone() };
-    let mut found = AllocatorMemory { unwalked, has_other, ..AllocatorMemory::default() };
-    let walked = Arenas::find(image, modules, window).and_then(|arenas| {
-        found.state = Some(arenas.main_state());
-        found.walked = arenas.spans.iter().map(|span| span.range.clone()).collect();
-        let mut rest = anonymous.clone();
-        remove_all(&mut rest, found.walked.iter().chain(found.unwalked.iter()));
-        glibc::walk(&arenas, &rest, window)
-    });
-    match walked {
-        Ok(heap) => {
-            found.walked.extend(heap.mapped_chunks.iter().cloned());
-            found.heap = Some(heap);
-        }
-        Err(error) if needs_walk => return Err(error),
-        // What the program has taken for itself holds roots, and cannot be told from the rest.
-        Err(Error::ForeignBreak) => found.walked.clear(),
-        Err(_) => found.unwalked.extend(std::mem::take(&mut found.walked)),
-    }
-    if has_other && !needs_walk {
-        // tcmalloc, musl and a static glibc grow the heap with sbrk.
-        let heaps = image.regions.iter().filter(|region| region.path == b"[heap]");
-        found.unwalked.extend(heaps.map(|region| region.range.clone()));
-    }
-    remove_all(&mut found.unwalked, found.walked.iter());
-    if image.known_blocks == KnownBlocks::Own {
-        // Inherited blocks may be anywhere in it, and may hold the process's own.
-        found.unwalked.clear();
-    }
-    Ok(found)
 }
 
 fn targets(image: &Image, areas: &[Area], allocator: &AllocatorMemory) -> Vec<Target> {
