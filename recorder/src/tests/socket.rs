@@ -79,6 +79,16 @@ fn a_repeated_hello_is_ignored_and_a_different_one_is_an_exec() {
 }
 
 #[test]
+fn the_same_hello_from_a_thread_that_has_reported_is_an_exec() {
+    let mut script = Script::new();
+    hello(&mut script, "/no/app");
+    report(&mut script, Message::ALLOC, 0xa, 8, &[0]);
+    hello(&mut script, "/no/app");
+
+    assert_eq!(script.finish().lines("end"), ["end p1 Replaced", "end p2"]);
+}
+
+#[test]
 fn what_a_process_sent_before_it_ended_is_still_read() {
     let mut script = Script::new();
     hello(&mut script, "/no/app");

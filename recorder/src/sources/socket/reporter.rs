@@ -103,8 +103,10 @@ impl Reporter {
         reporter
     }
 
-    pub fn hello(&self) -> &Hello {
-        &self.hello
+    /// Several threads may each send the same hello, but only before their own first report. A program that executes
+    /// itself sends it again later.
+    pub fn is_repeated(&self, hello: &Hello, tid: u32, processes: &mut ProcessTable) -> bool {
+        self.hello == *hello && !processes.heap(self.process).threads.contains_key(&tid)
     }
 
     pub fn is_gone(&self, processes: &mut ProcessTable) -> bool {
