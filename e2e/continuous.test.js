@@ -85,6 +85,16 @@ test("an attached recording has segments with CPU samples too", needsAbility("wa
   assert.ok(segment.folded("live_bytes").under("remember") > segment.folded("allocated_bytes").under("remember"));
 });
 
+test("each segment names a descendant that could not be attached to", needsAbility("attach"), async (context) => {
+  const unhookable = build("service.c", "-static", "-s", "-w");
+  const target = start(context, ["sh", "-c", `${unhookable} read; true`]);
+  await target.said(/ready/);
+  const attached = await attach(context, target.child.pid, ...FINE);
+  await hasSegments(attached.path, countIn(attached.path) + 3);
+  await attached.stop();
+  assert.match(new Trace(segmentsIn(attached.path).at(-2)).diagnostic("unseen_process"), /static program/);
+});
+
 test("segments wait while the server is away, and then count once", async (context) => {
   const first = await serve(context);
   const running = await recordDaemon(context, uploadTo(first.url), { seconds: 6 });

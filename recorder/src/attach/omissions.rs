@@ -9,30 +9,31 @@ use crate::recording::Drain;
 
 #[derive(Default)]
 pub struct Omissions {
-    /// The processes' labels, by what is missing and why.
-    failed: BTreeMap<(&'static str, String), Vec<String>>,
+    /// By what is missing and why.
+    failed: BTreeMap<(&'static str, String), Vec<Member>>,
     ended: Vec<String>,
 }
 
 impl Omissions {
     pub fn add_heap(&mut self, member: &Member, cause: String) {
-        self.failed.entry(("heap", cause)).or_default().push(member.label.clone());
+        self.failed.entry(("heap", cause)).or_default().push(member.clone());
     }
 
     pub fn add_perf(&mut self, member: &Member, cause: String) {
-        self.failed.entry(("CPU activity", cause)).or_default().push(member.label.clone());
+        self.failed.entry(("CPU activity", cause)).or_default().push(member.clone());
     }
 
-    /// Nothing is missing of it, any more than of a process that ended just before the recording.
+    /// Notes a process that ended before the recorder reached it. That does not count as lost data.
     pub fn add_ended(&mut self, member: &Member) {
         self.ended.push(member.label.clone());
     }
 
     /// Puts one diagnostic for each cause into the trace.
     pub fn report(self, drain: &mut Drain) {
-        for ((subject, cause), labels) in self.failed {
+        for ((subject, cause), members) in self.failed {
+            let (pids, labels): (_, Vec<_>) = members.into_iter().map(|member| (member.pid, member.label)).unzip();
             let message = format!("the {subject} of {} is not recorded: {cause}", labels.join(", "));
-            drain.report(diagnostic::UNSEEN_PROCESS, message);
+            drain.report_unhooked(pids, message);
         }
         if !self.ended.is_empty() {
             let message = format!("{} ended before the recorder could attach", self.ended.join(", "));

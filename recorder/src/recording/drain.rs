@@ -183,6 +183,10 @@ impl Drain {
         self.trace.report(kind, message);
     }
 
+    pub fn report_unhooked(&mut self, pids: Vec<u32>, message: String) {
+        self.trace.report_unhooked(pids, message);
+    }
+
     /// Writes all that has happened up to now. The order of its steps matters, as [`merge`]'s module explains.
     pub fn round(&mut self) -> Load {
         let Self { rings, kernel, clock, processes, trace, .. } = self;

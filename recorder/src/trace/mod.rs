@@ -118,6 +118,12 @@ impl Trace {
         self.diagnostics.report(kind, message.into(), &mut self.writer);
     }
 
+    /// Says that these processes are not recorded, now and in each segment for as long as one of them runs.
+    pub fn report_unhooked(&mut self, pids: Vec<u32>, message: String) {
+        self.report(diagnostic::UNSEEN_PROCESS, message.clone());
+        self.blind_spots.unhooked.add(pids, message);
+    }
+
     /// Enters a module in the table, and has it searched once for an allocator that the hooks cannot see.
     pub fn add_reported_module(&mut self, reported: ReportedModule) -> ModuleId {
         let ReportedModule { path, build_id, pid, is_program } = reported;

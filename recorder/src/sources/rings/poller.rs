@@ -4,7 +4,6 @@
 
 use std::path::PathBuf;
 
-use memtrace_model::diagnostic;
 use memtrace_shm::Pool;
 use rustc_hash::FxHashSet;
 use rustix::io::Errno;
@@ -61,8 +60,8 @@ impl ExitPoller {
             heap.ending.is_replaced = has_called_exec;
             heap.liveness.is_gone = has_called_exec || procfs::is_gone(pid);
             if has_called_exec && self.attached_pids.contains(&pid) {
-                trace.report(
-                    diagnostic::UNSEEN_PROCESS,
+                trace.report_unhooked(
+                    vec![pid],
                     format!("process {pid} called exec, and the heap of its new program is not recorded; attach again"),
                 );
             }

@@ -5,6 +5,7 @@ mod advice;
 mod hidden_allocators;
 mod patches;
 mod python;
+mod unhooked_processes;
 
 use memtrace_model::diagnostic::{NO_PYTHON_FRAMES, UNSEEN_ALLOCATOR, UNSEEN_PROCESS};
 
@@ -13,11 +14,13 @@ use absent_programs::ExpectedPrograms;
 use hidden_allocators::AllocatorScanner;
 use patches::PatchOutcomes;
 use python::PythonSamples;
+use unhooked_processes::UnhookedProcesses;
 
 pub use hidden_allocators::lacks_symbols_for_heap;
 
 pub struct BlindSpots {
     pub programs: ExpectedPrograms,
+    pub unhooked: UnhookedProcesses,
     pub allocators: AllocatorScanner,
     pub patches: PatchOutcomes,
     pub python_samples: PythonSamples,
@@ -27,6 +30,7 @@ impl BlindSpots {
     pub fn new() -> Self {
         Self {
             programs: ExpectedPrograms::default(),
+            unhooked: UnhookedProcesses::default(),
             allocators: AllocatorScanner::start(),
             patches: PatchOutcomes::default(),
             python_samples: PythonSamples::default(),
@@ -39,6 +43,7 @@ impl BlindSpots {
         let programs = self.programs.describe_long_absent();
         let diagnostics = self.describe(programs);
         self.allocators.take_finished_scans();
+        self.unhooked.forget_ended();
         diagnostics
     }
 
@@ -48,7 +53,10 @@ impl BlindSpots {
     }
 
     fn describe(&self, absent_programs: Vec<String>) -> Vec<Diagnostic> {
-        let programs = absent_programs.into_iter().map(|message| Diagnostic { kind: UNSEEN_PROCESS, message });
+        let programs = absent_programs
+            .into_iter()
+            .chain(self.unhooked.describe())
+            .map(|message| Diagnostic { kind: UNSEEN_PROCESS, message });
         let allocators = self
             .allocators
             .describe(&self.patches)
