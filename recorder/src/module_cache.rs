@@ -1,6 +1,6 @@
 //! The files whose code the recorded processes have mapped, with the tables that unwind stacks through them.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fs::File;
 use std::ops::Index;
 use std::os::unix::fs::MetadataExt;
@@ -59,7 +59,9 @@ pub struct CachedModule {
     /// It is CPython and nothing else.
     pub is_python: bool,
     inode: u64,
-    unwind_tables: OnceCell<Option<Rc<UnwindTables<Host>>>>,
+    unwind_tables: OnceCell<Rc<UnwindTables<Host>>>,
+    /// The last process through which the tables could not be read.
+    failed_pid: Cell<Option<u32>>,
 }
 
 impl CachedModule {
@@ -72,7 +74,14 @@ impl CachedModule {
             _ if inode == 0 || path.starts_with("/dev") => ModuleKind::Generated,
             _ => ModuleKind::Ordinary,
         };
-        Self { is_python: is_interpreter_file(&name), path, kind, inode, unwind_tables: OnceCell::new() }
+        Self {
+            is_python: is_interpreter_file(&name),
+            path,
+            kind,
+            inode,
+            unwind_tables: OnceCell::new(),
+            failed_pid: Cell::new(None),
+        }
     }
 
     pub fn file_name(&self) -> String {
@@ -90,9 +99,14 @@ impl CachedModule {
         files::candidates(Some(pid), &self.path).find(is_same)
     }
 
-    /// The tables are read at the first call, through the process `pid`.
+    /// The tables are read at the first call, through the process `pid`. A file in a container cannot be reached through
+    /// a process that has ended, so the next process gets another try.
     pub fn unwind_tables(&self, pid: u32) -> Option<&Rc<UnwindTables<Host>>> {
-        self.unwind_tables.get_or_init(|| self.load_unwind_tables(pid).map(Rc::new)).as_ref()
+        if self.unwind_tables.get().is_none() && self.failed_pid.replace(Some(pid)) != Some(pid) {
+            let tables = Rc::new(self.load_unwind_tables(pid)?);
+            return Some(self.unwind_tables.get_or_init(|| tables));
+        }
+        self.unwind_tables.get()
     }
 
     fn load_unwind_tables(&self, pid: u32) -> Option<UnwindTables<Host>> {
@@ -189,5 +203,21 @@ impl ModuleCache {
             Some(tables.map_or(CodeLocation::Unknown, |tables| CodeLocation::File(tables.clone(), offset)))
         };
         self.walker.walk(registers, stack, locate, visit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_that_one_process_does_not_lead_to_are_read_through_the_next() {
+        let (folder, program) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
+        let path = folder.path().join("program");
+        let module = CachedModule::new(path.clone(), program.metadata().unwrap().ino());
+        assert!(module.unwind_tables(u32::MAX).is_none());
+        std::os::unix::fs::symlink(program, path).unwrap();
+        assert!(module.unwind_tables(u32::MAX).is_none(), "one process has one try");
+        assert!(module.unwind_tables(std::process::id()).is_some());
     }
 }

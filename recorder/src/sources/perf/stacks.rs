@@ -27,8 +27,8 @@ impl UserFrame {
 }
 
 pub struct SampleUnwinder {
-    /// These take addresses as a module's file numbers them.
-    key_biases: FxHashMap<ModuleHandle, KeyBias>,
+    /// These take addresses as a module's file numbers them. A module has a second once its file has been read.
+    key_biases: FxHashMap<(ModuleHandle, bool), KeyBias>,
     kernel: Option<NamedCode>,
     vdso: NamedCode,
     pub heap_tracing: Option<StackId>,
@@ -132,7 +132,7 @@ impl SampleUnwinder {
             return self.vdso.key_of(image_address.unwrap_or(0), trace);
         }
         let first_address = layout.map_or(0, |layout| layout.first_address());
-        let bias = self.key_biases.entry(handle).or_insert_with(|| {
+        let bias = self.key_biases.entry((handle, layout.is_some())).or_insert_with(|| {
             let file = layout.and_then(|_| module.open(pid));
             let build_id = file.as_ref().and_then(build_id_of);
             let source = ModuleFile { path: module.path.clone(), build_id, file, pid: Some(pid) };
