@@ -40,6 +40,8 @@ pub trait Inspector {
     fn thread_name(&self, pid: u32, tid: u32) -> Option<Vec<u8>>;
     /// Empty if they cannot be read.
     fn mappings(&self, pid: u32) -> Vec<Mapping>;
+    /// The end of the binary that is loaded at `start`, with its zeroed data.
+    fn module_end(&self, pid: u32, start: u64) -> Option<u64>;
     fn memory(&self, pid: u32) -> Option<MemoryStatus>;
     fn residency(&self, pid: u32, ranges: &RangeSet<u64>) -> Option<RangeResidency>;
     /// Returns at once, since a sweep walks all page tables of the processes.
@@ -101,6 +103,10 @@ impl Inspector for Procfs {
 
     fn mappings(&self, pid: u32) -> Vec<Mapping> {
         memory::mappings(process::living_thread(pid).unwrap_or(pid)).unwrap_or_default()
+    }
+
+    fn module_end(&self, pid: u32, start: u64) -> Option<u64> {
+        memory::module_end(process::living_thread(pid)?, start)
     }
 
     fn memory(&self, pid: u32) -> Option<MemoryStatus> {

@@ -5,6 +5,9 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use object::NativeEndian;
+use object::elf::{FileHeader64, PT_LOAD};
+use object::read::elf::{FileHeader, ProgramHeader};
 use rangemap::RangeSet;
 
 /// Reads `length` bytes of a process's memory, or as many of them as can be read.
@@ -13,6 +16,23 @@ pub fn memory(pid: u32, address: u64, length: usize) -> Vec<u8> {
     let read = File::open(format!("/proc/{pid}/mem")).and_then(|file| file.read_at(&mut bytes, address));
     bytes.truncate(read.unwrap_or(0));
     bytes
+}
+
+/// `None` unless all of them can be read.
+pub fn words<const N: usize>(pid: u32, address: u64) -> Option<[u64; N]> {
+    Some(memory(pid, address, size_of::<[u64; N]>()).as_chunks().0.first_chunk()?.map(u64::from_ne_bytes))
+}
+
+/// The end of the segments of the binary whose ELF header lies at `start`.
+pub fn module_end(pid: u32, start: u64) -> Option<u64> {
+    let page_size = rustix::param::page_size();
+    let page = memory(pid, start, page_size);
+    let segments = FileHeader64::<NativeEndian>::parse(&*page).ok()?.program_headers(NativeEndian, &*page).ok()?;
+    let mut loaded = segments.iter().filter(|segment| segment.p_type(NativeEndian) == PT_LOAD);
+    let first_address = loaded.clone().next()?.p_vaddr(NativeEndian) & !(page_size as u64 - 1);
+    let last = loaded.next_back()?;
+    let length = last.p_vaddr(NativeEndian).checked_sub(first_address)?.checked_add(last.p_memsz(NativeEndian))?;
+    start.checked_add(length)?.checked_next_multiple_of(page_size as u64)
 }
 
 /// One line of `/proc/PID/maps`.
@@ -108,6 +128,17 @@ pub fn residency(pid: u32, ranges: &RangeSet<u64>) -> Option<RangeResidency> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_module_ends_after_its_zeroed_data() {
+        static ZEROED: [std::sync::atomic::AtomicU8; 1 << 20] = [const { std::sync::atomic::AtomicU8::new(0) }; _];
+        let (pid, program) = (std::process::id(), std::env::current_exe().unwrap());
+        let is_program = |mapping: &Mapping| mapping.path == program.as_os_str().as_encoded_bytes();
+        let start = mappings(pid).unwrap().into_iter().find(is_program).unwrap().range.start;
+        let zeroed_end = std::hint::black_box(&ZEROED).as_ptr_range().end as u64;
+        assert!((zeroed_end..zeroed_end + (1 << 20)).contains(&module_end(pid, start).unwrap()));
+        assert_eq!(module_end(pid, zeroed_end - 8192), None);
+    }
 
     #[test]
     fn a_path_may_contain_spaces() {

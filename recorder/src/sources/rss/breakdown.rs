@@ -24,6 +24,10 @@ const MAX_COUNTED_BYTES: u64 = 8 << 30;
 const MAX_GUARD_BYTES: u64 = 64 << 10;
 /// What seems to be a larger thread stack may be one that the kernel has merged with a mapping above it.
 const MAX_STACK_BYTES: u64 = 8 << 20;
+/// Up to this size, the mapping after a file's data is taken for its `.bss` without a look at the file's headers.
+const MAX_UNCHECKED_BSS_BYTES: u64 = 128 << 10;
+/// The heaps of glibc's further arenas start at multiples of this. The unused end of one looks like a guard.
+const GLIBC_HEAP_ALIGNMENT: u64 = 64 << 20;
 /// The stacks whose resident mappings are listed one by one.
 const MAX_LISTED_STACKS: usize = 16;
 
@@ -88,7 +92,8 @@ impl BreakdownSampler {
         if all_mappings.is_empty() {
             return None;
         }
-        let ranges = CountedRanges::find(&all_mappings, &heap.memory, &heap.recorder_memory);
+        let module_end = |start| inspector.module_end(pid, start);
+        let ranges = CountedRanges::find(&all_mappings, &heap.memory, &heap.recorder_memory, &module_end);
         if ranges.total_bytes() > MAX_COUNTED_BYTES {
             return std::mem::take(&mut self.has_figures).then(RssBreakdown::default);
         }
@@ -111,6 +116,9 @@ impl BreakdownSampler {
     }
 }
 
+/// Gives the end of the binary that is loaded at an address.
+type ModuleEnd<'a> = &'a dyn Fn(u64) -> Option<u64>;
+
 /// The addresses whose pages are not the allocator's.
 #[derive(Default)]
 struct CountedRanges {
@@ -119,7 +127,12 @@ struct CountedRanges {
 }
 
 impl CountedRanges {
-    fn find(all_mappings: &[Mapping], memory: &ProcessMemory, recorder_memory: &RangeSet<u64>) -> Self {
+    fn find(
+        all_mappings: &[Mapping],
+        memory: &ProcessMemory,
+        recorder_memory: &RangeSet<u64>,
+        module_end: ModuleEnd,
+    ) -> Self {
         let mut ranges = Self::default();
         let own_mappings = memory.arenas.own_mappings();
         // Shared memory has an inode too, and no anonymous pages.
@@ -134,7 +147,7 @@ impl CountedRanges {
             }
             // Once the process's own mappings are taken out below, this leaves the inherited ones.
             ranges.stacks_and_data.extend(memory.anonymous_mappings().overlapping(&mapping.range).map(cut));
-            ranges.stacks_and_data.extend(stack_or_data(mapping, all_mappings[..index].last()));
+            ranges.stacks_and_data.extend(stack_or_data(mapping, &all_mappings[..index], module_end));
         }
         for range in own_mappings.iter().map(|(range, _)| range).chain(recorder_memory.iter()) {
             ranges.stacks_and_data.remove(range.clone());
@@ -149,18 +162,28 @@ impl CountedRanges {
 }
 
 /// The part of a mapping that is a stack or global data. One without a name is known by the mapping just below it:
-/// `.bss` follows a file's data, and a thread's stack lies above its guard.
-fn stack_or_data(mapping: &Mapping, previous: Option<&Mapping>) -> Option<Range<u64>> {
+/// `.bss` follows a file's data, and a thread's stack lies above its guard. The kernel may have merged either with
+/// large blocks above it.
+fn stack_or_data(mapping: &Mapping, earlier: &[Mapping], module_end: ModuleEnd) -> Option<Range<u64>> {
     let is_file_data = |mapping: &Mapping| mapping.inode != 0 && mapping.is_private_data;
     let is_guard =
         |mapping: &Mapping| !mapping.is_accessible && mapping.range.end - mapping.range.start <= MAX_GUARD_BYTES;
     let Range { start, end } = mapping.range;
-    let below = previous.filter(|previous| previous.range.end == start && mapping.path.is_empty());
-    if is_file_data(mapping) || mapping.is_main_stack() || below.is_some_and(is_file_data) {
-        Some(start..end)
-    } else {
-        below.is_some_and(is_guard).then(|| start..end.min(start + MAX_STACK_BYTES))
+    if is_file_data(mapping) || mapping.is_main_stack() {
+        return Some(start..end);
     }
+    let below = earlier.last().filter(|previous| previous.range.end == start && mapping.path.is_empty())?;
+    let limit = if is_file_data(below) {
+        // The later segments of a small file start in its first page too.
+        let segments = earlier.iter().rev().take_while(|other| other.inode == below.inode || !other.is_accessible);
+        let first = segments.filter(|other| other.inode == below.inode && other.offset == 0).last();
+        first.filter(|_| end - start > MAX_UNCHECKED_BSS_BYTES).and_then(|first| module_end(first.range.start))
+    } else if is_guard(below) && !start.is_multiple_of(GLIBC_HEAP_ALIGNMENT) {
+        Some(start + MAX_STACK_BYTES)
+    } else {
+        return None;
+    };
+    Some(start..end.min(limit.unwrap_or(end))).filter(|range| !range.is_empty())
 }
 
 #[cfg(test)]
@@ -176,15 +199,21 @@ mod tests {
                     00010000-00020000 rw-p 00000000 00:00 0\n\
                     00020000-00021000 ---p 00000000 00:00 0\n\
                     00021000-01000000 rw-p 00000000 00:00 0\n\
+                    02000000-02001000 r-xp 00000000 08:01 8 /late.so\n\
+                    02001000-02002000 rw-p 00000000 08:01 8 /late.so\n\
+                    02002000-03fff000 rw-p 00000000 00:00 0\n\
+                    03fff000-04000000 ---p 00000000 00:00 0\n\
+                    04000000-05000000 rw-p 00000000 00:00 0\n\
                     7f000000-7f008000 rw-p 00000000 00:00 0 [stack]";
         let mappings: Vec<_> = maps.lines().map(|line| Mapping::parse(line.as_bytes()).unwrap()).collect();
         let set = |start, end| RangeSet::from_iter(std::iter::once(start..end));
         let mut memory = ProcessMemory::default();
         memory.arenas.map(0x1f000..0x21000, StackId(1));
-        let ranges = CountedRanges::find(&mappings, &memory, &set(0x4000, 0x5000));
+        let module_end = |start| (start == 0x200_0000).then_some(0x200_5000);
+        let ranges = CountedRanges::find(&mappings, &memory, &set(0x4000, 0x5000), &module_end);
 
         assert_eq!(ranges.direct_mappings[&StackId(1)], set(0x1f000, 0x20000), "the part without access is left out");
-        let expected = [0x2000..0x4000, 0x21000..0x821000, 0x7f00_0000..0x7f00_8000];
+        let expected = [0x2000..0x4000, 0x21000..0x821000, 0x200_1000..0x200_5000, 0x7f00_0000..0x7f00_8000];
         assert_eq!(ranges.stacks_and_data, RangeSet::from_iter(expected));
     }
 }

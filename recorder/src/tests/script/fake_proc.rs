@@ -95,6 +95,10 @@ impl Inspector for FakeProc {
         self.process(pid).maps.lines().filter_map(|line| Mapping::parse(line.as_bytes())).collect()
     }
 
+    fn module_end(&self, _: u32, _: u64) -> Option<u64> {
+        None
+    }
+
     fn memory(&self, pid: u32) -> Option<MemoryStatus> {
         let process = self.process(pid);
         let rss = process.rss?;
