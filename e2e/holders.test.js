@@ -156,6 +156,26 @@ test("at the exit, a preserved register holds a block, and the recorder's own fr
   }
 });
 
+test("threads hold their blocks where their stacks share a mapping, and in a static program", options, () => {
+  for (const flags of [[], ["-static"]]) {
+    const trace = record([build("thread_roots.c", ...flags)]);
+    assert.equal(trace.report().snapshot_totals.unreachable_bytes, 5000);
+    assert.equal(trace.folded("snapshot_bytes", "--holder=[stack]").under("kept_on_stack"), 12_000);
+    assert.equal(trace.folded("snapshot_bytes", "--holder=t_block").under("kept_in_variable"), 5000);
+  }
+});
+
+for (const [mode, what] of [
+  ["timeouts", "timeouts run out, and never early"],
+  ["message", "a message is received whole"],
+  ...(process.arch === "x64" && !process.env.E2E_HOST ? [["rseq", "a restartable sequence stays protected"]] : []),
+]) {
+  test(`under frequent snapshots, ${what}`, options, () => {
+    const trace = record([build("stopped.c"), mode], { flags: ["--snapshot=every=50ms"] });
+    assert.ok(trace.report().snapshots.length > 0);
+  });
+}
+
 test("shared blocks name their globals, a dead thread holds nothing, and zeros are waste", options, () => {
   const trace = record([holders, "shared"], { flags: ["--snapshot=rss=1kB", "--snapshot=exit"] });
   assert.equal(stacksOf(trace, "held_bytes")["[shared];[g_right, and also g_left];keep()"], 7000);

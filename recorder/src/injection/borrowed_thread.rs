@@ -41,7 +41,7 @@ struct SavedState {
 
 impl SavedState {
     fn read(tracee: &Tracee, memory: &File, libc: &Libc) -> io::Result<Self> {
-        let registers = tracee.registers()?;
+        let registers = tracee.registers_after_preemption()?;
         let mut saved = Self {
             registers,
             vector_registers: tracee.vector_registers()?,

@@ -26,14 +26,15 @@ pub fn check_may_call(thread: &Tracee) -> Result<()> {
         && Status::of(thread.tid()).is_some_and(|status| status.field("Seccomp") != Some("0"));
     ensure!(
         !has_own_filter || thread.suspend_seccomp().is_ok(),
-        "it has a seccomp filter that may forbid making a copy of it; run the recorder as root"
+        "it has a seccomp filter that may forbid the recorder's system calls; run the recorder as root"
     );
     check_survives_injection(thread.tid())
 }
 
 /// Whether the thread is blocked in a system call that a stop would cut short.
 pub fn is_harmed_by_stop(pid: u32, tid: u32) -> bool {
-    procfs::blocked_thread(pid, tid).is_some_and(|thread| system_calls::is_harmed_by_stop(thread.system_call))
+    procfs::blocked_thread(pid, tid)
+        .is_some_and(|thread| system_calls::is_harmed_by_stop(thread.system_call, thread.arguments))
 }
 
 /// A coroutine's stack may be tiny, so only a thread's own stack will do. That is recognised by the thread's descriptor

@@ -18,7 +18,7 @@ pub use inspector::{Inspector, Procfs, Sweep};
 pub use mapping_use::{MappingUse, add_touched_pages, mapping_uses};
 #[cfg(test)]
 pub use memory::RangeResidency;
-pub use memory::{Mapping, mappings, memory};
+pub use memory::{Mapping, mappings, memory, words};
 pub use process::{
     address_space_limit, auxiliary_values, auxiliary_vector, blocked_thread, check_is_process, command_line,
     descriptors, entry_point, epoll_data, epoll_descriptors, inner_task_folder, is_gone, living_thread,

@@ -109,6 +109,8 @@ pub fn thread_name(pid: u32, tid: u32) -> Option<Vec<u8>> {
 pub struct BlockedThread {
     /// Negative outside a system call, as in a page fault.
     pub system_call: i64,
+    /// Zeros outside a system call.
+    pub arguments: [u64; 6],
     pub sp: u64,
     pub ip: u64,
 }
@@ -117,10 +119,10 @@ pub struct BlockedThread {
 pub fn blocked_thread(pid: u32, tid: u32) -> Option<BlockedThread> {
     let text = fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok()?;
     let mut words = text.split_whitespace();
-    let mut take_last = || u64::from_str_radix(words.next_back()?.strip_prefix("0x")?, 16).ok();
-    let ip = take_last()?;
-    let sp = take_last()?;
-    Some(BlockedThread { system_call: words.next()?.parse().ok()?, sp, ip })
+    let system_call = words.next()?.parse().ok()?;
+    let values: Vec<_> = words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect();
+    let (arguments, &[sp, ip]) = values.split_last_chunk()?;
+    Some(BlockedThread { system_call, arguments: arguments.try_into().unwrap_or_default(), sp, ip })
 }
 
 /// The inode that identifies the recorder's PID namespace.

@@ -1,6 +1,8 @@
 //! One thread under ptrace.
 
 pub mod permission;
+mod rseq;
+mod timeouts;
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
@@ -227,7 +229,18 @@ impl Tracee {
     /// Makes the thread repeat a system call that this stop has cut short. `epoll_wait` and a few others fail with
     /// EINTR at any stop, while the program expects that only of its own signals.
     pub fn hide_interruption(&self, registers: &mut Registers) -> io::Result<()> {
-        if registers.restart_interrupted_system_call() { self.set_registers(registers) } else { Ok(()) }
+        let interrupted = *registers;
+        let is_repeated = registers.restart_interrupted_system_call();
+        if let Some(result) = timeouts::note_stop(self.tid, is_repeated.then_some(registers)) {
+            *registers = interrupted.with_system_call_result(result);
+        }
+        if is_repeated { self.set_registers(registers) } else { Ok(()) }
+    }
+
+    /// The registers with which the kernel would let the thread go on, for a caller that runs other code on it first.
+    pub fn registers_after_preemption(&self) -> io::Result<Registers> {
+        let registers = self.registers()?;
+        Ok(rseq::abort_address(self.tid, registers.ip()).map_or(registers, |address| registers.at(address)))
     }
 
     /// The `si_code` of the signal that the thread is about to get, which says where it comes from.
@@ -284,6 +297,7 @@ impl Tracee {
 
 impl Drop for Tracee {
     fn drop(&mut self) {
+        timeouts::note_release(self.tid);
         let _ = self.resume(Resume::Detach, None);
     }
 }

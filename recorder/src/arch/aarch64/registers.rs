@@ -196,6 +196,13 @@ impl Registers {
         self.x[0] as i64
     }
 
+    /// For a thread whose system call has just returned.
+    pub fn with_system_call_result(&self, result: i64) -> Self {
+        let mut registers = Self { interrupted_argument: None, ..*self };
+        registers.x[0] = result as u64;
+        registers
+    }
+
     /// Whether the thread will make a system call when it goes on, as it does if it was blocked in one.
     pub fn will_restart_system_call(&self) -> bool {
         self.stopped_call == NO_SYSTEM_CALL && self.is_at_system_call

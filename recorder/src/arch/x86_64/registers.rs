@@ -112,6 +112,11 @@ impl Registers {
         self.0.rax as i64
     }
 
+    /// For a thread whose system call has just returned.
+    pub fn with_system_call_result(&self, result: i64) -> Self {
+        Self(user_regs_struct { rax: result as u64, ..self.0 })
+    }
+
     /// Whether the thread was blocked in a system call, which the kernel will run again when the thread goes on.
     pub fn will_restart_system_call(&self) -> bool {
         let restart_codes = [-ERESTARTSYS, -ERESTARTNOINTR, -ERESTARTNOHAND, -ERESTART_RESTARTBLOCK];
