@@ -146,8 +146,11 @@ impl Builder {
         self.add_thread(process, 0, String::new())
     }
 
-    /// The process exited or called exec.
+    /// The process exited or called exec, or its recording broke off. Its threads end with it.
     pub fn end_process(&mut self, process: ProcessId) {
+        for thread in self.processes.threads_of(process).to_vec() {
+            self.set_thread_state(thread, ThreadState::Ended, StackId(0));
+        }
         self.learn_sites();
         self.costs.end_levels(process);
         if let Some(ended) = self.processes.end_process(process, self.costs.time_ns()) {
@@ -266,7 +269,7 @@ impl Builder {
     /// Notes the process's live blocks, for the snapshot whose lists will follow. With `is_partly_recorded`, the blocks
     /// that only those lists have count too, without a stack.
     pub fn begin_snapshot(&mut self, process: ProcessId, is_partly_recorded: bool) {
-        let thread = is_partly_recorded.then(|| self.processes.first_thread_of(process)).flatten();
+        let thread = self.processes.threads_of(process).first().copied().filter(|_| is_partly_recorded);
         let unrecorded_site = thread.map(|thread| self.sites.intern(thread, StackId(0)));
         self.metadata.contents.has_unrecorded_blocks |= is_partly_recorded;
         let mut blocks = Vec::new();

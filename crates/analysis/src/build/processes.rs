@@ -12,6 +12,7 @@ const MAX_COMM_LENGTH: usize = 15;
 pub struct ProcessTable {
     processes: Vec<ProcessInfo>,
     threads: Vec<Thread>,
+    threads_by_process: Vec<Vec<ThreadId>>,
     running: FxHashSet<ProcessId>,
     /// A process that ended while no other ran. A trace ends just before its last process gives its memory back, so
     /// that its final levels are not all 0. This one's memory is therefore released only if another process begins.
@@ -23,6 +24,7 @@ impl Default for ProcessTable {
         Self {
             processes: vec![ProcessInfo::default()],
             threads: vec![Thread::default()],
+            threads_by_process: vec![Vec::new()],
             running: FxHashSet::default(),
             unreleased: None,
         }
@@ -45,20 +47,24 @@ impl ProcessTable {
         self.threads.get(thread.0 as usize).map_or(ProcessId(0), |thread| thread.process)
     }
 
-    pub(super) fn first_thread_of(&self, process: ProcessId) -> Option<ThreadId> {
-        self.threads.iter().position(|thread| thread.process == process).map(|index| ThreadId(index as u32))
+    /// In the order in which they were added.
+    pub(super) fn threads_of(&self, process: ProcessId) -> &[ThreadId] {
+        &self.threads_by_process[process.0 as usize]
     }
 
     pub(super) fn add_process(&mut self, pid: u32, command: String, start_ns: u64) -> ProcessId {
         let process = ProcessId(self.processes.len() as u32);
         self.processes.push(ProcessInfo { pid, command, start_ns, ..ProcessInfo::default() });
+        self.threads_by_process.push(Vec::new());
         self.running.insert(process);
         process
     }
 
     pub(super) fn add_thread(&mut self, process: ProcessId, tid: u32, name: String) -> ThreadId {
+        let thread = ThreadId(self.threads.len() as u32);
         self.threads.push(Thread { process, tid, name });
-        ThreadId(self.threads.len() as u32 - 1)
+        self.threads_by_process[process.0 as usize].push(thread);
+        thread
     }
 
     /// Returns the process if its memory is to be released now.

@@ -53,3 +53,24 @@ fn a_missing_segment_is_reported_and_segments_out_of_order_are_refused() {
     let swapped = Trace::read(input_of(&join([&segments[1], &segments[0]])), ReadMode::Totals, &mut NoFiles);
     assert!(swapped.err().unwrap().to_string().contains("out of order"));
 }
+
+/// Four segments of a minute each, in which the thread holds 1,000 bytes and is blocked.
+fn idle_segments(id: &str, started_us: i64) -> Vec<Segment> {
+    let mut recorder = Recorder::start(id, "", started_us);
+    recorder.alloc("main;load", 1000);
+    recorder.block("main;lock");
+    for _ in 0..4 {
+        recorder.advance(MINUTE_US);
+        recorder.cut(false);
+    }
+    recorder.segments
+}
+
+#[test]
+fn a_wait_ends_with_its_process() {
+    let (first, second) = (idle_segments("one", EPOCH_US), idle_segments("two", EPOCH_US + 10 * MINUTE_US));
+    for segments in [[&first[0], &first[2]], [&first[0], &second[0]]] {
+        let waited_us = folded(&open(&join(segments)), "wait_ns")["main;lock"] / 1000;
+        assert_eq!(waited_us, segments.iter().map(|segment| segment.end_us - segment.start_us).sum::<i64>());
+    }
+}

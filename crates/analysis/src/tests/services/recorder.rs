@@ -126,6 +126,13 @@ impl Recorder {
         self.encoder.free(address);
     }
 
+    /// Declares the states of threads, and blocks the one thread from now on.
+    pub fn block(&mut self, stack: &str) {
+        let stack = self.stack(stack);
+        self.encoder.record(&Record::Waits);
+        self.encoder.record(&Record::State { state: ThreadState::Blocked, stack });
+    }
+
     pub fn advance(&mut self, length_us: i64) {
         self.now_us += length_us;
         self.encoder.advance_to((self.now_us - self.started_us) as u64);
