@@ -158,6 +158,12 @@ impl Builder {
         }
     }
 
+    /// Says that the process is about to end only because segments are missing. Its blocks then do not stay leaked, since
+    /// the next segment brings those that are still live.
+    pub fn mark_interrupted(&mut self, process: ProcessId) {
+        self.heap.mark_interrupted(process);
+    }
+
     fn release_memory(&mut self, process: ProcessId) {
         self.costs.levels_mut().limit_memory(process);
         self.rss.release(process, &self.heap.tables()[process.0 as usize], &mut self.sites, &mut self.costs);

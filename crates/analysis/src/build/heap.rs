@@ -5,7 +5,7 @@ use std::ops::Range;
 use memtrace_format::{Event, REPORTED_BLOCK, sample_weight};
 use memtrace_model::diagnostic;
 use memtrace_model::units::counted;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::costs::{CostRecorder, MAX_BYTES};
 use super::live_blocks::LiveBlockTable;
@@ -70,6 +70,8 @@ pub struct HeapTracker {
     counts: Vec<CallCounts>,
     /// Only a process that reports blocks has any, and only if all blocks are recorded.
     pools: FxHashMap<ProcessId, Pools>,
+    /// The processes whose blocks a later segment brings again.
+    interrupted: FxHashSet<ProcessId>,
     threads: Vec<HeapThread>,
     block_count: usize,
     missed_frees: u64,
@@ -100,6 +102,10 @@ impl HeapTracker {
 
     pub fn expect_all_allocations(&mut self, process: ProcessId) {
         self.counts[process.0 as usize].expects_all_allocations = true;
+    }
+
+    pub fn mark_interrupted(&mut self, process: ProcessId) {
+        self.interrupted.insert(process);
     }
 
     pub fn unused_pool_bytes(&self, process: ProcessId) -> u64 {
@@ -380,7 +386,8 @@ impl HeapTracker {
     pub fn release(&mut self, process: ProcessId, costs: &mut CostRecorder) {
         self.pools.remove(&process);
         let table = std::mem::take(&mut self.tables[process.0 as usize]);
-        table.for_each(|_, block| self.end_block(block, EntryKind::Release, costs));
+        let kind = if self.interrupted.remove(&process) { EntryKind::Free } else { EntryKind::Release };
+        table.for_each(|_, block| self.end_block(block, kind, costs));
     }
 
     #[inline(always)]

@@ -1,7 +1,8 @@
 //! Turns the events of several segments into those of one trace.
 //!
 //! A segment that directly follows the last one begins with what is known already, and that is dropped. After a missing
-//! segment or a restart, the processes so far are ended, and the segment brings its own.
+//! segment or a restart, the processes so far are ended, and the segment brings its own. If the recording is the same, a
+//! `Continues` comes before those ends, to tell them from real ones.
 
 use rustc_hash::FxHashMap;
 
@@ -155,6 +156,9 @@ impl Joiner {
         self.is_last_cut_short = true;
         if self.is_repeating {
             return Ok(());
+        }
+        if skipped.is_some() {
+            out.push(Event::Record(Record::Continues.into()));
         }
         let mut running: Vec<_> = self.processes.drain().map(|(_, process)| process).collect();
         running.sort_unstable();

@@ -248,6 +248,9 @@ impl<'a> EventReader<'a> {
             }
             Record::ProcessEnd { process, ending } => {
                 self.builder.processes.process_mut(process).ok_or(Malformed)?.ending = known_ending(ending);
+                if self.builder.metadata.origin.continues {
+                    self.builder.mark_interrupted(process);
+                }
                 self.builder.end_process(process);
             }
             Record::Thread { process, tid, name } => {

@@ -74,3 +74,11 @@ fn a_wait_ends_with_its_process() {
         assert_eq!(waited_us, segments.iter().map(|segment| segment.end_us - segment.start_us).sum::<i64>());
     }
 }
+
+#[test]
+fn a_block_is_leaked_once_in_each_recording_whatever_segments_are_missing() {
+    let (first, second) = (idle_segments("one", EPOCH_US), idle_segments("two", EPOCH_US + 10 * MINUTE_US));
+    let leaked = |segments: &[&Segment]| folded(&open(&join(segments.iter().copied())), "leaked_bytes")["main;load"];
+    assert_eq!(leaked(&[&first[0], &first[2]]), 1000);
+    assert_eq!(leaked(&[&first[0], &first[2], &second[0], &second[3]]), 2000);
+}
