@@ -18,6 +18,7 @@ mod massif;
 mod memory_map;
 mod mtrace;
 mod perf;
+mod perf_samples;
 mod perf_script;
 mod pprof;
 mod ptdump;

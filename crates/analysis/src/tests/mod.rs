@@ -14,6 +14,7 @@ mod heap_dumps;
 mod histograms;
 mod importers;
 mod perf_fixtures;
+mod perf_samples;
 mod plain_events;
 mod pools;
 mod process_memory;

@@ -16,6 +16,7 @@ use super::stacks::StackBuilder;
 use crate::build::Builder;
 use crate::error::Result;
 use crate::flow;
+use crate::import::perf_samples::is_made_up_time;
 use crate::symbolize::SymbolSource;
 
 const TOO_SHORT: &str = "it is too short for its fields";
@@ -135,13 +136,14 @@ impl<'a> Reader<'a> {
 
     fn apply(&mut self, timed: &TimedRecord) -> Result<()> {
         let record = timed.record.record();
-        self.update_trace(timed.time, record).ok_or_else(|| damaged(timed.record.offset, TOO_SHORT))?;
+        let time = if is_made_up_time(timed.time) { 0 } else { timed.time };
+        self.update_trace(time, record).ok_or_else(|| damaged(timed.record.offset, TOO_SHORT))?;
         if let Some(intel_pt) = &mut self.intel_pt {
             // Flow may begin before the first sample.
-            if timed.time != 0 {
-                self.start_time.get_or_insert(timed.time);
+            if time != 0 {
+                self.start_time.get_or_insert(time);
             }
-            intel_pt.add_sideband(timed.time, record, &self.header.events, &mut self.machine, self.builder);
+            intel_pt.add_sideband(time, record, &self.header.events, &mut self.machine, self.builder);
         }
         self.builder.check_limits()
     }

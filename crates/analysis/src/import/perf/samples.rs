@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::events::EventTable;
 use crate::build::{Builder, EventId};
+use crate::import::perf_samples::diagnose_missing_callers;
 use crate::profile::SiteId;
 
 #[derive(PartialEq, Eq, Hash)]
@@ -89,8 +90,7 @@ impl SampleWeights {
         }
         let caller_fields = sample_type::CALLCHAIN | sample_type::STACK_USER;
         if builder.has_samples() && !events.all().iter().any(|event| event.attribute.has(caller_fields)) {
-            let message = "samples have no callers; record with -g or --call-graph dwarf";
-            builder.metadata.diagnose(diagnostic::NO_CALL_GRAPH, message);
+            diagnose_missing_callers(&mut builder.metadata);
         }
     }
 }

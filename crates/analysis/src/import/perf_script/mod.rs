@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::import::importer::{Importer, JOINED};
 use crate::import::input::Source;
 use crate::import::lines::{self, Line, SkippedLines};
+use crate::import::perf_samples::diagnose_missing_callers;
 use crate::symbolize::SymbolSource;
 use fields::{Frame, SampleLine, is_tracepoint};
 use samples::{OpenSample, Samples};
@@ -206,8 +207,7 @@ impl Reader {
         self.close_sample(builder)?;
         self.skipped.diagnose(diagnostic::SKIPPED_LINES, "with neither a sample nor a frame", &mut builder.metadata);
         if builder.has_samples() && !self.has_callers {
-            let message = "samples have no callers; record with -g or --call-graph dwarf";
-            builder.metadata.diagnose(diagnostic::NO_CALL_GRAPH, message);
+            diagnose_missing_callers(&mut builder.metadata);
         }
         self.samples.finish(builder);
         Ok(())

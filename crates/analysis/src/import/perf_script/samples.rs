@@ -9,6 +9,7 @@ use super::fields::{SampleLine, is_tracepoint};
 use crate::build::{Builder, EventId};
 use crate::error::Result;
 use crate::import::lines::Line;
+use crate::import::perf_samples::is_made_up_time;
 use crate::profile::{ProcessId, StackId, ThreadId};
 
 const MAX_EVENTS: usize = 1000;
@@ -38,7 +39,7 @@ impl Samples {
         if self.events.len() > MAX_EVENTS || self.threads.len() > MAX_THREADS {
             return Err(line.error("there are over 1,000 events or a million threads"));
         }
-        if let Some(time_ns) = sample.time_ns {
+        if let Some(time_ns) = sample.time_ns.filter(|&time_ns| !is_made_up_time(time_ns)) {
             let first_ns = *self.first_time_ns.get_or_insert(time_ns);
             if time_ns.saturating_add(TOLERATED_DISORDER_NS) < first_ns.saturating_add(builder.costs.time_ns()) {
                 let message = "times go back, as in joined files, so the totals are right and the timeline is not";

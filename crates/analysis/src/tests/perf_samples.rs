@@ -1,0 +1,30 @@
+//! The times and names that perf's samples give a trace, from perf.data and from the text of `perf script`.
+
+use memtrace_perf::kind;
+use memtrace_perf::sample_type::{IP, TID, TIME};
+
+use super::files::read;
+use super::perf_fixtures::Order;
+
+/// The duration and the number of samples.
+fn extent(file: &[u8]) -> (u64, u64) {
+    let trace = read(file).unwrap();
+    (trace.summary().duration_ns, trace.summary().events.iter().map(|event| event.samples).sum())
+}
+
+#[test]
+fn the_made_up_time_of_an_off_cpu_sample_does_not_lengthen_the_trace() {
+    const ATTRIBUTE_BYTES: u64 = 64;
+    let order = Order { is_big_endian: false };
+    let attribute = order.words(&[ATTRIBUTE_BYTES << 32, 0, 1000, IP | TID | TIME, 0, 0, 0, 0]);
+    let mut pipe = [b"PERFILE2".into(), order.words(&[16]), order.record(kind::HEADER_ATTR, 0, &[attribute])].concat();
+    for time in [5_000_000_000, 7_000_000_000, !0 << 32] {
+        pipe.extend(order.record(kind::SAMPLE, 0, &[order.words(&[0x1000, 7 << 32 | 7, time])]));
+    }
+    assert_eq!(extent(&pipe), (2_000_000_000, 3));
+
+    let text = "app 7 5.000000: 1000 cycles:\n\t1000 main (/app)\n\n\
+                app 7 7.000000: 1000 cycles:\n\t1000 main (/app)\n\n\
+                app 7 18446744069.414584: 1000 offcpu-time:\n\t1000 main (/app)\n";
+    assert_eq!(extent(text.as_bytes()), (2_000_000_000, 3));
+}
