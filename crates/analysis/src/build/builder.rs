@@ -132,7 +132,7 @@ impl Builder {
         process
     }
 
-    /// A process's first thread gives it its name.
+    /// A process's first thread gives it its name, unless the importer sets one.
     pub fn add_thread(&mut self, process: ProcessId, tid: u32, name: String) -> ThreadId {
         let thread = self.processes.add_thread(process, tid, name);
         self.heap.add_thread(process, thread);

@@ -87,11 +87,10 @@ impl ProcessTable {
 
     /// Names the processes as `ps` does, but without the kernel's cut where the command line has the rest.
     pub(super) fn finish(mut self) -> (Vec<ProcessInfo>, Vec<Thread>) {
-        // In reverse, so that each process keeps the name of its first thread.
-        for thread in self.threads.iter().rev() {
-            self.processes[thread.process.0 as usize].name.clone_from(&thread.name);
-        }
-        for process in &mut self.processes {
+        for (process, threads) in self.processes.iter_mut().zip(&self.threads_by_process) {
+            if let Some(first) = threads.first().filter(|_| process.name.is_empty()) {
+                process.name.clone_from(&self.threads[first.0 as usize].name);
+            }
             let program = file_name(process.command.split(' ').next().unwrap_or(""));
             let is_cut = process.name.len() == MAX_COMM_LENGTH && program.starts_with(&process.name);
             if process.name.is_empty() || is_cut {

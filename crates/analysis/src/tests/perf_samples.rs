@@ -1,5 +1,6 @@
 //! The times and names that perf's samples give a trace, from perf.data and from the text of `perf script`.
 
+use memtrace_model::api::Query;
 use memtrace_perf::kind;
 use memtrace_perf::sample_type::{IP, TID, TIME};
 
@@ -27,4 +28,12 @@ fn the_made_up_time_of_an_off_cpu_sample_does_not_lengthen_the_trace() {
                 app 7 7.000000: 1000 cycles:\n\t1000 main (/app)\n\n\
                 app 7 18446744069.414584: 1000 offcpu-time:\n\t1000 main (/app)\n";
     assert_eq!(extent(text.as_bytes()), (2_000_000_000, 3));
+}
+
+#[test]
+fn a_process_has_the_name_of_its_main_thread_even_if_another_is_sampled_first() {
+    let text = "GC Thread#0 7/8 5.000000: 1000 cycles:\n\t1000 collect (/java)\n\n\
+                java 7/7 6.000000: 1000 cycles:\n\t2000 main (/java)\n";
+    let processes = read(text.as_bytes()).unwrap().processes(&Query::default()).unwrap();
+    assert_eq!(processes.iter().map(|process| process.name.as_str()).collect::<Vec<_>>(), ["java"]);
 }
