@@ -60,6 +60,14 @@ test("the symbol table is the fallback, and a stripped file gives offsets, never
   assert.match(stripped.diagnostic("stripped"), /inlined_frames/);
 });
 
+test("a binary that is stripped after the recording leaves the trace its own names", () => {
+  const program = build(INLINED, "-Wl,--build-id=sha1");
+  const trace = record([program]);
+  output(["strip", program]);
+  assert.deepEqual(stacksOf(trace), ["main;driver;site_host"]);
+  assert.equal(trace.report().modules.find(({ path }) => path === program).symbols, "names");
+});
+
 for (const id of ["sha1", "none"]) {
   test(`a binary that was rebuilt is never used (build id: ${id})`, () => {
     const program = build(INLINED, `-Wl,--build-id=${id}`);

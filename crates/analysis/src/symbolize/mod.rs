@@ -66,7 +66,7 @@ fn status_of_given_names(tables: &CodeTables, named: &[usize]) -> SymbolStatus {
     }
 }
 
-/// Names `locations` from the module's files, or without any from the symbols in the trace, and updates `status`.
+/// Names `locations` from the module's files, and what those leave from the symbols in the trace. Updates `status`.
 fn search_module(
     tables: &mut CodeTables,
     source: &mut dyn SymbolSource,
@@ -100,12 +100,16 @@ fn search_module(
         None if found.is_replaced => SymbolStatus::Mismatch,
         None => SymbolStatus::Missing,
     });
-    if let (None, Some(symbols)) = (detail, tables.embedded_symbols.remove(&id)) {
+    if let Some(symbols) = tables.embedded_symbols.remove(&id) {
         for (&location, address) in locations.iter().zip(&addresses) {
-            if let Some(name) = symbols.get(address) {
+            if let Some(name) = symbols.get(address).filter(|_| tables.locations[location].frames.is_empty()) {
                 tables.locations[location].frames = vec![tables.intern_frame(id, NamedFrame::bare(&demangle(name)))];
                 status.named_frames += 1;
             }
+        }
+        // The trace's symbols make up for a stripped file. A missing or replaced one is still reported as such.
+        if status.symbols == SymbolStatus::Exports {
+            status.symbols = SymbolStatus::Names;
         }
     }
     let is_unverified = detail.is_some() && module.id.is_none() && !stand_ins::is_jit_map(&module.path);
