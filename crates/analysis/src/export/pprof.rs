@@ -14,7 +14,7 @@ use rustc_hash::FxBuildHasher;
 use super::exporter::Exporter;
 use crate::error::Result;
 use crate::pprof_messages::{Function, Line, Location, Mapping, Sample, ValueType, field};
-use crate::query;
+use crate::query::{self, Selection};
 use crate::store::TraceData;
 
 pub const EXPORTER: Exporter = Exporter {
@@ -77,6 +77,7 @@ fn id_at(index: usize) -> u64 {
 fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
     let summary = &trace.profile.summary;
     let (metric, stacks) = query::stacks(trace, query)?;
+    let selection = Selection::new(trace, query)?;
     let mut writer = FieldWriter::new(out);
     let unit = match metric.unit {
         Unit::Bytes => "bytes",
@@ -85,7 +86,10 @@ fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
     };
     let sample_type = ValueType { name: writer.intern(&metric.name), unit: writer.intern(unit) };
     writer.put_message(field::SAMPLE_TYPE, &sample_type)?;
-    writer.put_number(field::DURATION_NANOS, summary.duration_ns);
+    // pprof divides by the duration to tell how busy the program was.
+    let has_timed_range = selection.has_range() && summary.has_real_times();
+    let duration_ns = if has_timed_range { selection.to_ns - selection.from_ns } else { summary.duration_ns };
+    writer.put_number(field::DURATION_NANOS, duration_ns);
     for diagnostic in &summary.diagnostics {
         let comment = writer.intern(&diagnostic.message);
         writer.put_number(field::COMMENT, comment);

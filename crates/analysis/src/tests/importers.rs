@@ -2,11 +2,13 @@
 
 use std::io::Write;
 
+use memtrace_model::api::Query;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::files::{export, folded, read, read_in_mode, save_fuzz_seed};
 use super::fixtures::{self, Fixture};
+use super::script::{MILLISECOND, Recording, Script};
 use crate::export::EXPORTERS;
 use crate::{Error, ReadMode, Trace};
 
@@ -162,6 +164,23 @@ fn round_trips_through_the_exports() {
             }
         }
     }
+}
+
+#[test]
+fn a_pprof_export_lasts_as_long_as_its_range() {
+    let mut script = Script::new(Recording { has_cpu_and_waits: true, has_history: true, ..Recording::default() });
+    for _ in 0..60 {
+        script.run("main", 1000 * MILLISECOND);
+    }
+    let trace = script.exit();
+    let seconds = |from: Option<&str>, to: Option<&str>| {
+        let (from, to) = (from.map(String::from), to.map(String::from));
+        let query = Query { metric: Some("cpu_ns".into()), from, to, ..Query::default() };
+        let mut bytes = Vec::new();
+        trace.export(crate::export::named("pprof").unwrap(), &query, &mut bytes).unwrap();
+        read(&bytes).unwrap().summary().duration_ns / (1000 * MILLISECOND)
+    };
+    assert_eq!([seconds(None, None), seconds(Some("10s"), Some("11s")), seconds(Some("10s"), None)], [60, 1, 50]);
 }
 
 #[test]
