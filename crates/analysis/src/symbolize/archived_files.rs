@@ -75,6 +75,10 @@ impl SymbolSource for WithArchive<'_> {
         }
     }
 
+    fn prepare(&mut self, module: &Module) {
+        self.source.prepare(module);
+    }
+
     fn find_split_files(&mut self, module: &Module, files: &ModuleFiles, skeleton: &Skeleton) -> Vec<PathBuf> {
         self.source.find_split_files(module, files, skeleton)
     }
