@@ -71,7 +71,7 @@ impl Builder {
         self.advance_clock_to(time_ns);
     }
 
-    /// The half of [`Self::advance_to`] that queries see.
+    /// Advances only the clock of the history, which queries use.
     #[inline]
     pub fn advance_clock_to(&mut self, time: u64) {
         let time = time.min(i64::MAX as u64);
@@ -80,7 +80,8 @@ impl Builder {
         }
     }
 
-    /// The half that findings see. It differs only for heap dumps, whose clock need not count time.
+    /// Advances only the clock of the levels, which findings use. The two clocks differ only for heap dumps, whose history
+    /// need not count time.
     #[inline]
     pub fn advance_levels_to(&mut self, time_ns: u64) {
         let time_ns = time_ns.min(i64::MAX as u64);
@@ -191,7 +192,8 @@ impl Builder {
         }
     }
 
-    /// Says that the process can free only blocks that it was seen to allocate, unless allocations are missing.
+    /// Says that all of the process's allocations should be in the trace, so the free of an unknown block shows that one is
+    /// missing.
     pub fn expect_all_allocations(&mut self, process: ProcessId) {
         self.heap.expect_all_allocations(process);
     }

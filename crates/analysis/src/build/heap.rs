@@ -80,7 +80,7 @@ pub struct HeapTracker {
     sample_bytes: u64,
     /// By site: what rounding has left over of its estimated number of allocations.
     count_remainders: Vec<f64>,
-    /// Room for [`Self::take_plain_events`].
+    /// A buffer that [`Self::take_plain_events`] reuses.
     changes: Vec<BlockChange>,
     /// By site: the bytes that were live before the trace began.
     pub at_opening: Vec<i64>,

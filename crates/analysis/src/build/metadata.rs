@@ -16,7 +16,7 @@ const MAX_DIAGNOSTICS: usize = 100;
 #[derive(Default)]
 pub struct TraceOrigin {
     pub start_unix_ns: Option<u64>,
-    /// That of its first segment.
+    /// The header of the trace's first segment, if it is made of segments.
     pub segment: Option<SegmentHeader>,
     /// Whether a further segment follows its last.
     pub continues: bool,

@@ -17,7 +17,7 @@ mod peak;
 mod pinned_pages;
 mod pools;
 mod processes;
-mod reported_blocks;
+mod reported_bytes;
 mod rss;
 mod sites;
 mod summary;

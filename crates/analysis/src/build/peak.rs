@@ -43,8 +43,8 @@ impl PeakTracker {
 
     /// Observes changes of one time, and applies them to `totals`. Those before a new peak have no share to save.
     ///
-    /// `visit` is called in the same loop. Changes often repeat a site, and then each sum waits for its last value, which
-    /// several sums can do together.
+    /// `visit` is called in the same loop. Changes often repeat a site, so each addition waits for the one before. In
+    /// one loop, the waits of the different sums overlap.
     #[inline(always)]
     pub fn apply_changes(
         &mut self,

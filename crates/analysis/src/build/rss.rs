@@ -7,7 +7,7 @@ use memtrace_model::timeline::Rss;
 use super::costs::{CostRecorder, MAX_BYTES};
 use super::heap::HeapTracker;
 use super::live_blocks::LiveBlockTable;
-use super::reported_blocks::ReportedBlocks;
+use super::reported_bytes::ReportedBytes;
 use super::sites::SiteTable;
 use crate::findings::{ProcessSample, RssGaps};
 use crate::profile::{
@@ -34,7 +34,7 @@ struct ProcessRss {
     resident_mappings: Vec<(SiteId, u64)>,
     /// For a forked child: the most that its parent's heap can take of its pages.
     inherited_heap_bytes: Option<u64>,
-    reported: ReportedBlocks,
+    reported: ReportedBytes,
 }
 
 impl ProcessRss {
@@ -42,7 +42,7 @@ impl ProcessRss {
     /// reported blocks for which the allocator's pages have no room lie in global data.
     fn corrected_breakdown(&self) -> [(RssPart, u64); 4] {
         let RssBreakdown { allocator, direct_mappings, other } = self.breakdown;
-        let ReportedBlocks { pool_bytes, reported_bytes, live_bytes } = self.reported;
+        let ReportedBytes { pool_bytes, reported_bytes, live_bytes } = self.reported;
         let inherited = self.inherited_heap_bytes.unwrap_or(0).min(allocator);
         let allocator = allocator - inherited;
         let without_room = live_bytes.saturating_sub(pool_bytes).saturating_sub(allocator);
@@ -139,7 +139,7 @@ impl RssTracker {
             let (table, pool_bytes) = (&heap.tables()[process.0 as usize], heap.unused_pool_bytes(process));
             let state = self.process_mut(process);
             if state.reported.is_outdated(table, pool_bytes) {
-                state.reported = ReportedBlocks::count(table, pool_bytes);
+                state.reported = ReportedBytes::count(table, pool_bytes);
                 let parts = state.corrected_breakdown();
                 self.set_parts(process, parts, sites, costs);
             }

@@ -6,7 +6,7 @@
 /// 2 to the 64, divided by the golden ratio.
 const FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 const MIN_ENTRIES: usize = 4;
-/// It cannot be a key.
+/// Marks an unused entry. No zone has this key, since the bits within a zone are 0 in every key.
 const VACANT: u64 = u64::MAX;
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub struct ZoneMap<V> {
     /// Their number is 0 or a power of two, and at most half are used.
     entries: Vec<(u64, V)>,
     used: usize,
-    /// What leaves an index of a hash.
+    /// A hash that is shifted right by this many bits is an index into `entries`.
     shift: u32,
 }
 

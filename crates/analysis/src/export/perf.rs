@@ -31,7 +31,7 @@ const ATTRIBUTE_BYTES: usize = 112;
 /// Any number above those of the built-in kinds of event.
 const PMU_TYPE: u64 = 8;
 const EVENT_ID: u64 = 1;
-/// As a thread's or a CPU's number.
+/// perf's -1, which stands for any thread or any CPU.
 const ANY: u32 = u32::MAX;
 const TIME_SHIFT: u64 = 30;
 const MISC_USER_MODE: u16 = 2;

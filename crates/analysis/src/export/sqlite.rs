@@ -22,7 +22,7 @@ fn write(trace: &TraceData, query: &Query, out: &mut dyn Write) -> Result<()> {
     let database = index::create(file.path())?;
     index::write_selection(&database, &Query { metric: Some(metric.name), ..query.clone() }, &values)?;
     index::write(&database, &trace.profile)?;
-    // The file goes before anything is written, so that a slow reader holds no room on the disk.
+    // The temporary file is read whole and deleted before the reply begins, so that a slow client ties up no disk space.
     drop(database);
     let content = std::fs::read(file)?;
     Ok(out.write_all(&content)?)

@@ -266,7 +266,8 @@ impl<'a> Pass<'a, '_> {
         call_stack.event(Event::Gap(Gap::Damage));
     }
 
-    /// Comes before a thread goes on. The time for which it did not run counts for the frame in which it stood.
+    /// Must be called before more of a thread's flow is decoded. The time for which it did not run counts for the frame in
+    /// which it stood.
     fn resume(&mut self, thread: u32, time: Option<u64>) {
         if let Some(time) = time {
             self.end_calls_if_unseen(thread, time);

@@ -24,7 +24,7 @@ const PYTHON_TYPE_OFFSETS: [u64; 3] = [8, 24, 40];
 const MIN_ZERO_PART_BYTES: u64 = 4096;
 const NO_TYPE: u32 = u32::MAX;
 
-/// The blocks come first in it, and then the roots.
+/// The pointer graph of one snapshot. Its nodes are the blocks, followed by the roots.
 struct HeapGraph {
     graph: Graph,
     blocks: Blocks,

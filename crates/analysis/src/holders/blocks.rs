@@ -12,9 +12,9 @@ use crate::store::raw_snapshots::{ListFile, RawSnapshot, RecordedBlock};
 const NOT_COUNTED: u32 = u32::MAX;
 /// No block ends beyond this, so no sum of sizes overflows.
 const MAX_ADDRESS: u64 = 1 << 57;
-/// An array of no C++ objects is only its count, and the pointer to it lies just behind that.
+/// For a class with a destructor, `new T[0]` allocates only the count, and returns the address just past it.
 const EMPTY_ARRAY_BYTES: u64 = 8;
-/// A search goes through every so many addresses first, which stay in the cache.
+/// A search first looks at the start of each group of this many blocks, since that short list stays in the cache.
 const BLOCKS_PER_GROUP: usize = 64;
 
 /// By block, in order of address. No two overlap.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::graph::{Graph, NO_NODE, Tree};
 use super::reach::Reach;
 
-/// One more than this is kept, which says that there are others.
+/// The most globals that a shared row names. A set keeps one more, to show that there are others.
 pub const MAX_NAMED: usize = 3;
 
 pub struct Sharing {

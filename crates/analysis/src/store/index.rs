@@ -23,7 +23,7 @@ use crate::profile::{
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
 pub const INDEX_VERSION: i64 = 21;
-/// A half-written index is thrown away, so it needs none.
+/// A half-written index is thrown away, so it needs neither a journal nor syncing.
 const WITHOUT_JOURNAL: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF";
 
 /// An empty index, inside a transaction that [`write`] commits.

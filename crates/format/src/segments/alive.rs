@@ -28,8 +28,10 @@ pub struct Process {
     has_ended: bool,
     pub blocks: FxHashMap<u64, Block>,
     pub mappings: RangeMap<u64, Site>,
-    /// Its last record of each kind that gives a level of memory.
-    pub levels: [Option<Record>; 3],
+    /// This and the next two are its last records of these kinds.
+    pub rss: Option<Record>,
+    pub pss: Option<Record>,
+    pub rss_breakdown: Option<Record>,
 }
 
 pub struct Thread {
@@ -76,9 +78,11 @@ impl Alive {
                 *self.processes.get_mut(&process)? = Process { has_ended: true, ..Process::default() };
             }
             Record::Fork { process, .. } => self.processes.get_mut(&process)?.is_fork = true,
-            Record::Rss { process, .. } => self.processes.get_mut(&process)?.levels[0] = Some(record.clone()),
-            Record::Pss { process, .. } => self.processes.get_mut(&process)?.levels[1] = Some(record.clone()),
-            Record::RssBreakdown { process, .. } => self.processes.get_mut(&process)?.levels[2] = Some(record.clone()),
+            Record::Rss { process, .. } => self.processes.get_mut(&process)?.rss = Some(record.clone()),
+            Record::Pss { process, .. } => self.processes.get_mut(&process)?.pss = Some(record.clone()),
+            Record::RssBreakdown { process, .. } => {
+                self.processes.get_mut(&process)?.rss_breakdown = Some(record.clone())
+            }
             Record::ThreadName { thread, ref name } => self.threads.get_mut(&thread)?.name = name.clone(),
             Record::State { state, stack } => {
                 let thread = self.threads.get_mut(&current)?;

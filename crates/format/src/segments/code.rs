@@ -23,7 +23,7 @@ pub struct Code {
     pub locations: Vec<(ModuleId, u64)>,
     /// The records that name locations without a file.
     pub names: FxHashMap<(ModuleId, u64), Record>,
-    /// Those that outlasted the stream's last [`Self::forget_stacks`], and then the stream's present ones.
+    /// First the stacks that the last [`Self::forget_stacks`] kept, and then those that the stream has defined since.
     pub stacks: Vec<Stack>,
     kept_stacks: u32,
 }

@@ -141,7 +141,7 @@ impl Cutter {
                 let record = Record::Map { address: pages.start, length: pages.end - pages.start, stack: site.stack };
                 segment.record(record, site.thread, code);
             }
-            for level in info.levels.iter().flatten() {
+            for level in [&info.rss, &info.pss, &info.rss_breakdown].into_iter().flatten() {
                 segment.record(level.clone(), ThreadId(0), code);
             }
         }

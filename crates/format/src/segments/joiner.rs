@@ -70,7 +70,8 @@ pub struct Joiner {
     time_us: u64,
     /// The segment directly follows the last one, and is still at the time 0.
     is_repeating: bool,
-    is_last_cut_short: bool,
+    /// The latest segment has had no `Continues` record so far.
+    lacks_continues: bool,
     declarations: Vec<Record>,
     /// Counts the recordings, each of which numbers the frames of its scripts anew.
     recording: u32,
@@ -88,7 +89,7 @@ pub struct Joiner {
 impl Joiner {
     /// Whether the recording went on after the last segment. The joined trace then ends with that record too.
     pub fn continues(&self) -> bool {
-        self.header.is_some() && !self.is_last_cut_short
+        self.header.is_some() && !self.lacks_continues
     }
 
     /// Takes a segment's next event, and adds those of the joined trace to `out`.
@@ -152,8 +153,8 @@ impl Joiner {
         };
         self.ids = Ids::default();
         self.segment_start_us = self.series_start_us.saturating_add(offset_us).max(0) as u64;
-        self.is_repeating = skipped == Some(0) && !self.is_last_cut_short;
-        self.is_last_cut_short = true;
+        self.is_repeating = skipped == Some(0) && !self.lacks_continues;
+        self.lacks_continues = true;
         if self.is_repeating {
             return Ok(());
         }
@@ -185,13 +186,14 @@ impl Joiner {
         if let Some(thread) = references.thread {
             *thread = look_up(&self.ids.threads, thread.0)?;
         }
-        if self.is_news(&record)? {
+        if self.register(&record)? {
             out.push(Event::Record(record.into()));
         }
         Ok(())
     }
 
-    fn is_news(&mut self, record: &Record) -> Result<bool, JoinError> {
+    /// Enters the record in the tables of ids. Returns whether the joined trace still lacks it.
+    fn register(&mut self, record: &Record) -> Result<bool, JoinError> {
         Ok(match *record {
             Record::Module { ref path, ref id } => {
                 let next = ModuleId(self.module_count + 1);
@@ -225,7 +227,7 @@ impl Joiner {
                 known.is_none()
             }
             Record::Continues => {
-                self.is_last_cut_short = false;
+                self.lacks_continues = false;
                 false
             }
             Record::Carried { .. } | Record::Map { .. } | Record::State { .. } | Record::Fork { .. } => {

@@ -14,7 +14,7 @@ pub struct UsedModule {
     pub module: ModuleId,
     pub path: Vec<u8>,
     pub id: Vec<u8>,
-    /// Those of its locations.
+    /// The addresses in this module that the segment has a location for.
     pub addresses: Vec<u64>,
 }
 

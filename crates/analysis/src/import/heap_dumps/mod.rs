@@ -70,7 +70,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     series::sort(&mut parts)?;
     let times_ns = series::times_ns(&parts);
     let mut timeline = Timeline { thread: builder.add_sole_thread(), ..Timeline::default() };
-    // Where each dump that is used lies for the findings.
+    // The time of each used dump on the clock of the findings.
     let mut positions_ns = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         let place = if part.name.is_empty() { format!("dump {}", index + 1) } else { part.name.clone() };

@@ -84,7 +84,8 @@ impl<'a> Batcher<'a> {
         if events.len().is_multiple_of(RUN_EVENTS) { self.end_run() } else { Ok(()) }
     }
 
-    /// Which blocks are far has no pattern, so each is written, and only those are kept.
+    /// A branch on whether a block is far would often be mispredicted. So every block is written, and the count advances
+    /// only for a far one.
     #[inline(always)]
     fn note_block(&mut self, address: u64, stack: StackId) {
         self.far_blocks[self.far_count % RUN_EVENTS] = UpcomingBlock { address, stack };

@@ -7,7 +7,7 @@ use crate::profile::{CodeTables, Module, ModuleId, NamedFrame, StackId, TRUNCATE
 
 const INLINED: &str = "inlined";
 /// No program has an address from here on.
-const FIRST_KERNEL_ADDRESS: u64 = 0xff00 << 48;
+const MIN_CERTAIN_KERNEL_ADDRESS: u64 = 0xff00 << 48;
 
 struct OwnedFrame {
     address: u64,
@@ -30,7 +30,7 @@ impl SampleStack {
 
     pub fn push(&mut self, Frame { address, symbol, object }: Frame, tables: &mut CodeTables) {
         let is_inlined = object == Some(INLINED);
-        let is_kernel = address >= FIRST_KERNEL_ADDRESS || object.is_some_and(is_kernel_object);
+        let is_kernel = address >= MIN_CERTAIN_KERNEL_ADDRESS || object.is_some_and(is_kernel_object);
         let path = object.filter(|&path| !is_inlined && path != "[unknown]").or(is_kernel.then_some("[kernel]"));
         let module = path
             .map(|path| tables.intern_module(Module { is_kernel, is_symbolized: true, ..Module::at(path.as_bytes()) }));

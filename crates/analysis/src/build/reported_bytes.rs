@@ -9,7 +9,7 @@ const MIN_CHANGE_DIVISOR: u64 = 16;
 
 /// The result of one count in one process.
 #[derive(Clone, Copy, Default)]
-pub struct ReportedBlocks {
+pub struct ReportedBytes {
     /// What is left of the malloc blocks in which a reported block lies.
     pub pool_bytes: u64,
     pub reported_bytes: u64,
@@ -17,7 +17,7 @@ pub struct ReportedBlocks {
     pub live_bytes: u64,
 }
 
-impl ReportedBlocks {
+impl ReportedBytes {
     pub fn is_outdated(&self, table: &LiveBlockTable, pool_bytes: u64) -> bool {
         let change = self.live_bytes.abs_diff(table.live_bytes() as u64).max(self.pool_bytes.abs_diff(pool_bytes));
         table.has_had_reported_blocks() && change > self.live_bytes / MIN_CHANGE_DIVISOR
