@@ -147,8 +147,8 @@ impl Cutter {
         }
     }
 
-    /// `None` if the event is of a thread that has been forgotten.
-    fn apply(&mut self, event: Event) -> Option<()> {
+    /// Drops the events of threads that have been forgotten.
+    fn apply(&mut self, event: Event) {
         match event {
             Event::Time(time_us) => {
                 self.time_us = self.time_us.max(time_us);
@@ -162,39 +162,49 @@ impl Cutter {
             }
             Event::Alloc { address, size, stack } => {
                 let block = Block { size, site: Site { thread: self.thread, stack: self.code.stack(stack) } };
-                write_block(&mut self.segment, address, &block, &self.code)?;
-                self.alive.process_of(self.thread)?.blocks.insert(address, block);
+                write_block(&mut self.segment, address, &block, &self.code);
+                if let Some(process) = self.alive.process_of(self.thread) {
+                    process.blocks.insert(address, block);
+                }
             }
             Event::Free { address } => {
-                self.alive.process_of(self.thread)?.blocks.remove(&address);
-                self.segment.switch_to(self.thread)?;
-                self.segment.encoder.free(address);
+                let Some(process) = self.alive.process_of(self.thread) else { return };
+                process.blocks.remove(&address);
+                if self.segment.switch_to(self.thread).is_some() {
+                    self.segment.encoder.free(address);
+                }
             }
-            Event::Record(record) => self.apply_record(*record)?,
+            Event::Record(record) => self.apply_record(*record),
         }
-        Some(())
     }
 
-    fn apply_record(&mut self, mut record: Record) -> Option<()> {
+    fn apply_record(&mut self, mut record: Record) {
         if let Some(stack) = record.references().stack {
             *stack = self.code.stack(*stack);
         }
-        self.alive.apply(&record, self.thread)?;
+        if self.alive.apply(&record, self.thread).is_none() {
+            return;
+        }
         match &mut record {
             Record::Module { path, id } => {
                 self.code.modules.push(Module { path: path.clone(), id: id.clone() });
-                return None;
+                return;
             }
             Record::ModuleHash { module, id } => {
                 self.code.modules[module.0 as usize].id.clone_from(id);
-                self.segment.has_module(*module).then_some(())?;
+                if !self.segment.has_module(*module) {
+                    return;
+                }
             }
             &mut Record::Symbol { module, address, .. } => {
-                return self.code.names.insert((module, address), record).map(drop);
+                self.code.names.insert((module, address), record);
+                return;
             }
             &mut Record::ScriptFrame { module, address, .. } => {
                 self.code.names.insert((module, address), record.clone());
-                self.segment.has_module(module).then_some(())?;
+                if !self.segment.has_module(module) {
+                    return;
+                }
             }
             Record::Process { command, .. } => {
                 let process = self.alive.last_process;
@@ -203,24 +213,26 @@ impl Cutter {
             }
             Record::Thread { .. } => self.segment.add_thread(self.alive.last_thread),
             // Each segment gets the names of its own functions.
-            Record::Function { .. } => return None,
+            Record::Function { .. } => return,
             Record::Diagnostic { code, .. } if !(self.is_lasting)(code) => {}
             Record::Start { .. } | Record::Diagnostic { .. } => return self.add_to_preamble(record),
             other if other.is_declaration() => return self.add_to_preamble(record),
             _ => {}
         }
-        self.segment.record(record, self.thread, &self.code)
+        self.segment.record(record, self.thread, &self.code);
     }
 
-    fn add_to_preamble(&mut self, record: Record) -> Option<()> {
+    fn add_to_preamble(&mut self, record: Record) {
         self.write_preamble(&record);
-        (!self.preamble.contains(&record)).then(|| self.preamble.push(record))
+        if !self.preamble.contains(&record) {
+            self.preamble.push(record);
+        }
     }
 }
 
-fn write_block(segment: &mut OpenSegment, address: u64, block: &Block, code: &Code) -> Option<()> {
-    segment.switch_to(block.site.thread)?;
-    let stack = segment.stack(block.site.stack, code);
-    segment.encoder.alloc(address, block.size, stack);
-    Some(())
+fn write_block(segment: &mut OpenSegment, address: u64, block: &Block, code: &Code) {
+    if segment.switch_to(block.site.thread).is_some() {
+        let stack = segment.stack(block.site.stack, code);
+        segment.encoder.alloc(address, block.size, stack);
+    }
 }
