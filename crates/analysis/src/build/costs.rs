@@ -121,6 +121,11 @@ impl CostRecorder {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn record_block_end(&mut self, block: LiveBlock, kind: EntryKind) {
+        self.record(Entry { kind, site: block.site, amount: block.size as i64, age: self.tick - block.birth_tick });
+    }
+
     /// Records an allocation whose block is not tracked here, as in formats without addresses.
     #[inline(always)]
     pub fn record_alloc(&mut self, site: SiteId, size: u64) {

@@ -1,20 +1,21 @@
-//! Matches frees with allocations, process by process, and scales sampled blocks up to estimates.
+//! Matches frees with allocations, process by process.
 
 use std::ops::Range;
 
-use memtrace_format::{Event, REPORTED_BLOCK, sample_weight};
+use memtrace_format::{Event, REPORTED_BLOCK};
 use memtrace_model::diagnostic;
 use memtrace_model::units::counted;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::costs::{CostRecorder, MAX_BYTES};
 use super::live_blocks::LiveBlockTable;
 use super::metadata::Metadata;
-use super::pools::Pools;
+use super::pools::{PoolTracker, Pools};
+use super::sampling::SampleScaler;
 use super::sites::SiteTable;
 use crate::findings::ProcessFigures;
 use crate::profile::{
-    BlockChange, Entry, EntryKind, LiveBlock, ProcessId, SiteId, StackId, ThreadId, add_wrapping, get_or_grow,
+    BlockChange, EntryKind, LiveBlock, ProcessId, SiteId, StackId, ThreadId, add_wrapping, get_or_grow,
 };
 
 /// What it means when a live block's address is allocated again.
@@ -68,18 +69,15 @@ pub struct HeapTracker {
     tables: Vec<LiveBlockTable>,
     /// By process.
     counts: Vec<CallCounts>,
-    /// Only a process that reports blocks has any, and only if all blocks are recorded.
-    pools: FxHashMap<ProcessId, Pools>,
+    /// It stays empty unless all blocks are recorded.
+    pools: PoolTracker,
     /// The processes whose blocks a later segment brings again.
     interrupted: FxHashSet<ProcessId>,
     threads: Vec<HeapThread>,
     block_count: usize,
     missed_frees: u64,
     missed_allocations: u64,
-    /// The mean distance between samples, or 0 if every block is recorded.
-    sample_bytes: u64,
-    /// By site: what rounding has left over of its estimated number of allocations.
-    count_remainders: Vec<f64>,
+    scaler: SampleScaler,
     /// A buffer that [`Self::take_plain_events`] reuses.
     changes: Vec<BlockChange>,
     /// By site: the bytes that were live before the trace began.
@@ -97,7 +95,7 @@ impl HeapTracker {
     }
 
     pub fn set_sample_bytes(&mut self, sample_bytes: u64) {
-        self.sample_bytes = sample_bytes;
+        self.scaler.sample_bytes = sample_bytes;
     }
 
     pub fn expect_all_allocations(&mut self, process: ProcessId) {
@@ -109,13 +107,13 @@ impl HeapTracker {
     }
 
     pub fn unused_pool_bytes(&self, process: ProcessId) -> u64 {
-        self.pools.get(&process).map_or(0, Pools::unused_bytes)
+        self.pools.of(process).map_or(0, Pools::unused_bytes)
     }
 
     /// Visits a process's blocks as they lie in memory: each pool whole, without the blocks that are cut from it.
     #[inline(always)]
     pub fn for_each_in_memory(&self, process: ProcessId, mut visit: impl FnMut(u64, LiveBlock)) {
-        let pools = self.pools.get(&process);
+        let pools = self.pools.of(process);
         self.tables[process.0 as usize].for_each(|address, block| {
             if let Some(block) = pools.map_or(Some(block), |pools| pools.as_in_memory(address, block)) {
                 visit(address, block);
@@ -123,8 +121,9 @@ impl HeapTracker {
         });
     }
 
+    #[inline(always)]
     pub fn sample_bytes(&self) -> u64 {
-        self.sample_bytes
+        self.scaler.sample_bytes
     }
 
     /// The number of live blocks in all processes.
@@ -172,7 +171,7 @@ impl HeapTracker {
         sites: &mut SiteTable,
         costs: &mut CostRecorder,
     ) -> usize {
-        if thread.0 == 0 || self.sample_bytes != 0 || !self.pools.is_empty() {
+        if thread.0 == 0 || self.sample_bytes() != 0 || !self.pools.is_empty() {
             return 0;
         }
         let (tick, process) = (costs.tick(), self.threads[thread.0 as usize].process);
@@ -237,10 +236,12 @@ impl HeapTracker {
         reuse: AddressReuse,
         costs: &mut CostRecorder,
     ) {
-        let size = if self.sample_bytes == 0 { size } else { self.scale_sample(site, size, costs) };
+        let size = if self.sample_bytes() == 0 { size } else { self.scaler.scale_allocation(site, size, costs) };
         let block = LiveBlock { site, size: size.min(MAX_BYTES), birth_tick: costs.tick() };
-        if address & REPORTED_BLOCK != 0 || !self.pools.is_empty() {
-            self.make_room_in_pools(self.threads[thread.0 as usize].process, address, block.size, costs);
+        if (address & REPORTED_BLOCK != 0 && self.sample_bytes() == 0) || !self.pools.is_empty() {
+            let process = self.threads[thread.0 as usize].process;
+            let freed = self.pools.add(process, address, block.size, &mut self.tables[process.0 as usize], costs);
+            self.count_frees(process, freed);
         }
         let state = &mut self.threads[thread.0 as usize];
         state.last_block = (address, site);
@@ -255,7 +256,7 @@ impl HeapTracker {
 
     /// Enters a block that was allocated before the trace or its segment began.
     pub fn carry(&mut self, thread: ThreadId, site: SiteId, address: u64, size: u64, costs: &mut CostRecorder) {
-        let size = (size as f64 * sample_weight(size, self.sample_bytes)).round() as u64;
+        let size = self.scaler.scale_size(size);
         let block = LiveBlock { site, size: size.min(MAX_BYTES), birth_tick: costs.tick() };
         let process = self.threads[thread.0 as usize].process;
         self.block_count += 1;
@@ -269,62 +270,17 @@ impl HeapTracker {
         }
     }
 
-    /// Ends the reported blocks that a new block overwrites, and cuts it from its pool if it has one.
-    #[inline(never)]
-    fn make_room_in_pools(&mut self, process: ProcessId, address: u64, size: u64, costs: &mut CostRecorder) {
-        if address & REPORTED_BLOCK != 0 && self.sample_bytes == 0 {
-            self.pools.entry(process).or_insert_with(|| Pools::new(&self.tables[process.0 as usize]));
-        }
-        let Some(pools) = self.pools.get(&process) else { return };
-        let start = address & !REPORTED_BLOCK;
-        let overwritten = [pools.reported_within(start..start + size), pools.cut_from(address)].concat();
-        self.end_reported_blocks(process, overwritten, costs);
-        if let Some(pools) = self.pools.get_mut(&process) {
-            pools.add(address, size, &mut self.tables[process.0 as usize], costs);
-        }
-    }
-
-    fn end_reported_blocks(&mut self, process: ProcessId, addresses: Vec<u64>, costs: &mut CostRecorder) {
-        for address in addresses {
-            if let Some(block) = self.tables[process.0 as usize].remove(address) {
-                self.counts[process.0 as usize].frees += 1;
-                self.end_block(block, EntryKind::Free, costs);
-                self.leave_pools(process, address, costs);
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn end_blocks_cut_from(&mut self, process: ProcessId, address: u64, costs: &mut CostRecorder) {
-        let cut = self.pools.get(&process).map(|pools| pools.cut_from(address));
-        self.end_reported_blocks(process, cut.unwrap_or_default(), costs);
-    }
-
-    #[inline(never)]
-    fn leave_pools(&mut self, process: ProcessId, address: u64, costs: &mut CostRecorder) {
-        if let Some(pools) = self.pools.get_mut(&process) {
-            pools.remove(address, &mut self.tables[process.0 as usize], costs);
-        }
-    }
-
     /// Ends the reported blocks in pages that are gone.
     pub fn unmap(&mut self, thread: ThreadId, pages: Range<u64>, costs: &mut CostRecorder) {
         let process = self.threads[thread.0 as usize].process;
-        let within = self.pools.get(&process).map(|pools| pools.reported_within(pages));
-        self.end_reported_blocks(process, within.unwrap_or_default(), costs);
+        let freed = self.pools.free_within(process, pages, &mut self.tables[process.0 as usize], costs);
+        self.count_frees(process, freed);
     }
 
-    /// Records the other blocks that a sampled one stands for, and returns the bytes of them all.
-    #[inline(never)]
-    fn scale_sample(&mut self, site: SiteId, size: u64, costs: &mut CostRecorder) -> u64 {
-        let weight = sample_weight(size, self.sample_bytes);
-        let remainder = get_or_grow(&mut self.count_remainders, site.0 as usize);
-        let others = (weight - 1.0 + *remainder).round();
-        *remainder += weight - 1.0 - others;
-        if others > 0.0 {
-            costs.record(Entry::new(EntryKind::UnsampledAllocations, site, others as i64));
-        }
-        (size as f64 * weight).round() as u64
+    #[inline(always)]
+    fn count_frees(&mut self, process: ProcessId, count: usize) {
+        self.counts[process.0 as usize].frees += count as i64;
+        self.block_count -= count;
     }
 
     #[cold]
@@ -349,16 +305,17 @@ impl HeapTracker {
     pub fn free(&mut self, thread: ThreadId, address: u64, costs: &mut CostRecorder) {
         let (process, has_pools) = (self.threads[thread.0 as usize].process, !self.pools.is_empty());
         if has_pools {
-            self.end_blocks_cut_from(process, address, costs);
+            let freed = self.pools.free_cut_from(process, address, &mut self.tables[process.0 as usize], costs);
+            self.count_frees(process, freed);
         }
         let Some(block) = self.tables[process.0 as usize].remove(address) else {
             return self.free_unknown(thread, address);
         };
-        let is_temporary = self.threads[thread.0 as usize].note_free(address, block.site) && self.sample_bytes == 0;
+        let is_temporary = self.threads[thread.0 as usize].note_free(address, block.site) && self.sample_bytes() == 0;
         self.counts[process.0 as usize].frees += 1;
         self.end_block(block, if is_temporary { EntryKind::FreeTemporary } else { EntryKind::Free }, costs);
         if has_pools {
-            self.leave_pools(process, address, costs);
+            self.pools.remove(process, address, &mut self.tables[process.0 as usize], costs);
         }
     }
 
@@ -375,7 +332,7 @@ impl HeapTracker {
             state.last_block = Default::default();
             counts.older_frees += 1;
         }
-        self.missed_allocations += u64::from(is_unseen && counts.expects_all_allocations && self.sample_bytes == 0);
+        self.missed_allocations += u64::from(is_unseen && counts.expects_all_allocations && self.sample_bytes() == 0);
     }
 
     pub fn forget_last_block(&mut self, thread: ThreadId) {
@@ -384,7 +341,7 @@ impl HeapTracker {
 
     /// Ends all blocks of a process that has ended.
     pub fn release(&mut self, process: ProcessId, costs: &mut CostRecorder) {
-        self.pools.remove(&process);
+        self.pools.release(process);
         let table = std::mem::take(&mut self.tables[process.0 as usize]);
         let kind = if self.interrupted.remove(&process) { EntryKind::Free } else { EntryKind::Release };
         table.for_each(|_, block| self.end_block(block, kind, costs));
@@ -393,7 +350,7 @@ impl HeapTracker {
     #[inline(always)]
     fn end_block(&mut self, block: LiveBlock, kind: EntryKind, costs: &mut CostRecorder) {
         self.block_count -= 1;
-        costs.record(Entry { kind, site: block.site, amount: block.size as i64, age: costs.tick() - block.birth_tick });
+        costs.record_block_end(block, kind);
     }
 
     pub fn diagnose_missed_events(&self, metadata: &mut Metadata) {
