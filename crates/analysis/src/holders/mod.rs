@@ -1,14 +1,16 @@
 //! Finds the unreachable blocks of each snapshot, and who holds the others.
 //!
-//! The `blocks` of a snapshot and its `roots` are the nodes of one `graph`, whose edges are the pointers. A search from
-//! the roots (`reach`) tells what is lost, and gives the shortest paths. A block is held by its immediate dominator
+//! The `blocks` of a snapshot and its `roots` are the nodes of one `heap_graph`, whose edges are the pointers. A search
+//! from the roots (`reach`) tells what is lost, and gives the shortest paths. A block is held by its immediate dominator
 //! (`dominators`): the last node that all ways to it pass through. Both trees are folded into a few `rows`, by the kinds
 //! of block that `names` tells apart.
 
 mod analysis;
 mod blocks;
 mod dominators;
+mod folding;
 mod graph;
+mod heap_graph;
 mod names;
 mod reach;
 mod roots;
