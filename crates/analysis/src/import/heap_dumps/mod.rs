@@ -1,12 +1,13 @@
 //! The heap profiles of jemalloc and gperftools. Each is a dump of one moment, and several make a timeline.
 //!
-//! `series` splits a file into dumps and gives them times, `dump` parses one, and `figures` undoes its sampling.
+//! `series` splits a file into dumps and gives them times, `dump` parses one, `figures` undoes its sampling, and
+//! `timeline` records it.
 
 mod dump;
 mod figures;
 mod series;
+mod timeline;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -20,12 +21,11 @@ use crate::findings::NS_PER_DUMP;
 use crate::import::importer::Importer;
 use crate::import::input::{Input, Source};
 use crate::import::lines;
-use crate::import::live_bytes::LiveBytes;
-use crate::profile::{HeapDetail, SiteId, ThreadId};
+use crate::profile::HeapDetail;
 use crate::symbolize::SymbolSource;
-use dump::{Dump, GPERFTOOLS_START, Header, JEMALLOC_START};
-use figures::Blocks;
+use dump::{Dump, GPERFTOOLS_START, JEMALLOC_START};
 use series::Part;
+use timeline::Timeline;
 
 pub use series::dump_series_of;
 
@@ -69,7 +69,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     let mut parts = series::split(&file)?;
     series::sort(&mut parts)?;
     let times_ns = series::times_ns(&parts);
-    let mut timeline = Timeline { thread: builder.add_sole_thread(), ..Timeline::default() };
+    let mut timeline = Timeline::new(builder.add_sole_thread());
     // The time of each used dump on the clock of the findings.
     let mut positions_ns = Vec::new();
     for (index, part) in parts.iter().enumerate() {
@@ -101,7 +101,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         builder.advance_levels_to(position_ns);
         positions_ns.push(position_ns);
     }
-    if timeline.first.is_none() {
+    if timeline.is_empty() {
         return Err(Error::Input("none of its dumps is whole".into()));
     }
     builder.metadata.contents.heap = HeapDetail::Dumps;
@@ -135,76 +135,4 @@ fn describe_times(parts: &[Part], has_times: bool, metadata: &mut Metadata) {
     };
     let message = format!("the heap is known only at {dumps}, so the true peak may be higher. {clock}");
     metadata.diagnose(diagnostic::HEAP_DUMPS, message);
-}
-
-/// What all dumps of one process have in common.
-#[derive(PartialEq)]
-struct Run {
-    header: Header,
-    stack_end: Option<u64>,
-}
-
-/// Records each dump as its differences from the one before.
-#[derive(Default)]
-struct Timeline {
-    thread: ThreadId,
-    first: Option<Run>,
-    live: LiveBytes,
-    /// By site: the most that any dump so far has said it allocated.
-    allocated: BTreeMap<u32, Blocks>,
-    /// The sum of those figures in the last dump.
-    allocated_bytes: i64,
-}
-
-impl Timeline {
-    fn add(&mut self, mut dump: Dump, part: &Part, builder: &mut Builder) -> Result<()> {
-        let counts_allocations = dump.counts_allocations();
-        let mut live = LiveBytes::default();
-        let mut allocated = BTreeMap::<u32, Blocks>::new();
-        for &(stack, figures) in &dump.stacks {
-            let site = builder.site(self.thread, stack);
-            live.add(site, figures.in_use.bytes);
-            if counts_allocations {
-                allocated.entry(site.0).or_default().add(figures.allocated);
-            }
-        }
-        let run = Run { header: dump.header, stack_end: dump.map.stack_end };
-        let allocated_bytes = allocated.values().fold(0, |sum: i64, blocks| sum.saturating_add(blocks.bytes));
-        match &self.first {
-            Some(first) if *first != run => {
-                return Err(Error::Input(
-                    "it is of another run than the first dump; to compare them, use `memtrace diff`".into(),
-                ));
-            }
-            // Only a rising count shows that dumps without headings are in order. A shell sorts 10 before 2.
-            Some(_) if part.name.is_empty() && (!counts_allocations || allocated_bytes < self.allocated_bytes) => {
-                return Err(Error::Input(
-                    "the order of joined dumps cannot be told; name their files or their folder".into(),
-                ));
-            }
-            Some(_) => {}
-            None => {
-                if dump.header.sample_bytes > 1 {
-                    builder.declare_heap_sampling(dump.header.sample_bytes);
-                }
-                if let Some(program) = dump.map.program.take() {
-                    builder.metadata.set_command(program);
-                }
-                self.first = Some(run);
-            }
-        }
-        self.allocated_bytes = allocated_bytes;
-        builder.metadata.contents.has_allocation_totals |= counts_allocations;
-        dump.skipped.diagnose(diagnostic::SKIPPED_LINES, "of an unknown kind", &mut builder.metadata);
-
-        // An estimate can fall a little when a new sample changes the mean size.
-        for (site, now) in allocated {
-            let before = self.allocated.entry(site).or_default();
-            let new = Blocks { count: (now.count - before.count).max(0), bytes: (now.bytes - before.bytes).max(0) };
-            before.add(new);
-            builder.costs.record_allocation_totals(SiteId(site), new.count, new.bytes);
-        }
-        self.live.move_to(live, builder);
-        Ok(())
-    }
 }
