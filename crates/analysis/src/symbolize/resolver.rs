@@ -109,9 +109,9 @@ fn look_up_in_dwarf(
     }
 
     let mut lookup = DwarfLookup::run(sections.dwarf(supplement.as_ref()), symbols, addresses, find_split_files);
-    problems.damaged.append(&mut lookup.damaged_split_files);
-    problems.missing.append(&mut lookup.missing_units);
-    problems.stale.append(&mut lookup.stale_files);
+    problems.damaged.append(&mut lookup.split_units.damaged_files);
+    problems.missing.append(&mut lookup.split_units.missing_units);
+    problems.stale.append(&mut lookup.split_units.stale_files);
     let is_whole = problems.check(file, lookup.damage.take().map_or(Ok(()), Err)).is_some();
     (is_whole || lookup.has_frames()).then_some(lookup)
 }

@@ -1,21 +1,17 @@
-//! Gives each address to the units that cover it, and follows split units to their files.
+//! Gives each address to the units that cover it.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 
 use gimli::{DebugInfoOffset, Dwarf, UnitHeader, UnitType};
-use memtrace_binaries::dwarf::{Reader, Skeleton, SplitFile, SplitUnit};
+use memtrace_binaries::Damage;
+use memtrace_binaries::dwarf::{Reader, Skeleton};
 use memtrace_binaries::symbols::Symbol;
-use memtrace_binaries::{Damage, DamagedFile, MappedFile};
 
 use super::calls::code_ranges;
 use super::frames::{DwarfFrame, frames_at};
 use super::lines::indexes_in;
+use super::split_units::{PendingUnit, SplitFileFinder, SplitUnitLookup};
 use super::units::{Unit, UnitTable};
-
-/// Gives the files that may hold a split unit, in the order in which to try them.
-pub type SplitFileFinder<'f> = &'f mut dyn FnMut(&Skeleton) -> Vec<PathBuf>;
 
 /// What one module's DWARF says about some addresses.
 pub struct DwarfLookup {
@@ -27,22 +23,7 @@ pub struct DwarfLookup {
     units_without_ranges: Vec<usize>,
     /// The first damage that was met in the module's own DWARF. The units that could be read were used.
     pub damage: Option<Damage>,
-    pub damaged_split_files: Vec<DamagedFile>,
-    /// The `.dwo` files of the units for which there is no file.
-    pub missing_units: Vec<PathBuf>,
-    /// The files that were there for a unit, but are from another build.
-    pub stale_files: Vec<PathBuf>,
-}
-
-/// A split unit that covers some of the addresses.
-struct PendingUnit {
-    offset: DebugInfoOffset,
-    skeleton: Skeleton,
-    addresses: Vec<u64>,
-    is_resolved: bool,
-    /// The first file that turned out not to have it.
-    stale_file: Option<PathBuf>,
-    has_damaged_file: bool,
+    pub split_units: SplitUnitLookup,
 }
 
 impl DwarfLookup {
@@ -59,12 +40,12 @@ impl DwarfLookup {
             addresses,
             units_without_ranges: Vec::new(),
             damage: None,
-            damaged_split_files: Vec::new(),
-            missing_units: Vec::new(),
-            stale_files: Vec::new(),
+            split_units: SplitUnitLookup::default(),
         };
         let pending = lookup.read_units(&dwarf, symbols);
-        lookup.read_split_units(&dwarf, pending, symbols, find_split_files);
+        lookup.split_units = SplitUnitLookup::run(&dwarf, pending, symbols, find_split_files, |addresses, frames| {
+            lookup.keep(addresses, frames, true)
+        });
         if !lookup.units_without_ranges.is_empty()
             && let Err(damage) = lookup.find_remaining_lines(dwarf)
         {
@@ -115,14 +96,7 @@ impl DwarfLookup {
         }
         // A skeleton gives the lines, in case its functions are not found.
         self.keep(&addresses, frames_at(&unit, units, symbols, &addresses)?, false);
-        let pending = |skeleton| PendingUnit {
-            offset: DebugInfoOffset(header.offset().0),
-            skeleton,
-            addresses,
-            is_resolved: false,
-            stale_file: None,
-            has_damaged_file: false,
-        };
+        let pending = |skeleton| PendingUnit::new(DebugInfoOffset(header.offset().0), skeleton, addresses);
         Ok(Skeleton::of(unit.view()).map(pending))
     }
 
@@ -162,73 +136,8 @@ impl DwarfLookup {
             }
         }
     }
-
-    /// A package serves many units, so the work is ordered by file. Each unit's first choice still comes first.
-    fn read_split_units(
-        &mut self,
-        dwarf: &Dwarf<Reader>,
-        mut pending: Vec<PendingUnit>,
-        symbols: &[Symbol],
-        find_split_files: SplitFileFinder,
-    ) {
-        let mut units_by_file = BTreeMap::<(usize, PathBuf), Vec<usize>>::new();
-        for (index, unit) in pending.iter().enumerate() {
-            for choice in find_split_files(&unit.skeleton).into_iter().enumerate() {
-                units_by_file.entry(choice).or_default().push(index);
-            }
-        }
-        for ((_, path), mut indexes) in units_by_file {
-            indexes.retain(|&index| !pending[index].is_resolved);
-            let Some(mapped) = MappedFile::at(&path).filter(|_| !indexes.is_empty()) else { continue };
-            let file = mapped.parse().and_then(|elf| SplitFile::load(&elf));
-            for index in indexes {
-                let unit = &mut pending[index];
-                let file = file.as_ref().map_err(Damage::clone);
-                match file.and_then(|file| split_frames(file, dwarf, unit, symbols)) {
-                    Ok(Some(frames)) => {
-                        self.keep(&unit.addresses, frames, true);
-                        unit.is_resolved = true;
-                    }
-                    Ok(None) => unit.stale_file = unit.stale_file.take().or(Some(path.clone())),
-                    Err(damage) => {
-                        self.note_damage(&path, damage);
-                        unit.has_damaged_file = true;
-                    }
-                }
-            }
-        }
-        for unit in pending.into_iter().filter(|unit| !unit.is_resolved && !unit.has_damaged_file) {
-            match unit.stale_file {
-                Some(path) => self.stale_files.push(path),
-                None => self.missing_units.push(unit.skeleton.path()),
-            }
-        }
-    }
-
-    fn note_damage(&mut self, path: &Path, damage: Damage) {
-        if self.damaged_split_files.iter().all(|file| file.path != path) {
-            self.damaged_split_files.push(DamagedFile { path: path.into(), damage });
-        }
-    }
 }
 
 fn has_function(frames: &[DwarfFrame]) -> bool {
     frames.iter().any(|frame| frame.function.is_some())
-}
-
-/// `None` if the file lacks the unit.
-fn split_frames<'a>(
-    file: &'a SplitFile,
-    parent: &Dwarf<Reader<'a>>,
-    pending: &PendingUnit,
-    symbols: &[Symbol],
-) -> Result<Option<Vec<Vec<DwarfFrame>>>, Damage> {
-    let Some(SplitUnit { mut dwarf, mut unit }) = file.unit(pending.skeleton.id, parent)? else { return Ok(None) };
-    // With the skeleton's addresses and line table, the unit is like one that was never split.
-    let skeleton = parent.unit(parent.unit_header(pending.offset)?)?;
-    unit.copy_relocated_attributes(&skeleton);
-    unit.comp_dir = skeleton.comp_dir;
-    unit.line_program = skeleton.line_program;
-    dwarf.debug_line_str = parent.debug_line_str;
-    frames_at(&Unit::new(&dwarf, unit, false)?, &UnitTable::new(&dwarf), symbols, &pending.addresses).map(Some)
 }

@@ -12,9 +12,11 @@ mod lines;
 mod lookup;
 mod qualified_names;
 mod scopes;
+mod split_units;
 mod units;
 mod variables;
 
 pub use frames::DwarfFrame;
-pub use lookup::{DwarfLookup, SplitFileFinder};
+pub use lookup::DwarfLookup;
+pub use split_units::SplitFileFinder;
 pub use variables::{VariableNames, name_variables};
