@@ -2,6 +2,7 @@
 
 use memtrace_binaries::{AddressMap, Placement};
 
+use super::maps_line::MapsLine;
 use crate::profile::{CodeTables, Module, ModuleId, StackId};
 
 #[derive(Default)]
@@ -18,27 +19,9 @@ impl MemoryMap {
         self.modules.is_empty()
     }
 
-    /// Reads `START-END PERMISSIONS OFFSET DEVICE INODE PATH`, or tcmalloc's short `START-END: PATH (@OFFSET)`. `None`
-    /// for any other line.
+    /// `None` for a line that describes no mapping.
     pub fn add_line(&mut self, line: &[u8], tables: &mut CodeTables) -> Option<()> {
-        let mut rest = line.trim_ascii();
-        let mut next_word = || {
-            let length = rest.iter().position(u8::is_ascii_whitespace).unwrap_or(rest.len());
-            let word = str::from_utf8(&rest[..length]).ok();
-            rest = rest[length..].trim_ascii_start();
-            word
-        };
-        let hexadecimal = |text: &str| u64::from_str_radix(text, 16).ok();
-        let (start, end) = next_word()?.split_once('-')?;
-        let range = hexadecimal(start)?..hexadecimal(end.trim_end_matches(':'))?;
-        let (path, offset) = if end.ends_with(':') {
-            let path = next_word()?.as_bytes();
-            let offset = next_word().and_then(|word| hexadecimal(word.strip_prefix("(@")?.strip_suffix(')')?));
-            (path, offset.unwrap_or(0))
-        } else {
-            let [_permissions, offset, _device, _inode] = std::array::from_fn(|_| next_word());
-            (rest, hexadecimal(offset?)?)
-        };
+        let MapsLine { range, offset, path, .. } = MapsLine::parse(line)?;
         if path == b"[stack]" {
             self.stack_end = Some(range.end);
         } else if !path.is_empty() && (!path.starts_with(b"[") || path == b"[vdso]") {

@@ -14,6 +14,7 @@ mod importer;
 mod input;
 mod lines;
 mod live_bytes;
+mod maps_line;
 mod massif;
 mod memory_map;
 mod mtrace;

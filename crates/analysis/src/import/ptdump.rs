@@ -11,6 +11,7 @@ use memtrace_pt::{Config, Errata};
 
 use super::importer::Importer;
 use super::input::Source;
+use super::maps_line::MapsLine;
 use crate::build::{Builder, Metadata};
 use crate::error::{Error, Result};
 use crate::flow;
@@ -122,18 +123,9 @@ fn parse_config(info: &str, settings: &str) -> Result<Config> {
 
 /// Reads a line of `/proc/PID/maps`. `None` unless it maps a file's code.
 fn parse_mapping(line: &[u8], tables: &mut CodeTables) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut next_field = || str::from_utf8(fields.next()?).ok();
-    let (start, end) = next_field()?.split_once('-')?;
-    let permissions = next_field()?;
-    let offset = next_field()?;
-    // The device and the inode come before the path.
-    let path = fields.nth(2)?.trim_ascii();
-    if !path.starts_with(b"/") || !permissions.contains('x') {
-        return None;
-    }
-    let [start, end, offset] = [start, end, offset].map(|digits| u64::from_str_radix(digits, 16).ok());
-    Some(Mapping { time: 0, range: start?..end?, offset: offset?, module: tables.intern_module(Module::at(path)).0 })
+    let MapsLine { range, offset, path, .. } =
+        MapsLine::parse(line).filter(|line| line.is_executable && line.path.starts_with(b"/"))?;
+    Some(Mapping { time: 0, range, offset, module: tables.intern_module(Module::at(path)).0 })
 }
 
 /// The TSC value among the packets that follow a PSB.
