@@ -29,8 +29,8 @@ pub enum Question {
 impl Question {
     pub(crate) fn answer(self, trace: &TraceData, query: &Query) -> Result<Vec<u8>> {
         Ok(match self {
-            Self::Summary => index::json(&query::summary(trace, query)?).into(),
-            Self::Processes => index::json(&query::processes(trace, query)?).into(),
+            Self::Summary => json(&query::summary(trace, query)?),
+            Self::Processes => json(&query::processes(trace, query)?),
             Self::ViewerStacks => {
                 bincode::serialize(&query::viewer_stacks(trace, query)?).expect("they are plain data")
             }
@@ -48,8 +48,12 @@ impl Question {
     }
 
     fn key(self, query: &Query) -> Vec<u8> {
-        index::json(&(self, query)).into()
+        json(&(self, query))
     }
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("the model has only string keys")
 }
 
 pub(crate) fn are_worth_storing(trace: &TraceData) -> bool {

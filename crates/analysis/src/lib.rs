@@ -4,6 +4,7 @@
 //!
 //! - `profile` is the one model that every format is read into.
 //! - `store` keeps a profile and its history in a SQLite index.
+//! - `raw_snapshots` keeps the lists of snapshots in a temporary file until they are analysed.
 //! - `symbolize` names a profile's addresses, `holders` analyses its snapshots, and `findings` judges the result.
 //! - `build` turns events into a profile, in memory that follows live blocks and distinct stacks.
 //! - `flow` decodes Intel PT into such events, and `import` reads each file format.
@@ -29,6 +30,7 @@ mod pipeline;
 mod pprof_messages;
 mod profile;
 mod query;
+mod raw_snapshots;
 pub mod service;
 mod store;
 mod symbolize;

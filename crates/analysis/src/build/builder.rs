@@ -24,8 +24,8 @@ use super::summary;
 use crate::error::{Error, Result};
 use crate::findings::{FindingInputs, ProcessFigures};
 use crate::profile::{CodeTables, Contents, ProcessId, Profile, SiteId, Slice, StackId, ThreadId, Track};
+use crate::raw_snapshots::{RawSnapshots, RecordedBlock};
 use crate::store::history::HistoryWriter;
-use crate::store::raw_snapshots::{RawSnapshots, RecordedBlock};
 
 /// Far above real traces (a compiler has a few million), and low enough to refuse a file that is made to be endless.
 const MAX_STACKS: usize = 100_000_000;

@@ -13,7 +13,7 @@ use super::names::Names;
 use super::reach::Reach;
 use crate::error::Result;
 use crate::profile::{Profile, Share, SiteFigures, Snapshot};
-use crate::store::raw_snapshots::{ListFile, RawSnapshot};
+use crate::raw_snapshots::{ListFile, RawSnapshot};
 
 /// Zeros count if they are a whole block, or at least this much of one.
 const MIN_ZERO_PART_BYTES: u64 = 4096;

@@ -6,7 +6,7 @@ use memtrace_format::SnapshotList;
 
 use crate::error::Result;
 use crate::profile::SiteId;
-use crate::store::raw_snapshots::{ListFile, RawSnapshot, RecordedBlock};
+use crate::raw_snapshots::{ListFile, RawSnapshot, RecordedBlock};
 
 /// The site of a block that only leads to others, as one does that was inherited through fork.
 const NOT_COUNTED: u32 = u32::MAX;

@@ -9,7 +9,7 @@ use super::names::{Names, area_at};
 use super::roots::Roots;
 use crate::error::{Error, Result};
 use crate::profile::Profile;
-use crate::store::raw_snapshots::{ListFile, RawSnapshot};
+use crate::raw_snapshots::{ListFile, RawSnapshot};
 
 /// Ids have 32 bits, and the roots need some.
 const MAX_ELEMENTS: usize = 3_000_000_000;

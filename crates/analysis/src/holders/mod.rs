@@ -19,7 +19,7 @@ mod sharing;
 
 use crate::error::Result;
 use crate::profile::{Profile, Snapshots, available_metrics};
-use crate::store::raw_snapshots::RawSnapshots;
+use crate::raw_snapshots::RawSnapshots;
 use crate::symbolize::SymbolSource;
 use names::Names;
 

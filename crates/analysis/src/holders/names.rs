@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::rows::Kind;
 use crate::error::Result;
 use crate::profile::{ModuleId, Profile, classify};
-use crate::store::raw_snapshots::{ListFile, RawArea, RawSnapshot};
+use crate::raw_snapshots::{ListFile, RawArea, RawSnapshot};
 use crate::symbolize::{DataNames, SymbolSource, WantedData, name_data};
 
 /// Larger blocks are named by the next power of two, since arrays come in all sizes.

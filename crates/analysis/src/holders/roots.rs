@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::graph::Graph;
 use super::names::Names;
 use crate::profile::{Code, ModuleId};
-use crate::store::raw_snapshots::RawArea;
+use crate::raw_snapshots::RawArea;
 
 /// Without symbols, pointers this close to one another are taken for one variable, as the ends of a list are.
 const MAX_UNNAMED_GAP: u64 = 16;

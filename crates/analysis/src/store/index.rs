@@ -222,7 +222,7 @@ fn numbered<T>(table: &[T]) -> impl Iterator<Item = (i64, &T)> {
     (0..).zip(table)
 }
 
-pub fn json(value: &impl Serialize) -> String {
+fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the model has only string keys")
 }
 

@@ -4,7 +4,6 @@ pub mod capture;
 mod compression;
 pub mod history;
 pub mod index;
-pub mod raw_snapshots;
 mod trace_data;
 
 pub use index::INDEX_VERSION;

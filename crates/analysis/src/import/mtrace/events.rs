@@ -16,8 +16,8 @@ use crate::build::{AddressReuse, Builder, EventId, RssBreakdown, UpcomingBlock};
 use crate::profile::{
     Definition, HeapDetail, LocationId, Module, ModuleId, NamedFrame, ProcessId, StackId, TRUNCATED, ThreadId, scripts,
 };
+use crate::raw_snapshots::RawArea;
 use crate::store::capture::{Capture, Mapping};
-use crate::store::raw_snapshots::RawArea;
 
 /// The one name of all generated code that no map lists.
 const UNNAMED_CODE: &str = "[generated code]";
