@@ -6,9 +6,6 @@ use rustc_hash::FxHashSet;
 
 use crate::profile::{ProcessId, Thread, ThreadId};
 
-/// The kernel cuts a thread's name to this many bytes.
-const MAX_COMM_LENGTH: usize = 15;
-
 pub struct ProcessTable {
     processes: Vec<ProcessInfo>,
     threads: Vec<Thread>,
@@ -92,7 +89,7 @@ impl ProcessTable {
                 process.name.clone_from(&self.threads[first.0 as usize].name);
             }
             let program = file_name(process.command.split(' ').next().unwrap_or(""));
-            let is_cut = process.name.len() == MAX_COMM_LENGTH && program.starts_with(&process.name);
+            let is_cut = process.name.len() == Thread::MAX_COMM_BYTES && program.starts_with(&process.name);
             if process.name.is_empty() || is_cut {
                 process.name = program.into();
             }

@@ -2,7 +2,7 @@
 
 use memtrace_model::summary::Heap;
 
-use crate::profile::{HeapCounts, HeapDetail, Profile, available_metrics};
+use crate::profile::{HeapCounts, HeapDetail, Profile};
 
 /// `end` and `peak` are the times of the last event and of the heap's peak, on the trace's clock.
 pub fn complete(profile: &mut Profile, end: u64, peak: u64) {
@@ -13,8 +13,7 @@ pub fn complete(profile: &mut Profile, end: u64, peak: u64) {
         None => summary.duration_ns = summary.duration_ns.max(end),
     }
     profile.summary.heap = (profile.contents.heap != HeapDetail::None).then(|| heap_figures(profile, peak));
-    let metrics = available_metrics(&profile.contents, &profile.summary);
-    profile.summary.metrics = metrics.into_iter().map(|metric| metric.info).collect();
+    profile.update_metrics();
     (profile.summary.processes, profile.summary.threads) = profile.count_processes_and_threads(|_| true);
 }
 

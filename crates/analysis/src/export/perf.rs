@@ -11,7 +11,7 @@ use memtrace_perf::{RecordHeader, ThreadIds, kind, misc, sample_type};
 
 use super::exporter::Exporter;
 use crate::error::{Error, Result};
-use crate::profile::{Module, Profile};
+use crate::profile::{Module, Profile, Thread};
 use crate::query::Selection;
 use crate::store::TraceData;
 use crate::store::capture::{Capture, interpolate};
@@ -35,7 +35,6 @@ const EVENT_ID: u64 = 1;
 const ANY: u32 = u32::MAX;
 const TIME_SHIFT: u64 = 30;
 const MISC_USER_MODE: u16 = 2;
-const MAX_COMM_BYTES: usize = 15;
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_BUILD_ID_BYTES: usize = 20;
 
@@ -228,7 +227,7 @@ fn sideband_records(profile: &Profile, capture: &Capture, clock: &PerfClock) -> 
     let mut records = Vec::new();
     for (id, info) in (0..).zip(&profile.threads).skip(1) {
         let thread = thread_ids(profile, id);
-        let body = [ids_word(thread), c_string(info.name.as_bytes(), MAX_COMM_BYTES)].concat();
+        let body = [ids_word(thread), c_string(info.name.as_bytes(), Thread::MAX_COMM_BYTES)].concat();
         records.push(SidebandRecord { time: 0, thread, cpu: 0, kind: kind::COMM, misc: 0, body });
     }
     for (&process, mappings) in &capture.mappings {

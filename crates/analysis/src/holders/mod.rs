@@ -18,7 +18,7 @@ mod rows;
 mod sharing;
 
 use crate::error::Result;
-use crate::profile::{Profile, Snapshots, available_metrics};
+use crate::profile::{Profile, Snapshots};
 use crate::raw_snapshots::RawSnapshots;
 use crate::symbolize::SymbolSource;
 use names::Names;
@@ -38,7 +38,6 @@ pub fn add_to(profile: &mut Profile, raw: RawSnapshots, files: &mut dyn SymbolSo
     profile.contents.has_snapshot_pairs = profile.snapshots.latest().count() < finished.len();
     profile.summary.snapshots = profile.snapshots.list.iter().map(|snapshot| snapshot.info.clone()).collect();
     profile.summary.snapshot_totals = profile.snapshot_totals(|_| true, |_| true);
-    let metrics = available_metrics(&profile.contents, &profile.summary);
-    profile.summary.metrics = metrics.into_iter().map(|metric| metric.info).collect();
+    profile.update_metrics();
     Ok(())
 }

@@ -74,6 +74,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Lists in the summary the metrics that the profile has so far.
+    pub fn update_metrics(&mut self) {
+        let metrics = available_metrics(&self.contents, &self.summary);
+        self.summary.metrics = metrics.into_iter().map(|metric| metric.info).collect();
+    }
+
     pub fn thread_of(&self, site: usize) -> &Thread {
         &self.threads[self.sites[site].thread.0 as usize]
     }

@@ -23,6 +23,9 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// The kernel cuts a thread's name to this many bytes.
+    pub const MAX_COMM_BYTES: usize = 15;
+
     /// Whether a filter has its id or its name.
     pub fn is_named_by(&self, filter: &str) -> bool {
         filter == self.name || filter.parse() == Ok(self.tid)
