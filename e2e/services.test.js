@@ -46,6 +46,9 @@ test("any range and labels sum their segments, before and after those expire", a
   const oneHour = `${server.url}/services/shop?${hours(0, 1)}`;
   const checked = output([memtrace, "check", link, "--baseline", oneHour, "--max=allocated_bytes=+1%"]);
   assert.match(checked, /multiplied by 10\.0/, "ten hours pass beside one that is alike");
+  const fiveHours = `${server.url}/services/shop?${hours(0, 5)}`;
+  const lastHour = output([memtrace, "diff", fiveHours, link, "--from=-1h", "--metric=allocated_bytes", "--json"]);
+  assert.deepEqual(JSON.parse(lastHour).functions, [], "both ranges end with the same hour");
   const statusFor = (selection) => run([memtrace, "check", selection, "--fail-on=killed"]).status;
   assert.deepEqual([link, `${link}&label=misspelt=1`].map(statusFor), [0, 2]);
 

@@ -8,6 +8,7 @@ use memtrace_analysis::ReadMode;
 use memtrace_model::api::{Query, given};
 use memtrace_model::diff::{Change, Diff};
 use memtrace_model::names::source_location;
+use memtrace_model::summary::Summary;
 use memtrace_model::units::Unit;
 
 use super::input::TracePaths;
@@ -35,8 +36,8 @@ pub fn run(options: &DiffOptions) -> Result<()> {
     let mode = ReadMode::for_query(&query);
     let before = TraceSource::open(TracePaths::one(&options.before), mode)?;
     let after = TraceSource::open(TracePaths::one(&options.after), mode)?;
-    let summary_before = before.summary(&Query::default())?;
-    let summary_after = after.summary(&Query::default())?;
+    let summary_before = summary_to_compare(&before, &query).context("the trace before")?;
+    let summary_after = summary_to_compare(&after, &query).context("the trace after")?;
     check_focus(&[(&before, &summary_before), (&after, &summary_after)], &query)?;
 
     let summaries = [&summary_before, &summary_after];
@@ -51,6 +52,14 @@ pub fn run(options: &DiffOptions) -> Result<()> {
     let trees = [before.tree(&query).context("the trace before")?, after.tree(&query).context("the trace after")?];
     let diff = Diff::of(&trees, summaries).map_err(Error::msg)?;
     if options.json { print_json(&diff) } else { print_lines(&describe(&diff)) }
+}
+
+/// A service's figures are scaled by how much its summary says was recorded, so that must be of the selected range.
+/// A trace's summary is not narrowed, which would take a replay and change nothing in the comparison.
+fn summary_to_compare(source: &TraceSource, query: &Query) -> Result<Summary> {
+    let is_service = matches!(source, TraceSource::Remote(remote) if remote.scope.is_some());
+    let range = Query { from: query.from.clone(), to: query.to.clone(), ..Query::default() };
+    source.summary(&if is_service { range } else { Query::default() })
 }
 
 fn describe(diff: &Diff) -> Vec<String> {
