@@ -109,6 +109,8 @@ test("a failed check against a branch links to the comparison", async (context) 
   const before = upload(base, "--label=branch=main");
   upload(worse, "--label=branch=main", "--project=elsewhere");
   assert.deepEqual([gate(moved).status, gate(worse).status], [0, 1]);
+  const otherRange = check(`${before}?from=1ms`, `--baseline=${before}?to=1ms`, "--max=allocations=+10%");
+  assert.match(otherRange.stderr, /cannot judge: only the earlier link selects to=1ms/);
   const after = upload(worse, "--label=branch=main");
   assert.deepEqual(
     await server

@@ -32,7 +32,7 @@ pub struct DiffOptions {
 }
 
 pub fn run(options: &DiffOptions) -> Result<()> {
-    let mut query = options.flags.query_for(&options.after)?;
+    let mut query = options.flags.query_for_both(&options.before, &options.after)?;
     let mode = ReadMode::for_query(&query);
     let before = TraceSource::open(TracePaths::one(&options.before), mode)?;
     let after = TraceSource::open(TracePaths::one(&options.after), mode)?;

@@ -49,6 +49,21 @@ fn complete_from_link(flags: &Query, trace: &Path) -> Result<Query> {
     Ok(query)
 }
 
+/// A comparison applies one selection to both traces. Dropping another that the earlier link has would compare
+/// something that was not asked for, such as a range with itself.
+fn ensure_same_selection(earlier: &Query, query: &Query) -> Result<()> {
+    let applied = to_parameters(query);
+    for parameter in to_parameters(earlier) {
+        let (name, value) = &parameter;
+        ensure!(
+            value.is_empty() || Query::COUNTING_PARAMETERS.contains(&name.as_str()) || applied.contains(&parameter),
+            "only the earlier link selects {name}={value}, but a comparison has one selection for both traces; \
+             take it out of that link, or give the later one the same"
+        );
+    }
+    Ok(())
+}
+
 /// All of a query's flags. Those declared here need more than parsing to become a parameter.
 #[derive(Args)]
 pub struct QueryFlags {
@@ -67,15 +82,27 @@ pub struct QueryFlags {
 
 impl QueryFlags {
     pub fn query_for(&self, trace: &Path) -> Result<Query> {
+        let mut query = self.without_suppressions(trace)?;
+        if let Some(path) = &self.suppressions {
+            query.suppress = Some(read_suppressions(path)?);
+        }
+        Ok(query)
+    }
+
+    /// The query for both traces of a comparison, which is the later one's.
+    pub fn query_for_both(&self, earlier: &Path, later: &Path) -> Result<Query> {
+        let query = self.query_for(later)?;
+        ensure_same_selection(&self.without_suppressions(earlier)?, &query)?;
+        Ok(query)
+    }
+
+    fn without_suppressions(&self, trace: &Path) -> Result<Query> {
         let mut query = complete_from_link(&self.plain, trace)?;
         if !self.hide.is_empty() {
             query.hide = Some(self.hide.join("\n"));
         }
         if !self.holder.is_empty() {
             query.holder = Some(self.holder.join("\n"));
-        }
-        if let Some(path) = &self.suppressions {
-            query.suppress = Some(read_suppressions(path)?);
         }
         Ok(query)
     }
@@ -100,6 +127,11 @@ pub struct SelectionFlags(Query);
 impl SelectionFlags {
     pub fn query_for(&self, trace: &Path) -> Result<Query> {
         complete_from_link(&self.0, trace)
+    }
+
+    /// Refuses a baseline whose link selects something that `query` does not.
+    pub fn check_baseline(&self, baseline: &Path, query: &Query) -> Result<()> {
+        ensure_same_selection(&self.query_for(baseline)?, query)
     }
 
     fn arguments() -> Vec<clap::Arg> {
@@ -157,6 +189,21 @@ mod tests {
         };
         assert_eq!(flags.query_for(link).unwrap(), expected);
         assert_eq!(to_query_string(&expected), "metric=allocations&to=3s&fold=true&hide=a%26b%0Ac%2Bd");
+    }
+
+    #[test]
+    fn an_earlier_link_may_select_only_what_applies_to_both() {
+        let compare = |flags: &[&str], earlier: &str| {
+            let earlier = PathBuf::from(format!("http://server/traces/t?{earlier}"));
+            parse::<QueryFlags>(flags).unwrap().query_for_both(&earlier, Path::new("http://server/traces/t?from=9s"))
+        };
+        for earlier in ["", "from=9s", "to=&metric=allocations&tab=flame"] {
+            assert_eq!(compare(&[], earlier).unwrap().from.unwrap(), "9s");
+        }
+        for earlier in ["from=1s", "thread=main"] {
+            assert!(compare(&[], earlier).unwrap_err().to_string().contains(earlier));
+        }
+        assert!(compare(&["--from=2s", "--holder=a"], "from=1s&holder=b").is_ok());
     }
 
     #[test]

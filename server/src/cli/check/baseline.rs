@@ -13,6 +13,7 @@ use crate::cli::source::{RemoteTrace, TraceSource};
 
 pub fn open_baseline(options: &CheckOptions, candidate: &Run, query: &Query, mode: ReadMode) -> Result<Option<Run>> {
     let Some(argument) = &options.baseline else { return Ok(None) };
+    options.selection.check_baseline(argument, query)?;
     let source = if let Some(branch) = argument.to_str().and_then(|text| text.strip_prefix("branch:")) {
         TraceSource::Remote(latest_of_branch(branch, &candidate.source, options)?)
     } else {
