@@ -112,6 +112,7 @@ test("a failed check against a branch links to the comparison", async (context) 
   const otherRange = check(`${before}?from=1ms`, `--baseline=${before}?to=1ms`, "--max=allocations=+10%");
   assert.match(otherRange.stderr, /cannot judge: only the earlier link selects to=1ms/);
   const after = upload(worse, "--label=branch=main");
+  assert.equal(gate(worse).status, 1, "a file is not compared with its own upload");
   assert.deepEqual(
     await server
       .settled(after.split("/").at(-1))
