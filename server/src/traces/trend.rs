@@ -1,11 +1,12 @@
 //! One figure over the commits of a project: a whole run's, or one function's.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail};
 use memtrace_model::api;
 use memtrace_model::metric::{self, Metric, Source};
-use memtrace_model::summary::{Exit, Summary};
+use memtrace_model::names::file_name;
+use memtrace_model::summary::{Exit, Summary, SymbolStatus};
 use memtrace_model::team::{Trend, TrendPoint};
 
 use crate::error::ServiceError;
@@ -49,6 +50,7 @@ pub async fn trend(
         table.trend_runs(TraceFilter { label_key: Some(COMMIT_LABEL), limit: limit + 1, ..filter }, whole_name).await?;
     let is_cut = runs.len() > limit;
     runs.truncate(limit);
+    forget_unnamed_costs(&mut runs);
 
     let summaries = || runs.iter().filter_map(|run| run.trace.summary.as_ref());
     let is_measured = |metric: &Metric| summaries().any(|summary| metric.total(summary).is_some());
@@ -69,6 +71,36 @@ pub async fn trend(
         traces: runs.len() as u64,
         is_cut,
     })
+}
+
+/// The symbols that a run had for each module with frames, by the module's file name.
+fn symbols_of(run: &TrendRun) -> HashMap<String, SymbolStatus> {
+    let modules = run.trace.summary.iter().flat_map(|summary| &summary.modules);
+    let mut symbols = HashMap::new();
+    for module in modules.filter(|module| module.frames > 0) {
+        let best = symbols.entry(file_name(&module.path).into()).or_insert(module.symbols);
+        *best = module.symbols.max(*best);
+    }
+    symbols
+}
+
+/// A function also seems to cost nothing where its binary was stripped or never uploaded, or where it is inlined and
+/// lines are missing. So a run's zeros count only if the function has been found with no better symbols than that run's.
+fn forget_unnamed_costs(runs: &mut [TrendRun]) {
+    let has_cost = |run: &&TrendRun| run.function_costs.values().any(|&cost| cost != 0);
+    let found_with: Vec<_> = runs.iter().filter(has_cost).map(symbols_of).collect();
+    if found_with.is_empty() {
+        return;
+    }
+    for run in runs {
+        let own = symbols_of(run);
+        let is_better = |other: &HashMap<String, SymbolStatus>| {
+            own.iter().any(|(name, symbols)| other.get(name).is_some_and(|theirs| theirs > symbols))
+        };
+        if found_with.iter().all(is_better) {
+            run.function_costs.clear();
+        }
+    }
 }
 
 /// The way in which all runs end, if they end alike. It is then no failure, as for a linter that always exits with 1,

@@ -1,6 +1,6 @@
 //! Trends over catalogues of made-up runs.
 
-use memtrace_model::summary::Heap;
+use memtrace_model::summary::{Heap, ModuleStatus};
 use memtrace_model::units::Unit;
 
 use super::*;
@@ -101,6 +101,28 @@ async fn a_functions_cost_is_zero_only_where_that_is_known() {
         add_run(&catalogue, &format!("t{number}"), &number.to_string(), heap_summary(9), functions).await;
     }
     assert_eq!(values(trend_of(&catalogue, "peak_bytes", Some("f")).await), [Some(7), Some(0), Some(0), None, None]);
+}
+
+#[tokio::test]
+async fn a_function_that_a_run_could_not_name_has_no_figure() {
+    let catalogue = TestCatalogue::new().await;
+    let runs = [
+        (SymbolStatus::Lines, "f"),
+        (SymbolStatus::Missing, "g"),
+        (SymbolStatus::Exports, "g"),
+        (SymbolStatus::Names, "g"),
+        (SymbolStatus::Names, "f"),
+    ];
+    for (number, (symbols, function)) in runs.into_iter().enumerate() {
+        let module = |path: String, symbols| ModuleStatus { path, id: None, symbols, frames: 5, named_frames: 0 };
+        // A library that is stripped in every run takes nothing away.
+        let modules =
+            vec![module(format!("/build/{number}/shop"), symbols), module("libc.so".into(), SymbolStatus::Exports)];
+        let summary = Summary { modules, ..heap_summary(9) };
+        let functions = totals(&["peak_bytes"], &[(function, "peak_bytes", 7)]);
+        add_run(&catalogue, &format!("t{number}"), &number.to_string(), summary, functions).await;
+    }
+    assert_eq!(values(trend_of(&catalogue, "peak_bytes", Some("f")).await), [Some(7), None, None, Some(0), Some(7)]);
 }
 
 #[tokio::test]
