@@ -11,7 +11,7 @@ use memtrace_model::service::{INSTANCE_LABEL, parse_service_name};
 
 use super::connect::{Proto, Result, tenant};
 use super::messages::{LabelPair, PushRequest, PushedSeries};
-use super::selector::SERVICE_LABEL;
+use super::selector::{SERVICE_LABEL, is_reserved};
 use crate::http::error::ApiError;
 use crate::http::permissions::Uploader;
 use crate::services::ServiceStore;
@@ -36,7 +36,7 @@ pub async fn push(
         let name =
             name.map_err(|cause| ApiError::bad_request(format!("each series needs a {SERVICE_LABEL}: {cause}")))?;
         let service = ServiceKey::new(project.clone(), name);
-        let public = labels.into_iter().filter(|label| !label.name.starts_with("__") && label.name != SERVICE_LABEL);
+        let public = labels.into_iter().filter(|label| !is_reserved(&label.name) && label.name != SERVICE_LABEL);
         // To Prometheus, the instance is the address that was scraped.
         let rename = |LabelPair { name, value }| (if name == INSTANCE_LABEL { "host".into() } else { name }, value);
         let labels: Vec<_> = public.map(rename).collect();

@@ -4,6 +4,11 @@ use memtrace_model::service::LabelFilter;
 
 pub const SERVICE_LABEL: &str = "service_name";
 
+/// Whether it is one of the protocol's own labels, such as `__name__`. No instance has those.
+pub fn is_reserved(label: &str) -> bool {
+    label.starts_with("__")
+}
+
 /// Takes a quoted text off the front.
 fn take_quoted(text: &mut &str) -> Option<String> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<String>();
@@ -12,6 +17,7 @@ fn take_quoted(text: &mut &str) -> Option<String> {
     Some(value)
 }
 
+/// Leaves out reserved labels. Grafana's editor puts `__profile_type__` in the selector when it completes a label.
 pub fn parse(selector: &str) -> Result<Vec<LabelFilter>, String> {
     let wrong = || format!("write the selector like {{{SERVICE_LABEL}=\"shop\", zone!=\"b\"}}, and not as {selector}");
     let mut rest = selector.trim().trim_start_matches('{').trim_end_matches('}');
@@ -33,6 +39,7 @@ pub fn parse(selector: &str) -> Result<Vec<LabelFilter>, String> {
         rest = after;
         let value = take_quoted(&mut rest).ok_or_else(wrong)?;
         match operator.trim() {
+            "=" | "!=" if is_reserved(&key) => {}
             "=" | "!=" => filters.push(LabelFilter { key, value, is_negated: operator.contains('!') }),
             "=~" | "!~" => return Err("regular expressions are not supported in selectors; use = or !=".into()),
             _ => return Err(wrong()),
@@ -51,5 +58,11 @@ mod tests {
         assert_eq!([parse("{}"), parse("")], [Ok(Vec::new()), Ok(Vec::new())]);
         assert!(parse(r#"{zone=~"a.*"}"#).unwrap_err().starts_with("regular expressions"));
         assert!(["{zone}", "{zone=a}", "{zone=\"a}"].iter().all(|wrong| parse(wrong).is_err()));
+    }
+
+    #[test]
+    fn a_profile_type_is_no_filter_on_instances() {
+        let filters = parse(r#"{__profile_type__="memory:inuse_space:bytes:space:bytes",zone="a"}"#);
+        assert_eq!(filters.unwrap(), [LabelFilter::new("zone", "a")]);
     }
 }
