@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::error::JobError;
 use super::service_steps::ServiceSteps;
 use crate::storage::catalogue::{BatchResult, MAX_CRASHES, RetentionTable, SegmentOutcome, ServiceJob, WaitingSegment};
+use crate::storage::{BlobKey, is_not_found};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
@@ -20,6 +21,7 @@ const MAX_BATCH_BYTES: u64 = 200_000_000;
 /// loading of its dictionary.
 const REST_PER_WORK: u32 = 2;
 const REST: std::ops::RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(10);
+const LOST_SEGMENT: &str = "a segment's file is not in the store; was the catalogue restored without its blobs?";
 
 pub struct ServiceWorker {
     pub steps: ServiceSteps,
@@ -74,10 +76,22 @@ impl ServiceWorker {
         }
     }
 
-    /// Returns whether more segments are waiting.
+    /// Returns whether more segments are waiting. A step that fails does not keep the later ones from running, or a
+    /// lasting failure would also stop the service's retention.
     async fn work(&self, job: &ServiceJob) -> Result<bool, JobError> {
-        // A segment that has crashed alone is tried alone again.
-        let limit = if job.crashes > 0 { 1 } else { job.batch_limit };
+        let digested = self.digest_next(job).await;
+        // A backlog is digested first, so that each of its hours is rolled up only once.
+        let merged = if job.is_due || digested == Ok(false) { self.merge_all(job).await } else { Ok(()) };
+        if job.is_due {
+            self.steps.results.expire(job, self.retention.service_limits().await?, UPKEEP_INTERVAL).await?;
+        }
+        let has_more = digested?;
+        merged.map(|()| has_more)
+    }
+
+    /// Returns whether more segments are waiting.
+    async fn digest_next(&self, job: &ServiceJob) -> Result<bool, JobError> {
+        let limit = segment_limit(job);
         let mut segments = self.steps.queue.waiting_segments(job, limit + 1).await?;
         let waiting = segments.len();
         let mut bytes = 0;
@@ -92,35 +106,50 @@ impl ServiceWorker {
             self.blame(job, &segments, &error).await?;
             return Err(error);
         }
-        let has_more = waiting > segments.len();
-        // A backlog is digested first, so that each of its hours is rolled up only once.
-        if !has_more || job.is_due {
-            while self.steps.merge_next(job).await? {}
-        }
-        if job.is_due {
-            self.steps.results.expire(job, self.retention.service_limits().await?, UPKEEP_INTERVAL).await?;
-        }
-        Ok(has_more)
+        Ok(waiting > segments.len())
     }
 
-    /// Gives up on a segment that has crashed its child again and again. A kill or an outage is never held against one.
+    async fn merge_all(&self, job: &ServiceJob) -> Result<(), JobError> {
+        while self.steps.merge_next(job).await? {}
+        Ok(())
+    }
+
+    /// Gives up on a segment, or on new symbols, that have failed alone again and again. A kill or an outage is never
+    /// held against them.
     async fn blame(&self, job: &ServiceJob, segments: &[WaitingSegment], error: &JobError) -> Result<()> {
-        match (error, segments) {
-            (JobError::Unavailable(_) | JobError::DiskFull, _) => Ok(()),
-            (_, [_, _, ..]) => self.steps.queue.halve_batch(job, segments.len()).await,
-            (JobError::Killed { .. }, _) => Ok(()),
-            (
-                JobError::OutOfMemory { .. }
-                | JobError::Aborted { .. }
-                | JobError::TimedOut { .. }
-                | JobError::Exited(_),
-                [sole],
-            ) if job.crashes + 1 >= MAX_CRASHES => {
-                let outcomes = vec![(sole.id.clone(), SegmentOutcome::Failed(error.to_string()))];
-                let result = BatchResult { outcomes, blocks: Vec::new(), part: None, is_part_whole: false };
-                self.steps.results.add_batch(job, result).await.map(drop)
-            }
-            _ => self.steps.queue.count_crash(job).await,
-        }
+        let sole = match (error, segments) {
+            (JobError::Unavailable(_) | JobError::DiskFull, _) => return Ok(()),
+            (_, [_, _, ..]) => return self.steps.queue.halve_batch(job, segments.len()).await,
+            (JobError::Killed { .. }, _) => return Ok(()),
+            _ if job.crashes + 1 < MAX_CRASHES => return self.steps.queue.count_crash(job).await,
+            _ => segments.first(),
+        };
+        let cause = match (error, sole) {
+            (JobError::Other(_), Some(segment)) if self.is_lost(segment).await => LOST_SEGMENT.into(),
+            // Such a fault, like a damaged dictionary, is the server's. It would fail each segment in turn, so they wait
+            // for its repair.
+            (JobError::Other(_) | JobError::Unreadable(_), _) => return Ok(()),
+            _ => error.to_string(),
+        };
+        let outcomes = Vec::from_iter(sole.map(|segment| (segment.id.clone(), SegmentOutcome::Failed(cause))));
+        let result = BatchResult { outcomes, blocks: Vec::new(), part: None, is_part_whole: false };
+        self.steps.results.add_batch(job, result).await.map(drop)
+    }
+
+    async fn is_lost(&self, segment: &WaitingSegment) -> bool {
+        let key = BlobKey::of_service(&segment.blob);
+        self.steps.supervisor.files.blobs().get(&key).await.is_err_and(|error| is_not_found(&error))
     }
 }
+
+/// After a crash, new symbols and the first segment are each tried alone, so that neither is given up for the other.
+fn segment_limit(job: &ServiceJob) -> usize {
+    match (job.crashes, job.new_symbol_files) {
+        (0, _) => job.batch_limit,
+        (_, Some(_)) => 0,
+        (_, None) => 1,
+    }
+}
+
+#[cfg(test)]
+mod tests;

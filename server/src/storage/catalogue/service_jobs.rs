@@ -20,7 +20,7 @@ pub(super) const MAX_BATCH_SEGMENTS: usize = 2000;
 pub struct ServiceJob {
     pub service: ServiceKey,
     pub run: i64,
-    /// The runs in a row that a sole segment has crashed.
+    /// The runs in a row that have failed with at most one segment.
     pub crashes: i64,
     /// The most segments to take at once.
     pub batch_limit: usize,
