@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use memtrace_model::summary::SymbolStatus;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -132,18 +132,30 @@ impl Worker {
     }
 }
 
-/// Puts the job back in the queue if another run may succeed, and fails its trace otherwise.
+/// Only a shared queue takes back a job whose lease has ended. On any other, the write is repeated until it succeeds, or
+/// the trace would be "indexing" until the next start.
 async fn record_failure(queue: &JobQueue, job: &Job, error: JobError) -> Result<()> {
+    while let Err(cause) = release_or_fail(queue, job, &error).await {
+        if queue.is_shared() {
+            return Err(cause);
+        }
+        tracing::error!(trace = job.trace_id, "its failure was not recorded: {cause:#}");
+        sleep(PAUSE_AFTER_ERROR).await;
+    }
+    // The worker pauses after an error, which an outage needs.
+    ensure!(!matches!(error, JobError::Unavailable(_)), error);
+    Ok(())
+}
+
+/// Puts the job back in the queue if another run may succeed, and fails its trace otherwise.
+async fn release_or_fail(queue: &JobQueue, job: &Job, error: &JobError) -> Result<()> {
     match error {
         JobError::Killed { .. } if job.crashes + 1 < MAX_CRASHES => queue.release(job, true).await,
-        JobError::Unavailable(_) => {
-            queue.release(job, false).await?;
-            bail!(error)
-        }
+        JobError::Unavailable(_) => queue.release(job, false).await,
         _ => {
             let message = error.to_string();
             tracing::warn!(trace = job.trace_id, error = ?message, "not indexed");
-            queue.fail(job, &message, error == JobError::DiskFull).await
+            queue.fail(job, &message, *error == JobError::DiskFull).await
         }
     }
 }
@@ -154,6 +166,7 @@ mod tests {
 
     use super::*;
     use crate::storage::catalogue::tests::TestCatalogue;
+    use crate::test_app::TestApp;
 
     /// Runs the next job to this error, and returns the status that its trace has then.
     async fn fail_next(catalogue: &TestCatalogue, error: JobError) -> Status {
@@ -170,6 +183,25 @@ mod tests {
             assert_eq!(fail_next(&catalogue, JobError::Unavailable("down".into())).await, Status::Queued);
             assert_eq!(fail_next(&catalogue, JobError::Killed { signal: 9 }).await, expected);
         }
+    }
+
+    #[tokio::test]
+    async fn a_failure_is_recorded_once_the_catalogue_can_be_written_again() {
+        let app = TestApp::new().await;
+        let catalogue = &app.node.catalogue;
+        let id = app.add_trace("shop", "main;f 1\n").await;
+        catalogue.jobs.requeue(&id).await.unwrap();
+        let job = catalogue.jobs.claim(HEARTBEAT).await.unwrap().unwrap();
+        let other = rusqlite::Connection::open(app.folder.path().join("catalogue.sqlite")).unwrap();
+        other
+            .execute_batch("CREATE TRIGGER no_room BEFORE UPDATE ON traces BEGIN SELECT RAISE(ABORT, ''); END")
+            .unwrap();
+
+        let mut recording = std::pin::pin!(record_failure(&catalogue.jobs, &job, JobError::DiskFull));
+        assert!(timeout(PAUSE_AFTER_ERROR / 4, &mut recording).await.is_err(), "it does not give up");
+        other.execute_batch("DROP TRIGGER no_room").unwrap();
+        recording.await.unwrap();
+        assert_eq!(catalogue.traces.get(&id).await.unwrap().status, Status::Failed);
     }
 
     #[tokio::test]
