@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 use anyhow::{Context, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use memtrace_analysis::service::WrittenBlock;
 use memtrace_analysis::service::tiers::{BlockInfo, MergeStep, Tier};
 use tempfile::TempDir;
@@ -23,7 +22,6 @@ use crate::symbols::DebuginfodClient;
 /// A dictionary only grows, as each release brings its own addresses. Beyond this, the service begins a new one.
 const MAX_DICTIONARY_STACKS: u64 = 8_000_000;
 const MAX_DICTIONARY_PARTS: usize = 32;
-const CONCURRENT_DOWNLOADS: usize = 8;
 
 pub struct ServiceSteps {
     pub services: ServiceTable,
@@ -38,12 +36,6 @@ fn paths_of(files: &[LocalFile]) -> Vec<PathBuf> {
 }
 
 impl ServiceSteps {
-    async fn local_files(&self, names: impl Iterator<Item = &String>) -> Result<Vec<LocalFile>> {
-        let keys: Vec<_> = names.map(|name| BlobKey::of_service(name)).collect();
-        let files = stream::iter(keys).map(|key| async move { self.supervisor.files.local_file(&key).await });
-        files.buffered(CONCURRENT_DOWNLOADS).try_collect().await
-    }
-
     /// The result's files are in the folder.
     async fn run(&self, job: &ServiceJob, task: &Task) -> Result<(TempDir, TaskResult), JobError> {
         let folder = self.supervisor.files.new_draft_folder()?;
@@ -78,8 +70,8 @@ impl ServiceSteps {
         let dictionary = current.unwrap_or(job.run);
         parts.retain(|part| part.dictionary == dictionary);
         let is_part_whole = parts.len() >= MAX_DICTIONARY_PARTS;
-        let part_files = self.local_files(parts.iter().map(|part| &part.blob)).await?;
-        let segment_files = self.local_files(segments.iter().map(|segment| &segment.blob)).await?;
+        let part_files = self.supervisor.files.service_files(parts.iter().map(|part| &part.blob)).await?;
+        let segment_files = self.supervisor.files.service_files(segments.iter().map(|segment| &segment.blob)).await?;
         let task = DigestTask {
             segments: paths_of(&segment_files)
                 .into_iter()
@@ -113,7 +105,7 @@ impl ServiceSteps {
     pub async fn merge_next(&self, job: &ServiceJob) -> Result<bool, JobError> {
         let blocks = self.services.layout(&job.service, 0..i64::MAX).await?.blocks;
         let Some(step) = MergeStep::next(&blocks, now_us()) else { return Ok(false) };
-        let files = self.local_files(step.inputs.iter().map(|block| &block.name)).await?;
+        let files = self.supervisor.files.service_files(step.inputs.iter().map(|block| &block.name)).await?;
         let (_folder, made) = self.run(job, &Task::Merge { blocks: paths_of(&files), grouping: step.grouping }).await?;
         let (path, _, written) = made.blocks.first().context("a merge makes a block")?;
         let output = self.store_block(path, *written, step.output).await?;

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use memtrace_analysis::service::tiers::{self, BlockInfo, Resolution, Share};
 use memtrace_analysis::service::{Block, Dictionary, Scope, SourceBlock, View};
 use tokio::sync::{mpsc, oneshot};
@@ -15,7 +14,6 @@ use crate::storage::catalogue::{DictionaryPart, ServiceKey, ServiceTable};
 use crate::storage::{BlobCache, BlobKey, FileStore, LocalFile, Weighted};
 use crate::traces::{IndexStore, Output, OutputWriter, Reservation, charge_to_budget};
 
-const CONCURRENT_DOWNLOADS: usize = 16;
 /// Estimates of what a query takes.
 const BYTES_PER_DIGEST: u64 = 1000;
 const BYTES_PER_DIGEST_WITH_STACKS: u64 = 8000;
@@ -91,12 +89,6 @@ impl ServiceReader {
         Self { table, files, indexes, dictionaries: BlobCache::new(query_memory / 4) }
     }
 
-    async fn local_files(&self, names: Vec<String>) -> Result<Vec<LocalFile>> {
-        let files =
-            stream::iter(names).map(|name| async move { self.files.local_file(&BlobKey::of_service(&name)).await });
-        files.buffered(CONCURRENT_DOWNLOADS).try_collect().await
-    }
-
     async fn dictionary(&self, parts: &[DictionaryPart], number: i64) -> Result<Arc<Dictionary>> {
         let names: Vec<_> =
             parts.iter().filter(|part| part.dictionary == number).map(|part| part.blob.clone()).collect();
@@ -104,7 +96,7 @@ impl ServiceReader {
         // A running service adds parts all the time, and the dictionary without them is of no more use.
         names.iter().rev().skip(1).for_each(|name| self.dictionaries.remove(&BlobKey::of_service(name)));
         let load = async {
-            let files = self.local_files(names).await?;
+            let files = self.files.service_files(&names).await?;
             let read = move || Ok(Dictionary::read(&files.iter().map(|file| &file.path).collect::<Vec<_>>())?);
             let dictionary: Dictionary = blocking(read).await?;
             Ok(Weighted { weight: dictionary.memory_bytes() as u64, value: Arc::new(dictionary) })
@@ -122,7 +114,7 @@ impl ServiceReader {
         for &number in numbers.iter().filter(|_| need.has_stacks) {
             dictionaries.push(self.dictionary(&layout.parts, number).await?);
         }
-        let files = self.local_files(chosen.iter().map(|(block, _)| block.name.clone()).collect()).await?;
+        let files = self.files.service_files(chosen.iter().map(|(block, _)| &block.name)).await?;
         let index_of = |number| numbers.partition_point(|&known| known < number);
         let blocks =
             files.into_iter().zip(&chosen).map(|(file, (block, share))| (file, *share, index_of(block.dictionary)));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tempfile::{NamedTempFile, TempDir, TempPath};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use tokio_util::io::ReaderStream;
@@ -19,6 +19,7 @@ use crate::runtime::blocking;
 
 /// A local blob is moved into a draft in blocks of this size.
 const MOVE_BLOCK_BYTES: u64 = 256 << 10;
+const CONCURRENT_DOWNLOADS: usize = 16;
 
 /// A blob's file, which stays for as long as this is held.
 #[derive(Clone)]
@@ -113,6 +114,13 @@ impl FileStore {
         };
         let copy = self.cache.get_or_load(key, download).await?;
         Ok(LocalFile { path: copy.to_path_buf(), _copy: Some(copy) })
+    }
+
+    /// The files of a service's blobs, in the order of their names.
+    pub async fn service_files(&self, names: impl IntoIterator<Item = &String>) -> Result<Vec<LocalFile>> {
+        let keys: Vec<_> = names.into_iter().map(|name| BlobKey::of_service(name)).collect();
+        let files = stream::iter(keys).map(|key| async move { self.local_file(&key).await });
+        files.buffered(CONCURRENT_DOWNLOADS).try_collect().await
     }
 
     pub async fn remove(&self, key: &BlobKey) {
