@@ -7,6 +7,7 @@
 //! - `jobs` indexes traces and rolls services up, and `upkeep` expires them by the limits in `retention`.
 //! - `services` takes in the segments of continuous recordings, and reads their sums.
 //! - `traces` and `symbols` keep the catalogue and the blobs in step, and `uploads` receives their files.
+//! - `queries` runs the questions about traces and services within a memory budget.
 //! - `storage` has the catalogue and the blobs.
 
 #![forbid(unsafe_code)]
@@ -18,6 +19,7 @@ mod http;
 mod ids;
 mod jobs;
 mod node;
+mod queries;
 mod retention;
 mod runtime;
 mod services;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::jobs::{RunningWorkers, ServiceSteps, ServiceWorker, Supervisor, Worker};
+use crate::queries::{MemoryBudget, QueryQueue};
 use crate::retention::RetentionPolicy;
 use crate::services::{ServiceReader, ServiceStore};
 use crate::settings::Settings;
@@ -15,6 +16,9 @@ use crate::symbols::{Checker, DebuginfodClient, SymbolStore};
 use crate::traces::{IndexStore, TraceStore};
 use crate::upkeep::Upkeep;
 use crate::uploads::{Receiver, ResumableUploads};
+
+/// More than one, so that a short query can pass long ones. With many, other requests would wait for a core.
+const QUERIES_PER_CORE: usize = 2;
 
 pub struct Node {
     pub catalogue: Catalogue,
@@ -51,7 +55,10 @@ impl Node {
         let receiver = Arc::new(Receiver::new(files.clone(), settings.max_upload, settings.min_free));
         let uploads = Arc::new(ResumableUploads::new(files.clone(), receiver.clone()));
         uploads.adopt_partial_files(&location.blobs_folder()).await?;
-        let indexes = Arc::new(IndexStore::new(traces.clone(), jobs.clone(), files.clone(), settings.query_memory));
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let budget = MemoryBudget::new(settings.query_memory, QUERIES_PER_CORE * cores);
+        let queue = Arc::new(QueryQueue::new(files.clone(), budget));
+        let indexes = Arc::new(IndexStore::new(traces.clone(), jobs.clone(), files.clone(), queue.clone()));
         let traces = Arc::new(TraceStore::new(
             traces,
             jobs.clone(),
@@ -65,7 +72,7 @@ impl Node {
         let retention = Arc::new(RetentionPolicy::new(retention));
         let table = catalogue.services.clone();
         let services = Arc::new(ServiceStore { table: table.clone(), files: files.clone(), traces: traces.clone() });
-        let service_reader = Arc::new(ServiceReader::new(table, files.clone(), indexes.clone(), settings.query_memory));
+        let service_reader = Arc::new(ServiceReader::new(table, files.clone(), queue, settings.query_memory));
         Ok(Self {
             catalogue,
             files,

@@ -22,7 +22,8 @@ use super::error::Result;
 use super::json::JsonBytes;
 use super::openapi::File;
 use super::permissions::TraceId;
-use crate::traces::{IndexStore, Output};
+use crate::queries::Output;
+use crate::traces::IndexStore;
 
 pub type Selection = Query<api::Query>;
 pub type Indexes = State<Arc<IndexStore>>;

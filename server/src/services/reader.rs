@@ -3,16 +3,15 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memtrace_analysis::service::tiers::{self, BlockInfo, Resolution, Share};
 use memtrace_analysis::service::{Block, Dictionary, Scope, SourceBlock, View};
-use tokio::sync::{mpsc, oneshot};
 use tokio_util::bytes::Bytes;
 
+use crate::queries::{Admitted, Output, QueryQueue};
 use crate::runtime::blocking;
 use crate::storage::catalogue::{DictionaryPart, ServiceKey, ServiceTable};
 use crate::storage::{BlobCache, BlobKey, FileStore, LocalFile, Weighted};
-use crate::traces::{IndexStore, Output, OutputWriter, Reservation, charge_to_budget};
 
 /// Estimates of what a query takes.
 const BYTES_PER_DIGEST: u64 = 1000;
@@ -76,17 +75,21 @@ impl Sources {
     }
 }
 
+fn open_all(all: &[Sources]) -> Result<Vec<View>> {
+    all.iter().map(Sources::open).collect()
+}
+
 pub struct ServiceReader {
     table: ServiceTable,
     files: Arc<FileStore>,
-    indexes: Arc<IndexStore>,
+    queue: Arc<QueryQueue>,
     /// By their last part.
     dictionaries: BlobCache<Arc<Dictionary>>,
 }
 
 impl ServiceReader {
-    pub fn new(table: ServiceTable, files: Arc<FileStore>, indexes: Arc<IndexStore>, query_memory: u64) -> Self {
-        Self { table, files, indexes, dictionaries: BlobCache::new(query_memory / 4) }
+    pub fn new(table: ServiceTable, files: Arc<FileStore>, queue: Arc<QueryQueue>, query_memory: u64) -> Self {
+        Self { table, files, queue, dictionaries: BlobCache::new(query_memory / 4) }
     }
 
     async fn dictionary(&self, parts: &[DictionaryPart], number: i64) -> Result<Arc<Dictionary>> {
@@ -124,33 +127,14 @@ impl ServiceReader {
         Ok(Sources { scope, is_chart: need.is_chart, blocks: blocks.collect(), dictionaries, bytes })
     }
 
-    /// Waits for the question's turn, and starts it on a thread of its own.
-    async fn start(
-        &self,
-        requests: Vec<ViewRequest>,
-        work: impl FnOnce(Result<Vec<View>>, Reservation) + Send + 'static,
-    ) -> Result<()> {
+    /// Waits for the question's turn.
+    async fn admit(&self, requests: Vec<ViewRequest>) -> Result<Admitted<Vec<Sources>>> {
         let mut all = Vec::new();
         for request in requests {
             all.push(self.sources(request).await?);
         }
-        let bytes = all.iter().map(|sources| sources.bytes).sum();
-        self.indexes
-            .start_without_index(bytes, move |reservation| work(all.iter().map(Sources::open).collect(), reservation))
-            .await
-    }
-
-    async fn run<T: Send + 'static>(
-        &self,
-        requests: Vec<ViewRequest>,
-        work: impl FnOnce(&[View], Reservation) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (sender, answer) = oneshot::channel();
-        self.start(requests, move |views, reservation| {
-            drop(sender.send(views.and_then(|views| work(&views, reservation))))
-        })
-        .await?;
-        answer.await.context("the query has crashed")?
+        let reservation = self.queue.admit_without_index(all.iter().map(|sources| sources.bytes).sum()).await;
+        Ok(Admitted { input: all, reservation })
     }
 
     /// Answers a question whose answer is small. It gets a view for each request.
@@ -159,7 +143,7 @@ impl ServiceReader {
         requests: Vec<ViewRequest>,
         question: impl FnOnce(&[View]) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(requests, |views, _reservation| question(views)).await
+        self.admit(requests).await?.query(|all| question(&open_all(all)?)).await
     }
 
     /// Makes the body of a reply, which counts against the budget until it has been sent.
@@ -168,7 +152,7 @@ impl ServiceReader {
         requests: Vec<ViewRequest>,
         encode: impl FnOnce(&[View]) -> Result<Vec<u8>> + Send + 'static,
     ) -> Result<Bytes> {
-        self.run(requests, |views, reservation| Ok(charge_to_budget(encode(views)?, reservation))).await
+        self.admit(requests).await?.reply(|all| encode(&open_all(all)?)).await
     }
 
     /// For output that is written as it is read.
@@ -177,14 +161,7 @@ impl ServiceReader {
         request: ViewRequest,
         write: impl FnOnce(&View, &mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<Output> {
-        let (sender, pieces) = mpsc::channel(1);
-        let work = move |views: Result<Vec<View>>, reservation| {
-            let mut writer = OutputWriter::new(sender, reservation);
-            let outcome = views.and_then(|views| write(&views[0], &mut writer));
-            writer.finish(outcome);
-        };
-        self.start(vec![request], work).await?;
-        Output::receive(pieces).await
+        self.admit(vec![request]).await?.stream(|all, out| write(&all[0].open()?, out)).await
     }
 }
 

@@ -3,35 +3,27 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use memtrace_analysis::{Question, Trace};
 use memtrace_model::api::Query;
 use tempfile::NamedTempFile;
-use tokio::sync::{mpsc, oneshot};
 use tokio_util::bytes::Bytes;
 
-use super::admission::{Admitted, QueryQueue};
-use super::budget::{MemoryBudget, Reservation};
-use super::output::{Output, OutputWriter, charge_to_budget};
 use crate::error::ServiceError;
+use crate::queries::{Admitted, OpenIndexes, Output, QueryQueue, charge_to_budget};
 use crate::runtime::blocking;
 use crate::storage::catalogue::{IndexResult, Job, JobQueue, TraceTable};
 use crate::storage::{BlobKey, FileStore};
-
-/// More than one, so that a short query can pass long ones. With many, other requests would wait for a core.
-const QUERIES_PER_CORE: usize = 2;
 
 pub struct IndexStore {
     traces: TraceTable,
     jobs: JobQueue,
     files: Arc<FileStore>,
-    queue: QueryQueue,
+    queue: Arc<QueryQueue>,
 }
 
 impl IndexStore {
-    pub fn new(traces: TraceTable, jobs: JobQueue, files: Arc<FileStore>, query_memory: u64) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let queue = QueryQueue::new(files.clone(), MemoryBudget::new(query_memory, QUERIES_PER_CORE * cores));
+    pub fn new(traces: TraceTable, jobs: JobQueue, files: Arc<FileStore>, queue: Arc<QueryQueue>) -> Self {
         Self { traces, jobs, files, queue }
     }
 
@@ -41,7 +33,7 @@ impl IndexStore {
         id: &str,
         question: impl FnOnce(&Trace) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run([id], |[trace], _reservation| question(trace)).await
+        self.admit(&[id]).await?.query(|indexes| question(&indexes[0].trace)).await
     }
 
     /// Makes the body of a reply, which counts against the budget until it has been sent.
@@ -50,7 +42,7 @@ impl IndexStore {
         ids: [&str; N],
         encode: impl FnOnce([&Trace; N]) -> Result<Vec<u8>> + Send + 'static,
     ) -> Result<Bytes> {
-        self.run(ids, |traces, reservation| Ok(charge_to_budget(encode(traces)?, reservation))).await
+        self.admit(&ids).await?.reply(|indexes| encode(std::array::from_fn(|position| &indexes[position].trace))).await
     }
 
     /// Like [`Self::reply`], but an answer that the index holds does not wait for it to be loaded.
@@ -78,50 +70,11 @@ impl IndexStore {
         id: &str,
         write: impl FnOnce(&Trace, &mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<Output> {
-        let (sender, pieces) = mpsc::channel(1);
-        let work = move |[trace]: [&Trace; 1], reservation| {
-            let mut writer = OutputWriter::new(sender, reservation);
-            let outcome = write(trace, &mut writer);
-            writer.finish(outcome);
-        };
-        self.start([id], work).await?;
-        Output::receive(pieces).await
-    }
-
-    /// Runs other work within the same budget, on a thread of its own. It is given its share of the budget.
-    pub async fn start_without_index(&self, bytes: u64, work: impl FnOnce(Reservation) + Send + 'static) -> Result<()> {
-        let reservation = self.queue.admit_without_index(bytes).await;
-        std::thread::Builder::new().name("query".into()).spawn(move || work(reservation))?;
-        Ok(())
-    }
-
-    async fn run<const N: usize, T: Send + 'static>(
-        &self,
-        ids: [&str; N],
-        work: impl FnOnce([&Trace; N], Reservation) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (sender, answer) = oneshot::channel();
-        self.start(ids, move |traces, reservation| drop(sender.send(work(traces, reservation)))).await?;
-        answer.await.context("the query has crashed")?
-    }
-
-    /// Waits for the query's turn, and starts it on a thread of its own.
-    ///
-    /// On the runtime's pool, queries would wander over many threads, and malloc keeps freed memory for each thread.
-    /// A new thread takes over the memory of one that has ended.
-    async fn start<const N: usize>(
-        &self,
-        ids: [&str; N],
-        work: impl FnOnce([&Trace; N], Reservation) + Send + 'static,
-    ) -> Result<()> {
-        let Admitted { indexes, reservation } = self.admit(&ids).await?;
-        let thread = std::thread::Builder::new().name("query".into());
-        thread.spawn(move || work(std::array::from_fn(|position| &indexes[position].trace), reservation))?;
-        Ok(())
+        self.admit(&[id]).await?.stream(|indexes, out| write(&indexes[0].trace, out)).await
     }
 
     /// Opens each trace's latest index, which goes on serving while the trace is indexed again.
-    async fn admit(&self, ids: &[&str]) -> Result<Admitted> {
+    async fn admit(&self, ids: &[&str]) -> Result<Admitted<OpenIndexes>> {
         let mut keys = self.current_keys(ids).await?;
         loop {
             let error = match self.queue.admit(&keys).await {

@@ -10,6 +10,7 @@ use anyhow::Result;
 use hashlink::LruCache;
 use memtrace_analysis::Trace;
 
+use super::admitted::Admitted;
 use super::budget::{MemoryBudget, Reservation};
 use crate::runtime::blocking;
 use crate::storage::{BlobKey, FileStore, LocalFile};
@@ -27,11 +28,7 @@ pub struct OpenIndex {
     _memory: Reservation,
 }
 
-/// A query that may run.
-pub struct Admitted {
-    pub indexes: Vec<Arc<OpenIndex>>,
-    pub reservation: Reservation,
-}
+pub type OpenIndexes = Vec<Arc<OpenIndex>>;
 
 pub struct QueryQueue {
     files: Arc<FileStore>,
@@ -71,7 +68,7 @@ impl QueryQueue {
     }
 
     /// Waits until there is room for a query on these indexes.
-    pub async fn admit(&self, keys: &[BlobKey]) -> Result<Admitted> {
+    pub async fn admit(&self, keys: &[BlobKey]) -> Result<Admitted<OpenIndexes>> {
         // A download from a remote store comes first, so that it does not hold up the line.
         let mut files = Vec::new();
         for key in keys {
@@ -106,7 +103,7 @@ impl QueryQueue {
         let bytes: u64 = indexes.iter().map(|index| index.query_bytes).sum();
         let reservation = self.reserve(QUERY_BASE_BYTES + bytes).await;
         drop(turn);
-        Ok(Admitted { indexes, reservation })
+        Ok(Admitted { input: indexes, reservation })
     }
 
     async fn reserve(&self, bytes: u64) -> Reservation {
@@ -156,7 +153,7 @@ mod tests {
         let queue = QueryQueue::new(app.node.files.clone(), MemoryBudget::new(QUERY_BASE_BYTES * 5 / 2, 9));
         let first = queue.admit(&key).await.unwrap();
         let second = queue.admit(&key).await.unwrap();
-        assert!(Arc::ptr_eq(&first.indexes[0], &second.indexes[0]));
+        assert!(Arc::ptr_eq(&first.input[0], &second.input[0]));
 
         let mut third = pin!(queue.admit(&key));
         let mut fourth = pin!(queue.admit(&key));
