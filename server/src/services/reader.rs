@@ -61,6 +61,9 @@ struct Sources {
     scope: Scope,
     is_chart: bool,
     blocks: Vec<(LocalFile, Share, usize)>,
+    /// The parts of each dictionary that is needed.
+    parts: Vec<Vec<DictionaryPart>>,
+    /// Empty until the question is admitted, so that those in line hold no memory.
     dictionaries: Vec<Arc<Dictionary>>,
     bytes: u64,
 }
@@ -92,9 +95,8 @@ impl ServiceReader {
         Self { table, files, queue, dictionaries: BlobCache::new(query_memory / 4) }
     }
 
-    async fn dictionary(&self, parts: &[DictionaryPart], number: i64) -> Result<Arc<Dictionary>> {
-        let names: Vec<_> =
-            parts.iter().filter(|part| part.dictionary == number).map(|part| part.blob.clone()).collect();
+    async fn dictionary(&self, parts: &[DictionaryPart]) -> Result<Arc<Dictionary>> {
+        let names: Vec<_> = parts.iter().map(|part| part.blob.clone()).collect();
         let Some(key) = names.last().map(|name| BlobKey::of_service(name)) else { return Ok(Arc::default()) };
         // A running service adds parts all the time, and the dictionary without them is of no more use.
         names.iter().rev().skip(1).for_each(|name| self.dictionaries.remove(&BlobKey::of_service(name)));
@@ -113,27 +115,31 @@ impl ServiceReader {
         let mut numbers: Vec<_> = chosen.iter().map(|(block, _)| block.dictionary).collect();
         numbers.sort_unstable();
         numbers.dedup();
-        let mut dictionaries = Vec::new();
-        for &number in numbers.iter().filter(|_| need.has_stacks) {
-            dictionaries.push(self.dictionary(&layout.parts, number).await?);
-        }
+        let parts_of = |&number: &i64| layout.parts.iter().filter(|part| part.dictionary == number).cloned().collect();
+        let parts: Vec<Vec<DictionaryPart>> = numbers.iter().filter(|_| need.has_stacks).map(parts_of).collect();
         let files = self.files.service_files(chosen.iter().map(|(block, _)| &block.name)).await?;
         let index_of = |number| numbers.partition_point(|&known| known < number);
         let blocks =
             files.into_iter().zip(&chosen).map(|(file, (block, share))| (file, *share, index_of(block.dictionary)));
 
-        let stacks: u64 = dictionaries.iter().map(|dictionary| dictionary.stack_count() as u64).sum();
+        // A part's count includes the stacks of the earlier ones.
+        let stacks: u64 = parts.iter().filter_map(|parts| parts.last()).map(|last| last.stacks).sum();
         let bytes = chosen.iter().map(|(block, _)| need.bytes_for(block)).sum::<u64>() + stacks * BYTES_PER_STACK;
-        Ok(Sources { scope, is_chart: need.is_chart, blocks: blocks.collect(), dictionaries, bytes })
+        Ok(Sources { scope, is_chart: need.is_chart, blocks: blocks.collect(), parts, dictionaries: Vec::new(), bytes })
     }
 
-    /// Waits for the question's turn.
+    /// Waits for the question's turn, and then loads its dictionaries.
     async fn admit(&self, requests: Vec<ViewRequest>) -> Result<Admitted<Vec<Sources>>> {
         let mut all = Vec::new();
         for request in requests {
             all.push(self.sources(request).await?);
         }
         let reservation = self.queue.admit_without_index(all.iter().map(|sources| sources.bytes).sum()).await;
+        for sources in &mut all {
+            for parts in &sources.parts {
+                sources.dictionaries.push(self.dictionary(parts).await?);
+            }
+        }
         Ok(Admitted { input: all, reservation })
     }
 
@@ -167,9 +173,35 @@ impl ServiceReader {
 
 #[cfg(test)]
 mod tests {
-    use memtrace_analysis::service::tiers::Tier;
+    use std::time::Duration;
+
+    use memtrace_analysis::service::PushedAs;
+    use memtrace_analysis::service::tiers::{DAY_US, Tier};
 
     use super::*;
+    use crate::storage::catalogue::{BatchResult, NewSegment};
+    use crate::test_app::TestApp;
+
+    #[tokio::test]
+    async fn a_question_is_estimated_without_reading_its_dictionary() {
+        let app = TestApp::new().await;
+        let catalogue = &app.node.catalogue;
+        let service = ServiceKey::new("default".into(), "shop".into());
+        let segment = NewSegment { id: "id".into(), blob: "blob".into(), size_bytes: 1, pushed: PushedAs::default() };
+        catalogue.services.add_segment(&service, segment).await.unwrap();
+        let job = catalogue.service_queue.claim(Duration::ZERO).await.unwrap().unwrap();
+        let result = BatchResult {
+            outcomes: Vec::new(),
+            blocks: vec![BlockInfo { name: "block".into(), ..BlockInfo::planned(Tier::Days, 0, 1) }],
+            part: Some(DictionaryPart { blob: "absent".into(), dictionary: 1, stacks: 70, size_bytes: 1 }),
+            is_part_whole: false,
+        };
+        catalogue.service_results.add_batch(&job, result).await.unwrap();
+
+        let scope = Scope { project: "default".into(), name: "shop".into(), range: 0..DAY_US, labels: Vec::new() };
+        let sources = app.node.service_reader.sources(ViewRequest { service, scope, need: Need::STACKS }).await;
+        assert_eq!(sources.unwrap().bytes, 70 * BYTES_PER_STACK);
+    }
 
     #[test]
     fn findings_over_a_month_of_a_large_fleet_run_alone() {
