@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 /// A request that cannot be met, through no fault of this program.
 #[derive(Debug, thiserror::Error)]
-pub enum ServiceError {
+pub enum RequestError {
     #[error("there is no trace {0:?}; it may have been deleted")]
     NoSuchTrace(String),
     /// The limits of retention leave no room for an upload.
@@ -35,7 +35,7 @@ pub enum ServiceError {
 /// Checks the name of a token or a project. `kind` says which, for the message.
 pub fn check_name(kind: &str, name: &str) -> Result<()> {
     let is_valid = (1..=200).contains(&name.chars().count()) && !name.contains(char::is_control);
-    ensure!(is_valid, ServiceError::Invalid(format!("a {kind}'s name is 1 to 200 printable characters")));
+    ensure!(is_valid, RequestError::Invalid(format!("a {kind}'s name is 1 to 200 printable characters")));
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use memtrace_model::service::ServiceRetention;
 use memtrace_model::team::{Retention, RetentionPreview};
 use tokio::sync::Notify;
 
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::storage::catalogue::RetentionTable;
 
 /// The limits on how long traces are kept. A change takes effect at once.
@@ -45,7 +45,7 @@ impl RetentionPolicy {
             && (hourly_days..=36_500).contains(&daily_days);
         let usage =
             "each tier is kept for at least an hour, at least as long as the finer one, and at most 36,500 days";
-        ensure!(is_valid, ServiceError::Invalid(usage.into()));
+        ensure!(is_valid, RequestError::Invalid(usage.into()));
         self.table.set_service_limits(limits).await
     }
 
@@ -53,7 +53,7 @@ impl RetentionPolicy {
         let is_valid = limits.max_age_days.is_none_or(|days| (1..=36_500).contains(&days))
             && limits.max_bytes.is_none_or(|bytes| (1..1 << 53).contains(&bytes));
         let usage = "a limit is 1 to 36,500 days or at least 1 byte; null keeps everything";
-        ensure!(is_valid, ServiceError::Invalid(usage.into()));
+        ensure!(is_valid, RequestError::Invalid(usage.into()));
         self.table.set_limits(limits).await?;
         self.changed.notify_one();
         Ok(())

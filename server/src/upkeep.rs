@@ -18,7 +18,7 @@ const MAX_INDEX_FACTOR: u64 = 20;
 const MIN_SHARED_ORPHAN_AGE: Duration = Duration::from_secs(24 * 3600);
 const SERVICE_ORPHAN_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 /// How long a service's replaced blobs stay, for the queries and backups that began before.
-const RETIREMENT: Duration = Duration::from_secs(3600);
+const RETIRED_BLOB_GRACE: Duration = Duration::from_secs(3600);
 const CONCURRENT_REMOVALS: usize = 8;
 
 pub struct Upkeep {
@@ -71,7 +71,7 @@ impl Upkeep {
 
     async fn remove_retired_blobs(&self) -> Result<()> {
         loop {
-            let keys = self.catalogue.service_blobs.take_retired(RETIREMENT).await?;
+            let keys = self.catalogue.service_blobs.take_retired(RETIRED_BLOB_GRACE).await?;
             if keys.is_empty() {
                 return Ok(());
             }

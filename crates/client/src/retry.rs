@@ -22,7 +22,7 @@ pub(crate) enum RetryableError {
 
 impl RetryableError {
     /// Whether an answer with this status is such a failure.
-    pub fn covers(status: StatusCode) -> bool {
+    pub fn is_retryable_status(status: StatusCode) -> bool {
         matches!(status.as_u16(), 408 | 409 | 429 | 502..=504)
     }
 

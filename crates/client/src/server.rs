@@ -202,7 +202,7 @@ impl Server {
             }
             Err(_) => format!("{} answered {status}; check that it is a memtrace server", self.url),
         };
-        if RetryableError::covers(status) {
+        if RetryableError::is_retryable_status(status) {
             let seconds = head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
             bail!(RetryableError::Status { status, message, retry_after: seconds.map(Duration::from_secs) });
         }

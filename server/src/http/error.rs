@@ -5,7 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use memtrace_model::api::Failure;
 
-use crate::error::{ServiceError, is_disk_full};
+use crate::error::{RequestError, is_disk_full};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 16;
 
@@ -36,14 +36,14 @@ impl ApiError {
 
 fn status_of(error: &anyhow::Error) -> StatusCode {
     match error.downcast_ref() {
-        Some(ServiceError::NoSuchTrace(_) | ServiceError::NotFound(_)) => StatusCode::NOT_FOUND,
-        Some(ServiceError::Invalid(_)) => StatusCode::BAD_REQUEST,
-        Some(ServiceError::Conflict(_)) => StatusCode::CONFLICT,
-        Some(ServiceError::Unprocessable(_)) => StatusCode::UNPROCESSABLE_ENTITY,
-        Some(ServiceError::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
-        Some(ServiceError::NoRoom(_)) => StatusCode::INSUFFICIENT_STORAGE,
-        Some(ServiceError::QueueFull(_)) => StatusCode::TOO_MANY_REQUESTS,
-        Some(ServiceError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
+        Some(RequestError::NoSuchTrace(_) | RequestError::NotFound(_)) => StatusCode::NOT_FOUND,
+        Some(RequestError::Invalid(_)) => StatusCode::BAD_REQUEST,
+        Some(RequestError::Conflict(_)) => StatusCode::CONFLICT,
+        Some(RequestError::Unprocessable(_)) => StatusCode::UNPROCESSABLE_ENTITY,
+        Some(RequestError::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
+        Some(RequestError::NoRoom(_)) => StatusCode::INSUFFICIENT_STORAGE,
+        Some(RequestError::QueueFull(_)) => StatusCode::TOO_MANY_REQUESTS,
+        Some(RequestError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE,
         None if matches!(error.downcast_ref(), Some(memtrace_analysis::Error::Query(_))) => StatusCode::BAD_REQUEST,
         None if is_disk_full(error) => StatusCode::INSUFFICIENT_STORAGE,
         None => StatusCode::INTERNAL_SERVER_ERROR,
@@ -106,7 +106,7 @@ mod tests {
     #[test]
     fn the_status_follows_the_errors_type() {
         for (error, status) in [
-            (anyhow!(ServiceError::NoSuchTrace("t".into())).context("while looking"), 404),
+            (anyhow!(RequestError::NoSuchTrace("t".into())).context("while looking"), 404),
             (anyhow!(memtrace_analysis::Error::Query("no such metric".into())), 400),
             (anyhow!(memtrace_analysis::Error::StaleIndex), 500),
             (anyhow!(std::io::Error::from(std::io::ErrorKind::StorageFull)), 507),
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn an_outage_asks_for_a_retry_and_names_no_host() {
-        let error = ApiError::from(ServiceError::Unavailable("db.example is down".into()));
+        let error = ApiError::from(RequestError::Unavailable("db.example is down".into()));
         assert!(!error.message.contains("db.example"));
         let response = error.into_response();
         assert_eq!(response.status(), 503);

@@ -6,7 +6,7 @@ use axum::http::request::Parts;
 use memtrace_model::team::{Caller, DEFAULT_PROJECT, Role};
 
 use super::error::{ApiError, Result};
-use crate::error::{ServiceError, check_name};
+use crate::error::{RequestError, check_name};
 use crate::storage::catalogue::TraceTable;
 
 /// A caller with at least the role that has this index in [`Role::ALL`].
@@ -82,10 +82,10 @@ impl TraceId {
             Some(project) if reader.may_see(&project) => Ok(Self(id)),
             // The answer is the same for a trace of another project and for none at all.
             _ => Err(match &reader.caller.project {
-                Some(project) => ServiceError::NotFound(format!(
+                Some(project) => RequestError::NotFound(format!(
                     "there is no trace {id:?} in the project {project:?}, and this token may see no other project"
                 )),
-                None => ServiceError::NoSuchTrace(id),
+                None => RequestError::NoSuchTrace(id),
             }
             .into()),
         }

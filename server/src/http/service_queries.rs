@@ -20,7 +20,7 @@ use super::json::JsonBytes;
 use super::openapi::File;
 use super::queries::{BandLimit, ExportFormat, FunctionName, RowLimit, StepLimit, exported_file};
 use super::service_scope::{InBaseline, InService, ServiceScope};
-use crate::services::{Need, ServiceReader};
+use crate::services::{ServiceReader, ViewNeeds};
 
 type Views = State<Arc<ServiceReader>>;
 
@@ -48,7 +48,7 @@ async fn ask(
     scope: ServiceScope,
     encode: impl FnOnce(&Trace, &api::Query) -> anyhow::Result<Vec<u8>> + Send + 'static,
 ) -> Result<Bytes> {
-    let request = scope.request(&scope.selection, Need::STACKS);
+    let request = scope.request(&scope.selection, ViewNeeds::STACKS);
     Ok(views.reply(vec![request], move |views| encode(&trace_of(&views[0], &scope.query)?, &scope.query)).await?)
 }
 
@@ -58,7 +58,7 @@ async fn compare(
     scope: ServiceScope,
     encode: impl FnOnce(&Trace, &Trace, &api::Query) -> anyhow::Result<Vec<u8>> + Send + 'static,
 ) -> Result<Bytes> {
-    let requests = vec![scope.baseline(Need::STACKS)?, scope.request(&scope.selection, Need::STACKS)];
+    let requests = vec![scope.baseline(ViewNeeds::STACKS)?, scope.request(&scope.selection, ViewNeeds::STACKS)];
     let reply = views.reply(requests, move |views| {
         let query = api::Query { metric: Some(service::metric_of(&views[1], &scope.query)?.name), ..scope.query };
         let before = trace_of(&views[0], &query).map_err(|error| match error {
@@ -78,8 +78,9 @@ async fn compare(
 )]
 pub async fn service_summary(views: Views, scope: ServiceScope, Query(with): Query<WithFindings>) -> Result<JsonBytes> {
     let has_findings = with.findings != Some(false);
-    let mut requests = vec![scope.request(&scope.range, if has_findings { Need::STACK_CURVES } else { Need::CURVES })];
-    requests.extend((scope.selection != scope.range).then(|| scope.request(&scope.selection, Need::CURVES)));
+    let mut requests =
+        vec![scope.request(&scope.range, if has_findings { ViewNeeds::STACK_CURVES } else { ViewNeeds::CURVES })];
+    requests.extend((scope.selection != scope.range).then(|| scope.request(&scope.selection, ViewNeeds::CURVES)));
     let reply = views.reply(requests, move |views| {
         let mut summary = service::summary(&views[0]);
         if let Some(part) = views.get(1) {
@@ -163,9 +164,9 @@ pub async fn service_timeline(
     }
     let (steps, bands) =
         (steps.unwrap_or(500) as usize, bands.map_or(if label.is_some() { 8 } else { 0 }, |bands| bands as usize));
-    let need = if has_focus || (label.is_none() && bands > 0) { Need::STACK_CURVES } else { Need::CURVES };
+    let needs = if has_focus || (label.is_none() && bands > 0) { ViewNeeds::STACK_CURVES } else { ViewNeeds::CURVES };
     let split = label.map_or(Split::Function, |key| Split::Label(key.into()));
-    let reply = views.reply(vec![scope.request(&scope.selection, need.for_chart())], move |views| {
+    let reply = views.reply(vec![scope.request(&scope.selection, needs.for_chart())], move |views| {
         let timeline = service::split_timeline(&views[0], &scope.query, steps, &split, bands)?;
         Ok(serde_json::to_vec(&Timeline {
             start_ns: (scope.selection.start - scope.range.start) as u64 * 1000,
@@ -192,7 +193,7 @@ pub async fn service_export(
             "a service has no single events for {format}; export folded, pprof or speedscope"
         )));
     }
-    let (name, request) = (scope.service.name.clone(), scope.request(&scope.selection, Need::STACKS));
+    let (name, request) = (scope.service.name.clone(), scope.request(&scope.selection, ViewNeeds::STACKS));
     let output = views
         .stream(request, move |view, out| Ok(trace_of(view, &scope.query)?.export(exporter, &scope.query, out)?));
     Ok(exported_file(&name, exporter, output.await?))

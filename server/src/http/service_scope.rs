@@ -16,8 +16,8 @@ use utoipa::IntoParams;
 use super::error::{ApiError, Result};
 use super::parameters::Parameters;
 use super::permissions::Reader;
-use crate::error::ServiceError;
-use crate::services::{Need, ViewRequest};
+use crate::error::RequestError;
+use crate::services::{ViewNeeds, ViewRequest};
 use crate::storage::catalogue::{ServiceKey, ServiceTable, now_us};
 
 /// The last moment that RFC 3339 can write.
@@ -71,7 +71,7 @@ where
         }
         let place = project.map_or("the default project".into(), |project| format!("the project {project:?}"));
         let absent = || {
-            ServiceError::NotFound(format!("there is no service {name:?} in {place}; it begins with its first segment"))
+            RequestError::NotFound(format!("there is no service {name:?} in {place}; it begins with its first segment"))
         };
         Ok(Self(found.pop().ok_or_else(absent)?))
     }
@@ -112,20 +112,20 @@ pub struct ServiceScope {
 }
 
 impl ServiceScope {
-    pub fn request(&self, range: &Range<i64>, need: Need) -> ViewRequest {
+    pub fn request(&self, range: &Range<i64>, needs: ViewNeeds) -> ViewRequest {
         let ServiceKey { project, name, .. } = self.service.clone();
         let scope = Scope { project, name, range: range.clone(), labels: self.labels.clone() };
-        ViewRequest { service: self.service.clone(), scope, need }
+        ViewRequest { service: self.service.clone(), scope, needs }
     }
 
     /// Reads [`InBaseline`].
-    pub fn baseline(&self, need: Need) -> Result<ViewRequest> {
+    pub fn baseline(&self, needs: ViewNeeds) -> Result<ViewRequest> {
         let moment = |name: &str, default_us: i64| match self.parameters.get(name) {
             Some(text) => parse_moment(name, &text, self.now_us).map(|(time_us, _)| time_us),
             None => Ok(default_us),
         };
         let range = moment("baseline_since", self.selection.start)?..moment("baseline_until", self.selection.end)?;
-        let mut request = self.request(&ordered(range)?, need);
+        let mut request = self.request(&ordered(range)?, needs);
         request.scope.labels = label_filters(&self.parameters, "baseline_label")?;
         if request.scope.range == self.selection && request.scope.labels == self.labels {
             return Err(ApiError::bad_request(

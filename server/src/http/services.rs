@@ -18,7 +18,7 @@ use super::parameters::{InProject, Parameters};
 use super::permissions::{Admin, Reader, Uploader};
 use super::service_scope::{InService, NamedService, ServiceScope};
 use super::uploads::{accepted, store_body};
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::services::{Detail, ServiceReader, ServiceStore, describe, describe_instance};
 use crate::settings::parse_duration;
 use crate::storage::catalogue::{ServiceKey, ServiceTable};
@@ -123,7 +123,7 @@ pub async fn open_segments(
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let instances = selected_instances(&table, &scope).await?;
     let latest =
-        instances.first().ok_or_else(|| ServiceError::NotFound("no such instance ran in that range".into()))?;
+        instances.first().ok_or_else(|| RequestError::NotFound("no such instance ran in that range".into()))?;
     let id = store.open_as_trace(&scope.service, &latest.instance, scope.selection, latest.number.is_none()).await?;
     Ok(accepted(id, &headers))
 }

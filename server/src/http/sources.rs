@@ -10,7 +10,7 @@ use super::error::Result;
 use super::parameters::JsonObject;
 use super::permissions::{TraceId, Uploader};
 use super::queries::Indexes;
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::storage::catalogue::{MAX_KEY_LENGTH, SourceTable};
 
 #[derive(Deserialize)]
@@ -45,7 +45,7 @@ pub async fn read(
     TraceId(id): TraceId,
     Query(SourcePath { path }): Query<SourcePath>,
 ) -> Result<Json<SourceText>> {
-    let absent = || ServiceError::NotFound("that file is not stored; upload the trace with --sources DIR".into());
+    let absent = || RequestError::NotFound("that file is not stored; upload the trace with --sources DIR".into());
     let text = sources.text(&id, &path).await?.ok_or_else(absent)?;
     Ok(Json(SourceText { path, text }))
 }
@@ -67,7 +67,7 @@ pub async fn store(
     let path = source.path.clone();
     let check_path = indexes.query(&id, move |trace| {
         let is_listed = path.len() <= MAX_KEY_LENGTH && trace.source_files().contains(path.as_str());
-        anyhow::ensure!(is_listed, ServiceError::Unprocessable(format!("the trace has no own function from {path:?}")));
+        anyhow::ensure!(is_listed, RequestError::Unprocessable(format!("the trace has no own function from {path:?}")));
         Ok(path)
     });
     let path = check_path.await?;

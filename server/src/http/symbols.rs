@@ -14,7 +14,7 @@ use super::error::Result;
 use super::openapi::File;
 use super::parameters::{InProject, Parameters};
 use super::permissions::Reader;
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::storage::catalogue::SymbolFileTable;
 use crate::symbols::SymbolStore;
 
@@ -34,7 +34,7 @@ pub async fn modules(
 
 /// The protocol has further kinds, such as `source`. A client expects 404 for those, so `kind` is taken as any text.
 async fn download(symbols: &SymbolStore, project: &str, id: &str, kind: &str) -> Result<Response> {
-    let absent = || ServiceError::NotFound(format!("the project {project:?} has no such file"));
+    let absent = || RequestError::NotFound(format!("the project {project:?} has no such file"));
     let kinds = [SymbolKind::Executable, SymbolKind::Debuginfo];
     let kind = kinds.into_iter().find(|known| known.name() == kind).ok_or_else(absent)?;
     let blob = symbols.download(project, id, kind).await?.ok_or_else(absent)?;

@@ -8,7 +8,7 @@ use memtrace_model::team::{Proof, Role, Token, TokenRequest};
 use super::error::Result;
 use super::parameters::JsonObject;
 use super::permissions::Admin;
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::storage::catalogue::TokenTable;
 
 /// List the tokens
@@ -35,7 +35,7 @@ pub async fn create_token(
     admin.require_all_projects()?;
     if admin.caller.proof == Proof::Open && (request.role != Role::Admin || request.project.is_some()) {
         let message = "the first token ends open access, so make it an admin's for all projects";
-        return Err(ServiceError::Conflict(message.into()).into());
+        return Err(RequestError::Conflict(message.into()).into());
     }
     Ok((StatusCode::CREATED, Json(table.create(request).await?)))
 }
@@ -50,10 +50,10 @@ pub async fn revoke_token(table: State<TokenTable>, admin: Admin, Path(id): Path
     admin.require_all_projects()?;
     if admin.caller.token.as_ref() == Some(&id) {
         let message = "that is the token in use; revoke it with another, or with `memtrace token`";
-        return Err(ServiceError::Conflict(message.into()).into());
+        return Err(RequestError::Conflict(message.into()).into());
     }
     if !table.revoke(&id).await? {
-        return Err(ServiceError::NotFound(format!("there is no token {id:?}")).into());
+        return Err(RequestError::NotFound(format!("there is no token {id:?}")).into());
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -4,7 +4,7 @@ use memtrace_model::names::printable;
 use memtrace_model::units;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{ServiceError, is_disk_full};
+use crate::error::{RequestError, is_disk_full};
 use crate::storage::catalogue::MAX_CRASHES;
 
 /// Its message is what the trace shows if it fails for good.
@@ -42,7 +42,7 @@ impl From<anyhow::Error> for JobError {
     fn from(error: anyhow::Error) -> Self {
         if let Some(memtrace_analysis::Error::Input(cause)) = error.downcast_ref() {
             Self::Unreadable(cause.clone())
-        } else if let Some(ServiceError::Unavailable(cause)) = error.downcast_ref() {
+        } else if let Some(RequestError::Unavailable(cause)) = error.downcast_ref() {
             Self::Unavailable(cause.clone())
         } else if is_disk_full(&error) {
             Self::DiskFull
@@ -68,7 +68,7 @@ mod tests {
             classify(anyhow!(memtrace_analysis::Error::Input(words.into()))),
             JobError::Unreadable(words.into())
         );
-        assert_eq!(classify(anyhow!(ServiceError::Unavailable(words.into()))), JobError::Unavailable(words.into()));
+        assert_eq!(classify(anyhow!(RequestError::Unavailable(words.into()))), JobError::Unavailable(words.into()));
         assert_eq!(classify(anyhow!(words)), JobError::Other(words.into()));
         assert_eq!(classify(anyhow!(std::io::Error::from(ErrorKind::QuotaExceeded))), JobError::DiskFull);
     }

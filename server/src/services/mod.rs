@@ -5,5 +5,5 @@ mod reader;
 mod store;
 
 pub use overview::{Detail, describe, describe_instance};
-pub use reader::{Need, ServiceReader, ViewRequest};
+pub use reader::{ServiceReader, ViewNeeds, ViewRequest};
 pub use store::ServiceStore;

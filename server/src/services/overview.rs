@@ -5,7 +5,7 @@ use memtrace_analysis::service::tiers::{DAY_US, HOUR_US};
 use memtrace_analysis::service::{Scope, SegmentReceipt, View, format_time, growth_bytes_per_hour, timeline};
 use memtrace_model::service::{Instance, InstanceState, Service};
 
-use super::reader::{Need, ServiceReader, ViewRequest};
+use super::reader::{ServiceReader, ViewNeeds, ViewRequest};
 use crate::storage::catalogue::{ServiceKey, ServiceTable, now_us};
 
 /// An instance is silent once it has missed this many segments, and this much time besides.
@@ -51,19 +51,19 @@ pub async fn describe(
     let sum = |figure: fn(&Instance) -> Option<u64>| running().filter_map(figure).reduce(u64::saturating_add);
 
     let now = now_us();
-    let request = |start_us: i64, need| {
+    let request = |start_us: i64, needs| {
         let scope = Scope {
             project: service.project.clone(),
             name: service.name.clone(),
             range: start_us..now,
             labels: Vec::new(),
         };
-        ViewRequest { service: service.clone(), scope, need }
+        ViewRequest { service: service.clone(), scope, needs }
     };
-    let mut requests = vec![request(now - HOUR_US, Need::CURVES)];
+    let mut requests = vec![request(now - HOUR_US, ViewNeeds::CURVES)];
     if detail == Detail::WithTrend {
         let first_us = table.first_heard_us(&service, now - DAY_US).await?.filter(|&first_us| first_us < now);
-        requests.push(request(first_us.unwrap_or(0).max(now - DAY_US), Need::TOTALS.for_chart()));
+        requests.push(request(first_us.unwrap_or(0).max(now - DAY_US), ViewNeeds::TOTALS.for_chart()));
     }
     let trend_of =
         |view: &View| timeline(view, TREND_STEPS).heap.into_iter().flatten().map(|level| Some(level?.last)).collect();

@@ -22,13 +22,13 @@ const STACK_CURVES_BYTES_PER_STORED_BYTE: u64 = 10;
 
 /// What a question needs of its range.
 #[derive(Clone, Copy)]
-pub struct Need {
+pub struct ViewNeeds {
     resolution: Resolution,
     has_stacks: bool,
     is_chart: bool,
 }
 
-impl Need {
+impl ViewNeeds {
     pub const TOTALS: Self = Self { resolution: Resolution::Coarsest, has_stacks: false, is_chart: false };
     pub const STACKS: Self = Self { has_stacks: true, ..Self::TOTALS };
     /// The totals of each stretch of time, and with `STACK_CURVES` also its stacks.
@@ -53,7 +53,7 @@ impl Need {
 pub struct ViewRequest {
     pub service: ServiceKey,
     pub scope: Scope,
-    pub need: Need,
+    pub needs: ViewNeeds,
 }
 
 /// A view whose files are on this machine, and are yet to be read.
@@ -109,14 +109,14 @@ impl ServiceReader {
         self.dictionaries.get_or_load(&key, load).await
     }
 
-    async fn sources(&self, ViewRequest { service, scope, need }: ViewRequest) -> Result<Sources> {
+    async fn sources(&self, ViewRequest { service, scope, needs }: ViewRequest) -> Result<Sources> {
         let layout = self.table.layout(&service, scope.range.clone()).await?;
-        let chosen = tiers::choose(&layout.blocks, layout.horizons, &scope.range, need.resolution);
+        let chosen = tiers::choose(&layout.blocks, layout.horizons, &scope.range, needs.resolution);
         let mut numbers: Vec<_> = chosen.iter().map(|(block, _)| block.dictionary).collect();
         numbers.sort_unstable();
         numbers.dedup();
         let parts_of = |&number: &i64| layout.parts.iter().filter(|part| part.dictionary == number).cloned().collect();
-        let parts: Vec<Vec<DictionaryPart>> = numbers.iter().filter(|_| need.has_stacks).map(parts_of).collect();
+        let parts: Vec<Vec<DictionaryPart>> = numbers.iter().filter(|_| needs.has_stacks).map(parts_of).collect();
         let files = self.files.service_files(chosen.iter().map(|(block, _)| &block.name)).await?;
         let index_of = |number| numbers.partition_point(|&known| known < number);
         let blocks =
@@ -124,8 +124,15 @@ impl ServiceReader {
 
         // A part's count includes the stacks of the earlier ones.
         let stacks: u64 = parts.iter().filter_map(|parts| parts.last()).map(|last| last.stacks).sum();
-        let bytes = chosen.iter().map(|(block, _)| need.bytes_for(block)).sum::<u64>() + stacks * BYTES_PER_STACK;
-        Ok(Sources { scope, is_chart: need.is_chart, blocks: blocks.collect(), parts, dictionaries: Vec::new(), bytes })
+        let bytes = chosen.iter().map(|(block, _)| needs.bytes_for(block)).sum::<u64>() + stacks * BYTES_PER_STACK;
+        Ok(Sources {
+            scope,
+            is_chart: needs.is_chart,
+            blocks: blocks.collect(),
+            parts,
+            dictionaries: Vec::new(),
+            bytes,
+        })
     }
 
     /// Waits for the question's turn, and then loads its dictionaries.
@@ -199,7 +206,7 @@ mod tests {
         catalogue.service_results.add_batch(&job, result).await.unwrap();
 
         let scope = Scope { project: "default".into(), name: "shop".into(), range: 0..DAY_US, labels: Vec::new() };
-        let sources = app.node.service_reader.sources(ViewRequest { service, scope, need: Need::STACKS }).await;
+        let sources = app.node.service_reader.sources(ViewRequest { service, scope, needs: ViewNeeds::STACKS }).await;
         assert_eq!(sources.unwrap().bytes, 70 * BYTES_PER_STACK);
     }
 
@@ -207,7 +214,7 @@ mod tests {
     fn findings_over_a_month_of_a_large_fleet_run_alone() {
         let day = BlockInfo { digests: 200, size_bytes: 16_000_000, ..BlockInfo::planned(Tier::Days, 0, 1) };
         let default_budget = 1_000_000_000;
-        assert!(30 * Need::STACK_CURVES.bytes_for(&day) > default_budget);
-        assert!(30 * Need::STACKS.bytes_for(&day) < default_budget / 10);
+        assert!(30 * ViewNeeds::STACK_CURVES.bytes_for(&day) > default_budget);
+        assert!(30 * ViewNeeds::STACKS.bytes_for(&day) < default_budget / 10);
     }
 }

@@ -11,7 +11,7 @@ use memtrace_analysis::{Input, append_segment};
 use memtrace_model::service::{INSTANCE_LABEL, check_labels};
 use memtrace_model::units::bytes;
 
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::ids::{hash, random_id};
 use crate::runtime::blocking;
 use crate::storage::catalogue::{NewSegment, ServiceKey, ServiceTable, TraceMetadata, now_us};
@@ -35,7 +35,7 @@ fn check_format(input: Input) -> Result<()> {
         Err(memtrace_analysis::Error::Input(cause)) => cause,
         Err(other) => return Err(other.into()),
     };
-    bail!(ServiceError::Unprocessable(format!(
+    bail!(RequestError::Unprocessable(format!(
         "a service takes the segments of --continuous and pprof's profiles; {cause}"
     )))
 }
@@ -49,11 +49,11 @@ impl ServiceStore {
         labels: Vec<(String, String)>,
         interval: Duration,
     ) -> Result<()> {
-        check_labels(&labels).map_err(ServiceError::Invalid)?;
+        check_labels(&labels).map_err(RequestError::Invalid)?;
         let file = upload.draft.reopen()?;
         let size_bytes = file.metadata()?.len();
         let too_large = || format!("a segment is at most {}; record shorter ones", bytes(MAX_SEGMENT_BYTES));
-        ensure!(size_bytes <= MAX_SEGMENT_BYTES, ServiceError::TooLarge(too_large()));
+        ensure!(size_bytes <= MAX_SEGMENT_BYTES, RequestError::TooLarge(too_large()));
         blocking(move || check_format(Input::from_file(file)?)).await?;
 
         let labels: BTreeMap<_, _> = labels.into_iter().collect();
@@ -81,7 +81,7 @@ impl ServiceStore {
         let limit = if is_pushed { 1 } else { MAX_JOINED_SEGMENTS };
         let keys = self.table.segments(service, &instance.id, range, limit).await?;
         let gone = "the instance has no segment from that time; they expire before the roll-ups do";
-        ensure!(!keys.is_empty(), ServiceError::NotFound(gone.into()));
+        ensure!(!keys.is_empty(), RequestError::NotFound(gone.into()));
         let mut files = Vec::new();
         for key in &keys {
             files.push(self.files.local_file(key).await?);

@@ -17,7 +17,7 @@ use tokio_util::bytes::Bytes;
 use super::blob_key::BlobKey;
 use super::resumed_download::resume_when_cut;
 use super::s3;
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::runtime::blocking;
 
 /// Whether the store has said that the blob is not there.
@@ -85,7 +85,7 @@ impl BlobStore {
     fn classify_error(&self, error: impl Into<Error>) -> Error {
         let error = error.into();
         if self.is_remote() && !is_not_found(&error) {
-            return ServiceError::Unavailable(format!("the store is out of reach ({})", s3::explain(&error))).into();
+            return RequestError::Unavailable(format!("the store is out of reach ({})", s3::explain(&error))).into();
         }
         error
     }

@@ -10,7 +10,7 @@ use object_store::GetResult;
 use tempfile::NamedTempFile;
 
 use super::checker::{CheckResult, Checker};
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::ids::random_id;
 use crate::runtime::blocking;
 use crate::storage::catalogue::{JobQueue, StoredSymbolFile, SymbolFileTable};
@@ -19,9 +19,9 @@ use crate::storage::{BlobKey, FileStore, LocalFile, is_not_found};
 /// Checks by its headers that the file at `path` is what it was sent as. A debug file without a build id is accepted if
 /// the module's `executable` has a debug link to it.
 fn identify(path: &Path, id: &str, kind: SymbolKind, executable: Option<LocalFile>) -> Result<ElfFile> {
-    let file = ElfFile::open(path).map_err(|error| ServiceError::Unprocessable(format!("the upload is {error}")))?;
+    let file = ElfFile::open(path).map_err(|error| RequestError::Unprocessable(format!("the upload is {error}")))?;
     if kind == SymbolKind::Dwo {
-        ensure!(file.is_split_dwarf, ServiceError::Unprocessable("the upload is no .dwo or .dwp file".into()));
+        ensure!(file.is_split_dwarf, RequestError::Unprocessable("the upload is no .dwo or .dwp file".into()));
         return Ok(file);
     }
     let is_linked = || {
@@ -31,22 +31,22 @@ fn identify(path: &Path, id: &str, kind: SymbolKind, executable: Option<LocalFil
     let real_id = file.id()?;
     ensure!(
         real_id == id || is_linked(),
-        ServiceError::Unprocessable(format!("the file is another build: its id is {real_id}, not {id}"))
+        RequestError::Unprocessable(format!("the file is another build: its id is {real_id}, not {id}"))
     );
     ensure!(
         kind != SymbolKind::Executable || file.has_code,
-        ServiceError::Unprocessable("the file has no code; send it as debuginfo".into())
+        RequestError::Unprocessable("the file has no code; send it as debuginfo".into())
     );
     Ok(file)
 }
 
 /// The ids of all units in a `.dwo` or `.dwp` file, which must have the unit that it was sent for.
-fn split_unit_ids(id: &str, checked: CheckResult) -> Result<Vec<String>, ServiceError> {
+fn split_unit_ids(id: &str, checked: CheckResult) -> Result<Vec<String>, RequestError> {
     if let Some(damage) = checked.damage {
-        return Err(ServiceError::Unprocessable(format!("the file is damaged ({damage}); send a good copy")));
+        return Err(RequestError::Unprocessable(format!("the file is damaged ({damage}); send a good copy")));
     }
     if !checked.unit_ids.iter().any(|unit| unit == id) {
-        return Err(ServiceError::Unprocessable(format!("the file is another build: it has no unit {id}")));
+        return Err(RequestError::Unprocessable(format!("the file is another build: it has no unit {id}")));
     }
     Ok(checked.unit_ids)
 }

@@ -9,7 +9,7 @@ use memtrace_model::api::Query;
 use tempfile::NamedTempFile;
 use tokio_util::bytes::Bytes;
 
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::queries::{Admitted, OpenIndexes, Output, QueryQueue, charge_to_budget};
 use crate::runtime::blocking;
 use crate::storage::catalogue::{IndexResult, Job, JobQueue, TraceTable};
@@ -102,7 +102,7 @@ impl IndexStore {
         if let Some(run) = self.traces.index_run(id).await? {
             return Ok(run);
         }
-        bail!(ServiceError::Conflict(match self.traces.get(id).await?.error {
+        bail!(RequestError::Conflict(match self.traces.get(id).await?.error {
             Some(error) => format!("the trace could not be read: {error}"),
             None => "the trace is not indexed yet; ask again when its status is ready".into(),
         }))

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::indexes::IndexStore;
 use super::reserve::DiskReserve;
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::ids::{hash, random_id};
 use crate::runtime::blocking;
 use crate::storage::catalogue::{IndexResult, JobQueue, RetentionTable, TraceMetadata, TraceTable};
@@ -30,10 +30,10 @@ pub fn fingerprint(sha256: &str, metadata: &TraceMetadata) -> String {
 fn check_format(file: File) -> Result<()> {
     match memtrace_analysis::recognise(Input::from_file(file)?) {
         Err(memtrace_analysis::Error::Input(cause)) => {
-            bail!(ServiceError::Unprocessable(format!("the upload is not a trace: {cause}")))
+            bail!(RequestError::Unprocessable(format!("the upload is not a trace: {cause}")))
         }
         Err(other) => Err(other.into()),
-        Ok(memtrace_analysis::CORE_FORMAT) => bail!(ServiceError::Unprocessable(
+        Ok(memtrace_analysis::CORE_FORMAT) => bail!(RequestError::Unprocessable(
             "a core file has all of a program's secrets, and is not kept; `memtrace upload` sends only its pointers"
                 .into()
         )),
@@ -66,7 +66,7 @@ impl TraceStore {
     /// Fails if too many new traces are waiting to be indexed.
     pub async fn check_queue(&self) -> Result<()> {
         let length = self.jobs.length().await?;
-        ensure!(length < self.max_queue, ServiceError::QueueFull(length));
+        ensure!(length < self.max_queue, RequestError::QueueFull(length));
         Ok(())
     }
 
@@ -83,7 +83,7 @@ impl TraceStore {
             bytes(limit),
             bytes(size)
         );
-        ensure!(pinned + size <= limit, ServiceError::NoRoom(message));
+        ensure!(pinned + size <= limit, RequestError::NoRoom(message));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use memtrace_model::names::file_name;
 use memtrace_model::summary::{Exit, Summary, SymbolStatus};
 use memtrace_model::team::{Trend, TrendPoint};
 
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::storage::catalogue::{FunctionTable, TraceFilter, TrendRun};
 
 const COMMIT_LABEL: &str = "commit";
@@ -26,7 +26,7 @@ pub fn function_metric(name: &str) -> Result<Metric> {
         return Ok(metric);
     }
     let names = function_metrics().map(Metric::name).collect::<Vec<_>>().join(", ");
-    bail!(ServiceError::Invalid(format!("{name:?} is not kept for functions; choose one of {names}")))
+    bail!(RequestError::Invalid(format!("{name:?} is not kept for functions; choose one of {names}")))
 }
 
 /// The trend over the newest traces that pass `filter` and have a commit. Without a `metric`, it is of one that
@@ -114,9 +114,9 @@ async fn resolve_function(table: &FunctionTable, project: Option<&str>, name: &s
     let mut candidates = table.resolve(project, name).await?;
     if candidates.len() > 1 {
         candidates.truncate(MAX_SUGGESTIONS);
-        bail!(ServiceError::Conflict(format!("{name:?} may be {}; choose one", candidates.join(" or "))));
+        bail!(RequestError::Conflict(format!("{name:?} may be {}; choose one", candidates.join(" or "))));
     }
-    let absent = || ServiceError::NotFound(format!("no trace has a cost in a function {name:?}"));
+    let absent = || RequestError::NotFound(format!("no trace has a cost in a function {name:?}"));
     Ok(candidates.pop().ok_or_else(absent)?)
 }
 

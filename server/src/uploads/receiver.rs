@@ -12,7 +12,7 @@ use memtrace_model::units;
 use tempfile::NamedTempFile;
 use tokio_util::bytes::Bytes;
 
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::runtime::blocking;
 use crate::storage::FileStore;
 
@@ -53,11 +53,11 @@ pub(super) struct Chunk {
     pub draft: NamedTempFile,
     pub length: u64,
     /// `None` if the body goes on. Otherwise, whether it came to its proper end.
-    pub end: Option<Result<(), ServiceError>>,
+    pub end: Option<Result<(), RequestError>>,
 }
 
-fn broken_off(cause: impl Display) -> ServiceError {
-    ServiceError::Invalid(format!("the upload broke off ({cause}); send it again"))
+fn broken_off(cause: impl Display) -> RequestError {
+    RequestError::Invalid(format!("the upload broke off ({cause}); send it again"))
 }
 
 pub struct Receiver {
@@ -76,7 +76,7 @@ impl Receiver {
         if size > self.max_upload {
             let limit = units::bytes(self.max_upload);
             let message = format!("uploads are limited to {limit}; start the server with a larger --max-upload");
-            bail!(ServiceError::TooLarge(message));
+            bail!(RequestError::TooLarge(message));
         }
         if self.files.free_bytes()? < unwritten.saturating_add(self.min_free) {
             bail!(std::io::Error::from(ErrorKind::StorageFull));

@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 
 use super::completions::Completions;
 use super::receiver::{Body, ChunkLimits, ReceivedFile, Receiver};
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::ids::hash;
 use crate::storage::{BlobKey, FileStore, PIECES_FOLDER, is_not_found};
 
@@ -41,7 +41,7 @@ pub struct UploadId {
 impl UploadId {
     pub fn new(project: &str, sha256: &str) -> Result<Self> {
         let is_valid = sha256.len() == 64 && sha256.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        ensure!(is_valid, ServiceError::Invalid("an upload is named by its SHA-256 in lower-case hexadecimal".into()));
+        ensure!(is_valid, RequestError::Invalid("an upload is named by its SHA-256 in lower-case hexadecimal".into()));
         Ok(Self { name: hash(&[project, sha256]), sha256: sha256.into() })
     }
 
@@ -103,7 +103,7 @@ impl ResumableUploads {
         let arrived = self.offset(upload).await?;
         ensure!(
             offset <= arrived,
-            ServiceError::Conflict(format!("only {arrived} bytes have arrived; go on from there"))
+            RequestError::Conflict(format!("only {arrived} bytes have arrived; go on from there"))
         );
         Ok(arrived)
     }
@@ -115,7 +115,7 @@ impl ResumableUploads {
             Ok(end) => return Ok(end.max(arrived)),
             Err(error) => error,
         };
-        let can_resume = matches!(error.downcast_ref(), Some(ServiceError::Invalid(_) | ServiceError::Conflict(_)));
+        let can_resume = matches!(error.downcast_ref(), Some(RequestError::Invalid(_) | RequestError::Conflict(_)));
         if !can_resume {
             self.delete_if_local(upload).await;
         }
@@ -152,7 +152,7 @@ impl ResumableUploads {
     where
         F: Future<Output = Result<T>>,
     {
-        let absent = || ServiceError::Conflict("nothing of that upload is here; send it".into());
+        let absent = || RequestError::Conflict("nothing of that upload is here; send it".into());
         let mut pieces = self.pieces(upload).await?;
         ensure!(!pieces.is_empty(), absent());
         // Where pieces overlap, the later one wins.
@@ -168,10 +168,10 @@ impl ResumableUploads {
         let outcome = if received.sha256 == upload.sha256 {
             store(received).await
         } else {
-            Err(ServiceError::Conflict(mismatch.into()).into())
+            Err(RequestError::Conflict(mismatch.into()).into())
         };
         let is_outage =
-            matches!(&outcome, Err(error) if matches!(error.downcast_ref(), Some(ServiceError::Unavailable(_))));
+            matches!(&outcome, Err(error) if matches!(error.downcast_ref(), Some(RequestError::Unavailable(_))));
         if !is_outage || !self.files.blobs().is_remote() {
             let remove = |piece: Piece| async move { self.files.remove(&piece.key).await };
             stream::iter(pieces).for_each_concurrent(CONCURRENT_REMOVALS, remove).await;

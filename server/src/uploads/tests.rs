@@ -14,7 +14,7 @@ use tokio_util::bytes::Bytes;
 
 use super::receiver::ChunkLimits;
 use super::{ReceivedFile, Receiver, ResumableUploads, UploadId};
-use crate::error::{ServiceError, is_disk_full};
+use crate::error::{RequestError, is_disk_full};
 use crate::storage::{BlobKey, BlobStore, FileStore};
 
 const CONTENT: &str = "0123456789";
@@ -185,7 +185,7 @@ async fn an_upload_outlasts_a_failure_to_join_it() {
 async fn remote_pieces_stay_until_their_file_is_stored() {
     let fixture = Fixture::new(true);
     fixture.append(0, CONTENT).await.unwrap();
-    let outage = |_| async { Err::<(), _>(ServiceError::Unavailable("down".into()).into()) };
+    let outage = |_| async { Err::<(), _>(RequestError::Unavailable("down".into()).into()) };
     assert!(fixture.uploads.complete(&fixture.id, outage).await.is_err());
     assert_eq!(fixture.uploads.complete(&fixture.id, |_| async { Ok(fixture.offset().await) }).await.unwrap(), 10);
     assert_eq!(fixture.offset().await, 0);
@@ -219,7 +219,7 @@ async fn an_upload_over_the_limit_gives_its_room_back() {
     let fixture = Fixture::new(false);
     fixture.append(0, CONTENT).await.unwrap();
     let error = fixture.append(10, "abc").await.unwrap_err();
-    assert!(matches!(error.downcast_ref(), Some(ServiceError::TooLarge(_))), "{error}");
+    assert!(matches!(error.downcast_ref(), Some(RequestError::TooLarge(_))), "{error}");
     for folder in ["segments", "drafts"] {
         assert_eq!(fixture.folder.path().join(folder).read_dir().unwrap().count(), 0, "{folder}");
     }

@@ -22,7 +22,7 @@ use super::messages::{
 use super::selector::{self, SERVICE_LABEL};
 use crate::http::error::ApiError;
 use crate::http::permissions::Reader;
-use crate::services::{Need, ServiceReader, ViewRequest};
+use crate::services::{ServiceReader, ViewNeeds, ViewRequest};
 use crate::storage::catalogue::{ServiceTable, now_us};
 
 /// Where Pyroscope has an id for the same thing, this is that, so that its dashboards work.
@@ -77,7 +77,7 @@ impl Querier {
         &self,
         selector: &str,
         range: Range<i64>,
-        need: Need,
+        needs: ViewNeeds,
         question: impl Fn(&View) -> anyhow::Result<T> + Clone + Send + 'static,
     ) -> Result<Vec<(String, T)>> {
         let filters = selector::parse(selector).map_err(ApiError::bad_request)?;
@@ -95,7 +95,7 @@ impl Querier {
                 };
                 let question = question.clone();
                 let answer =
-                    self.views.query(vec![ViewRequest { service, scope, need }], move |views| question(&views[0]));
+                    self.views.query(vec![ViewRequest { service, scope, needs }], move |views| question(&views[0]));
                 answers.push((name, answer.await?));
             }
         }
@@ -107,7 +107,7 @@ impl Querier {
         let mut all = Vec::new();
         for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {
             let labels_of = |view: &View| Ok(view.instance_labels().collect::<Vec<_>>());
-            for (name, instances) in self.ask(selector, range.clone(), Need::TOTALS, labels_of).await? {
+            for (name, instances) in self.ask(selector, range.clone(), ViewNeeds::TOTALS, labels_of).await? {
                 let with_name =
                     |labels: BTreeMap<_, _>| labels.into_iter().chain([(SERVICE_LABEL.into(), name.clone())]).collect();
                 all.extend(instances.into_iter().map(with_name));
@@ -122,7 +122,7 @@ pub async fn profile_types(
     Proto(request): Proto<ProfileTypesRequest>,
 ) -> Result<Proto<ProfileTypes>> {
     let metrics_of = |view: &View| Ok(service::summary(view).metrics);
-    let metrics = querier.ask("", range_of(request.start, request.end), Need::TOTALS, metrics_of).await?;
+    let metrics = querier.ask("", range_of(request.start, request.end), ViewNeeds::TOTALS, metrics_of).await?;
     let is_measured =
         |metric: Metric| metrics.iter().flat_map(|(_, metrics)| metrics).any(|info| info.name == metric.name());
     let describe = |(_, id): (Metric, &str)| {
@@ -161,7 +161,7 @@ pub async fn select_series(querier: Querier, Proto(request): Proto<SeriesRequest
     let range = asked.start..asked.start + steps * step_us;
 
     let mut sums = BTreeMap::<Vec<String>, BTreeMap<i64, f64>>::new();
-    for (name, curves) in querier.ask(&request.selector, range, Need::CURVES.for_chart(), curves_of).await? {
+    for (name, curves) in querier.ask(&request.selector, range, ViewNeeds::CURVES.for_chart(), curves_of).await? {
         for (values, curve) in curves {
             let keyed = request.group_by.iter().zip(values);
             let points = sums
@@ -200,7 +200,8 @@ pub async fn select_merge_stacktraces(
         let (_, stacks) = service::trace_of(view, &service::summary(view), &query)?.stacks(&query)?;
         Ok(Some(prune(&stacks, max_nodes).stacks))
     };
-    let answers = querier.ask(&request.selector, range_of(request.start, request.end), Need::STACKS, stacks_of).await?;
+    let answers =
+        querier.ask(&request.selector, range_of(request.start, request.end), ViewNeeds::STACKS, stacks_of).await?;
     let trees: Vec<_> = answers.into_iter().filter_map(|(_, stacks)| stacks).collect();
     Ok(Proto(MergedStacks { flame_graph: (!trees.is_empty()).then(|| flame_graph(&trees)) }))
 }

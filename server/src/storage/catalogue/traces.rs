@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::filter::TraceFilter;
 use super::values::{FULL_PROGRESS, now_us, to_rfc3339};
-use crate::error::ServiceError;
+use crate::error::RequestError;
 use crate::storage::database::{Connection, Database};
 
 /// What an uploader says about a trace.
@@ -129,7 +129,7 @@ impl TraceTable {
 
     pub async fn get(&self, id: &str) -> Result<api::Trace> {
         let id = id.to_owned();
-        self.database.read(move |db| read_trace(db, &id)?.ok_or_else(|| ServiceError::NoSuchTrace(id).into())).await
+        self.database.read(move |db| read_trace(db, &id)?.ok_or_else(|| RequestError::NoSuchTrace(id).into())).await
     }
 
     pub async fn project_of(&self, id: &str) -> Result<Option<String>> {

@@ -17,7 +17,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::engine::{Access, Dialect, Engine, RowVisitor};
 use super::postgres_url::PostgresUrl;
-use crate::error::ServiceError;
+use crate::error::RequestError;
 
 const MAX_CACHED_STATEMENTS: usize = 200;
 
@@ -104,7 +104,7 @@ fn is_transient(state: &SqlState) -> bool {
     matches!(state.code().get(..2), Some("08" | "25" | "40" | "53" | "57"))
 }
 
-/// Marks a failure that may pass as [`ServiceError::Unavailable`].
+/// Marks a failure that may pass as [`RequestError::Unavailable`].
 fn classify_error(error: tokio_postgres::Error) -> Error {
     let may_pass = error.is_closed() || is_io_error(&error) || error.code().is_some_and(is_transient);
     let remedy = match tls_error(&error) {
@@ -120,7 +120,7 @@ fn classify_error(error: tokio_postgres::Error) -> Error {
     if !may_pass {
         return error;
     }
-    ServiceError::Unavailable(format!("the database is out of reach ({error:#}){remedy}")).into()
+    RequestError::Unavailable(format!("the database is out of reach ({error:#}){remedy}")).into()
 }
 
 fn wait<T>(request: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {

@@ -131,12 +131,12 @@ async fn an_unknown_or_ambiguous_question_is_refused() {
     let functions = totals(&["peak_bytes"], &[("a::f", "peak_bytes", 1), ("b::f", "peak_bytes", 2)]);
     add_run(&catalogue, "t", "c", heap_summary(3), functions).await;
     let refusal = async |metric, function| {
-        trend_of(&catalogue, metric, function).await.unwrap_err().downcast::<ServiceError>().unwrap()
+        trend_of(&catalogue, metric, function).await.unwrap_err().downcast::<RequestError>().unwrap()
     };
-    assert!(matches!(refusal("peak_bytes", Some("f")).await, ServiceError::Conflict(_)));
-    assert!(matches!(refusal("peak_bytes", Some("g")).await, ServiceError::NotFound(_)));
+    assert!(matches!(refusal("peak_bytes", Some("f")).await, RequestError::Conflict(_)));
+    assert!(matches!(refusal("peak_bytes", Some("g")).await, RequestError::NotFound(_)));
     for (metric, function) in [("live_bytes", None), ("nonsense", None), ("duration_ns", Some("a::f"))] {
-        assert!(matches!(refusal(metric, function).await, ServiceError::Invalid(_)), "{metric}");
+        assert!(matches!(refusal(metric, function).await, RequestError::Invalid(_)), "{metric}");
     }
     assert_eq!(values(trend_of(&catalogue, "peak_bytes", Some("b::f")).await), [Some(2)]);
 }
