@@ -10,7 +10,7 @@ use crate::symbol_files::{NamedModule, SymbolCounts, send_symbol_files};
 pub struct ServiceClient {
     pub(crate) server: Server,
     pub(crate) project: Vec<(&'static str, String)>,
-    /// It needs no escaping in a path.
+    /// The service's name. It has been validated, so it needs no escaping in a URL's path.
     pub(crate) name: String,
 }
 

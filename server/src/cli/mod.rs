@@ -1,5 +1,5 @@
-//! The command line: one file for each command, and `input`, `source`, `query`, `findings` and `output` for what they
-//! share.
+//! The command line: one file for each command, and `input`, `joining`, `source`, `query`, `findings`, `holders`
+//! and `output` for their parts.
 
 mod backup;
 mod check;

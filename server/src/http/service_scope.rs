@@ -43,9 +43,9 @@ pub struct InService {
 #[into_params(parameter_in = Query)]
 #[expect(dead_code, reason = "it only describes the API")]
 pub struct InBaseline {
-    /// The start of the range before; by default `since`.
+    /// The start of the range before; by default the selection's start.
     baseline_since: Option<String>,
-    /// Its end; by default `until`.
+    /// Its end; by default the selection's end.
     baseline_until: Option<String>,
     /// The labels of the instances before. `label` does not apply to those.
     baseline_label: Option<Vec<String>>,
@@ -81,7 +81,7 @@ fn parameters_of(parts: &Parts) -> Result<Parameters> {
     Ok(Query::try_from_uri(&parts.uri).map_err(|rejection| ApiError::bad_request(rejection.body_text()))?.0)
 }
 
-/// Also says whether it counts back from now.
+/// Returns the time in microseconds since 1970, and whether it was written as a time before now.
 fn parse_moment(name: &str, text: &str, now_us: i64) -> Result<(i64, bool)> {
     if let Ok(ago_ns) = parse_time(if text == "now" { "0" } else { text }) {
         return Ok(((now_us - (ago_ns / 1000) as i64).max(0), true));

@@ -1,4 +1,4 @@
-//! Why a job gave no index.
+//! Why a job on a trace or a service has failed.
 
 use memtrace_model::names::printable;
 use memtrace_model::units;

@@ -17,7 +17,7 @@ pub const TASK_FILE: &str = "task.json";
 
 #[derive(clap::Args)]
 pub struct ServiceChildOptions {
-    /// It has the task, and gets the results
+    /// The folder that holds task.json and receives the results
     folder: PathBuf,
     /// The limit on its memory, in bytes
     #[arg(long)]
@@ -42,9 +42,9 @@ pub struct DigestTask {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct TaskResult {
-    /// By the task's segment.
+    /// One for each of the task's segments, in their order.
     pub outcomes: Vec<SegmentOutcome>,
-    /// Each with its file, and for a digest its hour.
+    /// Each block's file, the start of its hour (0 after a merge), and its counts.
     pub blocks: Vec<(PathBuf, i64, WrittenBlock)>,
     /// Its file, and the number of stacks in the dictionary.
     pub part: Option<(PathBuf, u64)>,

@@ -134,7 +134,7 @@ impl Supervisor {
     }
 }
 
-/// For an indexer that ended without a result.
+/// Says why a child ended without reporting a result.
 fn cause_of_death(output: &Output, max_memory: u64) -> JobError {
     let stderr = String::from_utf8_lossy(&output.stderr);
     match output.status.signal() {

@@ -29,7 +29,7 @@ impl BlobKey {
         Self(Path::from_iter(["symbols", name]))
     }
 
-    /// They are many, so their folder has further ones.
+    /// Services have millions of blobs, so those are spread over subfolders by the first two characters of their names.
     pub fn of_service(name: &str) -> Self {
         Self(Path::from_iter([SERVICES_FOLDER, name.get(..2).unwrap_or(name), name]))
     }

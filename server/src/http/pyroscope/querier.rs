@@ -102,7 +102,7 @@ impl Querier {
         Ok(answers)
     }
 
-    /// Those of each instance that any of the selectors admits.
+    /// The labels of each instance that any of the selectors admits.
     async fn labels(&self, selectors: &[String], range: Range<i64>) -> Result<Vec<BTreeMap<String, String>>> {
         let mut all = Vec::new();
         for selector in selectors.iter().map(String::as_str).chain(selectors.is_empty().then_some("")) {

@@ -101,7 +101,7 @@ impl Catalogue {
         Ok(keys)
     }
 
-    /// Those of traces and symbol files.
+    /// The keys of all uploads, indexes and symbol files.
     pub async fn trace_blob_keys(&self) -> Result<HashSet<BlobKey>> {
         let read = self.database.read(|db| {
             let mut keys = HashSet::new();

@@ -31,7 +31,7 @@ impl ServiceBlobTable {
         self.keys_in("SELECT blob FROM retired_blobs").await
     }
 
-    /// A backup may be reading the catalogue of an earlier release.
+    /// Gives no keys for a schema from before services, which a backup may be reading.
     async fn keys_in(&self, sql: &'static str) -> Result<HashSet<BlobKey>> {
         let read = self.database.read(move |db| match schema_version(db)? {
             FIRST_SCHEMA.. => db.rows::<String>(sql, ()),

@@ -68,7 +68,8 @@ impl ServiceQueue {
         Self { database }
     }
 
-    /// At start, unless other processes may be at work.
+    /// Frees the services that the last server had claimed. It does nothing on a shared database, where their workers
+    /// may be alive.
     pub async fn end_leases(&self) -> Result<()> {
         if !self.database.is_shared() {
             self.database.execute("UPDATE services SET lease_us = 0", ()).await?;

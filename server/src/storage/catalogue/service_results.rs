@@ -19,7 +19,7 @@ use super::services::{DictionaryPart, read_layout};
 use super::values::now_us;
 use crate::storage::database::{Connection, Database};
 
-/// The segments of this time before a kill stay for as long as the roll-ups by hour do.
+/// Segments that end at most this long before a kill are kept for as long as the hourly roll-ups.
 const LAST_MINUTES_US: i64 = HOUR_US / 6;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -142,6 +142,7 @@ fn expire_segments(db: &Connection, service: &str, horizons: Horizons) -> Result
         let sql = "UPDATE service_instances SET expired_numbers = $1 WHERE service = $2 AND id = $3";
         db.execute(sql, (serde_json::to_string(&Vec::from_iter(numbers))?, service, instance))?;
     }
+    // A retirement time of 0 has the next upkeep remove these blobs, without the usual hour's wait.
     let retired: Vec<_> = rows.into_iter().map(|(blob, ..)| vec![blob.into(), 0.into()]).collect();
     db.insert("retired_blobs", &retired)
 }

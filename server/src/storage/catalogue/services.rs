@@ -183,6 +183,7 @@ impl ServiceTable {
     pub async fn delete(&self, service: &ServiceKey) -> Result<()> {
         let service = service.id.clone();
         let delete = self.database.write(move |db| {
+            // A retirement time of 0 has the next upkeep remove these blobs, without the usual hour's wait.
             for table in ["service_segments", "service_blocks", "dictionary_parts"] {
                 db.execute(
                     &format!("INSERT INTO retired_blobs SELECT blob, 0 FROM {table} WHERE service = $1"),
