@@ -13,10 +13,11 @@ use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 
 use super::error::JobError;
 use super::protocol::{Message, SymbolPaths};
+use crate::child_limits::child_command;
 use crate::storage::catalogue::{FULL_PROGRESS, IndexResult, Job, SymbolFileTable};
 use crate::storage::{BlobKey, FileStore, LocalFile};
 use crate::symbols::SymbolStore;
@@ -94,18 +95,11 @@ impl Supervisor {
     }
 
     fn spawn(&self, command: &str, paths: &[&Path]) -> std::io::Result<Child> {
-        // By this name it is still the running release after an upgrade has replaced the file.
-        Command::new("/proc/self/exe")
-            .arg0("memtrace")
-            .arg(command)
-            .args(paths)
-            .arg(format!("--max-memory={}", self.max_memory))
-            .env_clear()
+        child_command(&[command], paths, self.max_memory)
             .envs(paths.last().and_then(|draft| Some(("TMPDIR", draft.parent()?))))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .kill_on_drop(true)
             .process_group(0)
             .spawn()
     }

@@ -14,9 +14,8 @@ use memtrace_binaries::dwarf::{self, DebugSections, SplitFile, format_dwo_id};
 use memtrace_binaries::{Damage, ElfFile, MappedFile, SymbolDetail, mini_debug_info};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
-use tokio::process::Command;
 
-use crate::child_limits::limit_child;
+use crate::child_limits::{child_command, limit_child};
 
 /// The child's answer.
 #[derive(Default, Serialize, Deserialize)]
@@ -44,9 +43,8 @@ impl Checker {
         if file.detail != SymbolDetail::Dwarf && !file.is_split_dwarf && !has_mini_debug_info {
             return Ok(CheckResult::default());
         }
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("memtrace").args(["symbols", "check-job"]).arg(&file.path);
-        command.arg(format!("--max-memory={}", self.max_memory)).env_clear().stdin(Stdio::null()).kill_on_drop(true);
+        let mut command = child_command(&["symbols", "check-job"], &[&file.path], self.max_memory);
+        command.stdin(Stdio::null());
         let Ok(output) = tokio::time::timeout(self.max_time, command.output()).await else {
             return Ok(CheckResult::damaged("reading it takes longer than the server's --index-time"));
         };
