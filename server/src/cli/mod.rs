@@ -1,5 +1,5 @@
-//! The command line: one file for each command, and `input`, `joining`, `source`, `query`, `findings`, `holders`
-//! and `output` for their parts.
+//! The command line: one file for each command, and `input`, `joining`, `source`, `query`, `findings`, `holders`,
+//! `listening` and `output` for their parts.
 
 mod backup;
 mod check;
@@ -9,6 +9,7 @@ mod findings;
 mod holders;
 mod input;
 mod joining;
+mod listening;
 mod output;
 mod processes;
 mod query;

@@ -10,8 +10,8 @@ use memtrace_analysis::{ReadMode, Trace};
 use memtrace_client::{parse_folder, read_sources};
 
 use super::input::{RegularFile, TraceArgument, TracePaths};
+use super::listening::{ListenAddress, serve_until_signal};
 use super::query::as_link;
-use super::serve::{ListenAddress, serve_until_signal};
 use crate::http::{ProxyOptions, router};
 use crate::node::Node;
 use crate::settings::Settings;
