@@ -46,6 +46,15 @@ where
     }
 }
 
+pub fn encode_diff(before: &Trace, after: &Trace, query: &api::Query) -> anyhow::Result<Vec<u8>> {
+    let trees = [before.tree(query)?, after.tree(query)?];
+    Ok(serde_json::to_vec(&Diff::of(&trees, [before.summary(), after.summary()]).map_err(Error::Query)?)?)
+}
+
+pub fn encode_overlay(before: &Trace, after: &Trace, query: &api::Query) -> anyhow::Result<Vec<u8>> {
+    Ok(bincode::serialize(&after.overlay_for_viewer(before, query)?)?)
+}
+
 /// `encode` gets the traces before and after, and a query that names a metric which both have.
 async fn compare(
     indexes: &IndexStore,
@@ -69,11 +78,7 @@ async fn compare(
     responses((status = 200, description = "The answer", body = Diff)),
 )]
 pub async fn diff(indexes: Indexes, ids: TracePair, Query(query): Selection) -> Result<JsonBytes> {
-    let diff = compare(&indexes, ids, query, |before, after, query| {
-        let trees = [before.tree(query)?, after.tree(query)?];
-        Ok(serde_json::to_vec(&Diff::of(&trees, [before.summary(), after.summary()]).map_err(Error::Query)?)?)
-    });
-    diff.await.map(JsonBytes)
+    compare(&indexes, ids, query, encode_diff).await.map(JsonBytes)
 }
 
 /// The viewer's stacks of both, in a private format that any release may change
@@ -83,8 +88,5 @@ pub async fn diff(indexes: Indexes, ids: TracePair, Query(query): Selection) -> 
     responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")),
 )]
 pub async fn overlay(indexes: Indexes, ids: TracePair, Query(query): Selection) -> Result<Bytes> {
-    let overlay = compare(&indexes, ids, query, |before, after, query| {
-        Ok(bincode::serialize(&after.overlay_for_viewer(before, query)?)?)
-    });
-    overlay.await
+    compare(&indexes, ids, query, encode_overlay).await
 }

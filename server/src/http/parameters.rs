@@ -6,9 +6,13 @@ use std::ops::RangeInclusive;
 use axum::Json;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use memtrace_analysis::export::EXPORTERS;
 use memtrace_model::api::Status;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
+use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
+use utoipa::openapi::{ObjectBuilder, Required, Type};
 
 use super::error::{ApiError, Result};
 use super::permissions::Reader;
@@ -35,8 +39,56 @@ pub struct Filters {
     search: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RowLimit {
+    /// At most this many rows
+    #[param(maximum = 4294967295u32)]
+    pub limit: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct StepLimit {
+    /// At most this many equal steps
+    #[param(maximum = 4294967295u32)]
+    pub steps: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct BandLimit {
+    /// Split the heap by at most this many functions
+    #[param(maximum = 4294967295u32)]
+    pub bands: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct FunctionName {
+    /// Whole, or without parameters and template arguments
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+pub struct ExportFormat {
+    /// Without it, the error lists the formats.
+    #[serde(default)]
+    pub format: String,
+}
+
+/// This is written out, since the names come from the table of exporters.
+impl IntoParams for ExportFormat {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        let names: Vec<_> = EXPORTERS.iter().map(|exporter| exporter.name).collect();
+        let schema = ObjectBuilder::new().schema_type(Type::String).pattern(Some(format!("^({})$", names.join("|"))));
+        let parameter = ParameterBuilder::new().name("format").parameter_in(ParameterIn::Query);
+        vec![parameter.required(Required::True).schema(Some(schema)).build()]
+    }
+}
+
 /// The names and values of a query string, in their order. An empty text is the same as none.
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 #[serde(transparent)]
 pub struct Parameters(Vec<(String, String)>);
 

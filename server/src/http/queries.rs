@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::body::{Body, Bytes};
+use axum::body::Bytes;
 use axum::extract::{Query, State};
 use axum::response::Response;
-use memtrace_analysis::export::{self, EXPORTERS, Exporter};
+use memtrace_analysis::export;
 use memtrace_analysis::{Question, Trace};
 use memtrace_model::api::{self, Functions, Tree};
 use memtrace_model::call_chart::CallChart;
@@ -14,50 +14,17 @@ use memtrace_model::summary::{ProcessInfo, Summary};
 use memtrace_model::timeline::{LaneRanking, Lanes, Timeline};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
-use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
-use utoipa::openapi::{ObjectBuilder, Required, Type};
 
-use super::download::attachment;
+use super::download::exported_file;
 use super::error::Result;
 use super::json::JsonBytes;
 use super::openapi::File;
+use super::parameters::{BandLimit, ExportFormat, FunctionName, RowLimit, StepLimit};
 use super::permissions::TraceId;
-use crate::queries::Output;
 use crate::traces::IndexStore;
 
 pub type Selection = Query<api::Query>;
 pub type Indexes = State<Arc<IndexStore>>;
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct RowLimit {
-    /// At most this many rows
-    #[param(maximum = 4294967295u32)]
-    pub limit: Option<u32>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct StepLimit {
-    /// At most this many equal steps
-    #[param(maximum = 4294967295u32)]
-    pub steps: Option<u32>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct BandLimit {
-    /// Split the heap by at most this many functions
-    #[param(maximum = 4294967295u32)]
-    pub bands: Option<u32>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct FunctionName {
-    /// Whole, or without parameters and template arguments
-    pub name: String,
-}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -66,23 +33,6 @@ pub struct TimeRange {
     from: Option<String>,
     /// Its end, such as `2.5s`
     to: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub struct ExportFormat {
-    /// Without it, the error lists the formats.
-    #[serde(default)]
-    pub format: String,
-}
-
-/// This is written out, since the names come from the table of exporters.
-impl IntoParams for ExportFormat {
-    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
-        let names: Vec<_> = EXPORTERS.iter().map(|exporter| exporter.name).collect();
-        let schema = ObjectBuilder::new().schema_type(Type::String).pattern(Some(format!("^({})$", names.join("|"))));
-        let parameter = ParameterBuilder::new().name("format").parameter_in(ParameterIn::Query);
-        vec![parameter.required(Required::True).schema(Some(schema)).build()]
-    }
 }
 
 /// The answer is encoded on the query's thread, since a large one would hold up other requests.
@@ -248,12 +198,4 @@ pub async fn export(
     let exporter = export::named(&format)?;
     let output = indexes.stream(&id, move |trace, out| Ok(trace.export(exporter, &query, out)?)).await?;
     Ok(exported_file(&id, exporter, output))
-}
-
-pub fn exported_file(name: &str, exporter: &Exporter, output: Output) -> Response {
-    let (length, body) = match output {
-        Output::Whole(bytes) => (Some(bytes.len() as u64), Body::from(bytes)),
-        Output::Stream(pieces) => (None, Body::from_stream(pieces)),
-    };
-    attachment(&format!("{name}.{}", exporter.extension), exporter.media_type, length, body)
 }

@@ -15,10 +15,12 @@ use memtrace_model::timeline::Timeline;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+use super::comparison::{encode_diff, encode_overlay};
+use super::download::exported_file;
 use super::error::{ApiError, Result};
 use super::json::JsonBytes;
 use super::openapi::File;
-use super::queries::{BandLimit, ExportFormat, FunctionName, RowLimit, StepLimit, exported_file};
+use super::parameters::{BandLimit, ExportFormat, FunctionName, RowLimit, StepLimit};
 use super::service_scope::{InBaseline, InService, ServiceScope};
 use crate::services::{ServiceReader, ViewNeeds};
 
@@ -206,11 +208,7 @@ pub async fn service_export(
     responses((status = 200, description = "The answer", body = Diff)),
 )]
 pub async fn service_diff(views: Views, scope: ServiceScope) -> Result<JsonBytes> {
-    let diff = compare(&views, scope, |before, after, query| {
-        let trees = [before.tree(query)?, after.tree(query)?];
-        Ok(serde_json::to_vec(&Diff::of(&trees, [before.summary(), after.summary()]).map_err(Error::Query)?)?)
-    });
-    diff.await.map(JsonBytes)
+    compare(&views, scope, encode_diff).await.map(JsonBytes)
 }
 
 /// The viewer's stacks of both, in a private format that any release may change
@@ -220,6 +218,5 @@ pub async fn service_diff(views: Views, scope: ServiceScope) -> Result<JsonBytes
     responses((status = 200, description = "The answer", body = File, content_type = "application/octet-stream")),
 )]
 pub async fn service_overlay(views: Views, scope: ServiceScope) -> Result<Bytes> {
-    compare(&views, scope, |before, after, query| Ok(bincode::serialize(&after.overlay_for_viewer(before, query)?)?))
-        .await
+    compare(&views, scope, encode_overlay).await
 }
