@@ -19,7 +19,7 @@ use super::permissions::Uploader;
 use crate::ids::hash;
 use crate::storage::catalogue::{MAX_KEY_LENGTH, TraceMetadata};
 use crate::symbols::SymbolStore;
-use crate::traces::{TraceStore, fingerprint};
+use crate::traces::TraceStore;
 use crate::uploads::{ReceivedFile, Receiver, ResumableUploads, UploadId};
 
 /// The largest integer that JavaScript holds exactly.
@@ -56,35 +56,6 @@ where
         store(file).await
     };
     Ok(tokio::spawn(work).await??)
-}
-
-/// Makes a trace of an upload that was sent in parts, unless there is one already. Returns its id.
-async fn complete_trace(
-    traces: Arc<TraceStore>,
-    uploads: Arc<ResumableUploads>,
-    upload: UploadId,
-    metadata: TraceMetadata,
-) -> Result<String> {
-    let sha256 = upload.sha256().to_owned();
-    let work = {
-        let traces = Arc::clone(&traces);
-        let uploads = Arc::clone(&uploads);
-        let metadata = metadata.clone();
-        async move {
-            if traces.find_repeat(upload.sha256(), &metadata).await?.is_none() {
-                traces.check_queue().await?;
-                uploads.complete(&upload, |file| traces.add(file, metadata)).await?;
-            }
-            Ok(())
-        }
-    };
-    uploads.trace_completions.run(fingerprint(&sha256, &metadata), work).await?;
-    // The work may be that of an earlier request, whose trace has been deleted since.
-    let id = traces.find_repeat(&sha256, &metadata).await?;
-    let id =
-        id.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "the trace of that upload was deleted; send it again"))?;
-    traces.add_modules(&id, &metadata).await?;
-    Ok(id)
 }
 
 fn trace_metadata(parameters: &Parameters, uploader: &Uploader) -> Result<TraceMetadata> {
@@ -130,7 +101,7 @@ pub async fn trace(
 ) -> Result<(StatusCode, Json<Accepted>)> {
     let metadata = trace_metadata(&parameters, &uploader)?;
     let id = match named_upload(&parameters, &metadata.project)? {
-        Some(upload) => complete_trace(traces, uploads, upload, metadata).await?,
+        Some(upload) => traces.add_from_parts(uploads, upload, metadata).await?,
         None => {
             traces.check_queue().await?;
             store_body(receiver, body, move |file| async move { traces.add(file, metadata).await }).await?

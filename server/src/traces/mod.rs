@@ -6,5 +6,5 @@ mod store;
 mod trend;
 
 pub use indexes::IndexStore;
-pub use store::{TraceStore, fingerprint};
+pub use store::TraceStore;
 pub use trend::{function_metric, function_metrics, trend};

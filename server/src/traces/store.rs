@@ -18,10 +18,10 @@ use crate::ids::{hash, random_id};
 use crate::runtime::blocking;
 use crate::storage::catalogue::{IndexResult, JobQueue, RetentionTable, TraceMetadata, TraceTable};
 use crate::storage::{BlobKey, FileStore};
-use crate::uploads::ReceivedFile;
+use crate::uploads::{ReceivedFile, ResumableUploads, UploadId};
 
 /// The same bytes with the same project and labels are the same trace.
-pub fn fingerprint(sha256: &str, metadata: &TraceMetadata) -> String {
+fn fingerprint(sha256: &str, metadata: &TraceMetadata) -> String {
     let mut texts = vec![sha256, &metadata.project];
     texts.extend(metadata.labels.iter().flat_map(|(key, value)| [key.as_str(), value]));
     hash(&texts)
@@ -88,12 +88,12 @@ impl TraceStore {
     }
 
     /// The trace that an earlier upload of the same file made, whose answer may have been lost.
-    pub async fn find_repeat(&self, sha256: &str, metadata: &TraceMetadata) -> Result<Option<String>> {
+    async fn find_repeat(&self, sha256: &str, metadata: &TraceMetadata) -> Result<Option<String>> {
         self.traces.find_by_fingerprint(&fingerprint(sha256, metadata)).await
     }
 
     /// A trace without build ids may come again from the machine that has its binaries, and then gains their names.
-    pub async fn add_modules(&self, id: &str, metadata: &TraceMetadata) -> Result<()> {
+    async fn add_modules(&self, id: &str, metadata: &TraceMetadata) -> Result<()> {
         if !metadata.modules.is_empty() {
             self.traces.add_module_paths(id, metadata.modules.clone()).await?;
             self.jobs.wake_worker();
@@ -120,6 +120,34 @@ impl TraceStore {
             self.add_modules(&id, &metadata).await?;
         }
         self.jobs.wake_worker();
+        Ok(id)
+    }
+
+    /// Makes a trace of an upload that was sent in parts, unless there is one already. Returns its id.
+    pub async fn add_from_parts(
+        self: Arc<Self>,
+        uploads: Arc<ResumableUploads>,
+        upload: UploadId,
+        metadata: TraceMetadata,
+    ) -> Result<String> {
+        let sha256 = upload.sha256().to_owned();
+        let work = {
+            let store = Arc::clone(&self);
+            let uploads = Arc::clone(&uploads);
+            let metadata = metadata.clone();
+            async move {
+                if store.find_repeat(upload.sha256(), &metadata).await?.is_none() {
+                    store.check_queue().await?;
+                    uploads.complete(&upload, |file| store.add(file, metadata)).await?;
+                }
+                Ok(())
+            }
+        };
+        uploads.trace_completions.run(fingerprint(&sha256, &metadata), work).await?;
+        // The work may be that of an earlier request, whose trace has been deleted since.
+        let deleted = || RequestError::Conflict("the trace of that upload was deleted; send it again".into());
+        let id = self.find_repeat(&sha256, &metadata).await?.ok_or_else(deleted)?;
+        self.add_modules(&id, &metadata).await?;
         Ok(id)
     }
 
