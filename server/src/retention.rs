@@ -8,6 +8,10 @@ use tokio::sync::Notify;
 use crate::error::RequestError;
 use crate::storage::catalogue::RetentionTable;
 
+pub const MAX_DAYS: u32 = 36_500;
+/// The largest integer that JavaScript holds exactly, and so the largest size that the API takes.
+pub const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
+
 /// The limits on how long traces are kept. A change takes effect at once.
 pub struct RetentionPolicy {
     table: RetentionTable,
@@ -42,7 +46,7 @@ impl RetentionPolicy {
         let ServiceRetention { segment_hours, hourly_days, daily_days } = limits;
         let is_valid = segment_hours >= 1
             && segment_hours.div_ceil(24) <= hourly_days
-            && (hourly_days..=36_500).contains(&daily_days);
+            && (hourly_days..=MAX_DAYS).contains(&daily_days);
         let usage =
             "each tier is kept for at least an hour, at least as long as the finer one, and at most 36,500 days";
         ensure!(is_valid, RequestError::Invalid(usage.into()));
@@ -50,8 +54,8 @@ impl RetentionPolicy {
     }
 
     pub async fn set(&self, limits: Retention) -> Result<()> {
-        let is_valid = limits.max_age_days.is_none_or(|days| (1..=36_500).contains(&days))
-            && limits.max_bytes.is_none_or(|bytes| (1..1 << 53).contains(&bytes));
+        let is_valid = limits.max_age_days.is_none_or(|days| (1..=MAX_DAYS).contains(&days))
+            && limits.max_bytes.is_none_or(|bytes| (1..=MAX_SAFE_INTEGER).contains(&bytes));
         let usage = "a limit is 1 to 36,500 days or at least 1 byte; null keeps everything";
         ensure!(is_valid, RequestError::Invalid(usage.into()));
         self.table.set_limits(limits).await?;

@@ -12,10 +12,11 @@ use super::credentials::{bearer_token, caller_with_token, session_secret};
 use super::error::{ApiError, Result};
 use super::origin::{is_cross_site, is_local, path_prefix};
 use super::pages;
+use super::pages::SIGN_IN_ROUTE;
 use super::proxy::ProxyOptions;
 use crate::storage::catalogue::{TOKEN_PREFIX, TokenTable};
 
-const PUBLIC_ROUTES: [&str; 4] = ["/healthz", "/signin", "/assets/{*path}", "/api/v1/openapi.json"];
+const PUBLIC_ROUTES: [&str; 4] = ["/healthz", SIGN_IN_ROUTE, "/assets/{*path}", "/api/v1/openapi.json"];
 /// Signing in and out needs no caller, but asking who is signed in does.
 const SESSION_ROUTE: &str = "/api/v1/session";
 
@@ -89,7 +90,7 @@ pub async fn admit(State(guard): State<Arc<Guard>>, mut request: Request, next: 
         None if is_page => {
             let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
             let prefix = path_prefix(request.headers());
-            Ok(Redirect::to(&format!("{prefix}/signin#{prefix}{target}")).into_response())
+            Ok(Redirect::to(&format!("{prefix}{SIGN_IN_ROUTE}#{prefix}{target}")).into_response())
         }
         None if is_sign_in_or_out => Ok(next.run(request).await),
         None => {

@@ -122,7 +122,7 @@ pub fn router(node: Arc<Node>, proxy: ProxyOptions, is_on_loopback: bool) -> Rou
     let state = AppState { node, metrics: Default::default() };
     let (mut router, document) = api_routes().split_for_parts();
     let document = JsonBytes(serde_json::to_vec(&openapi::complete(document)).expect("its keys are strings").into());
-    for (route, file) in pages::PAGES.into_iter().chain([("/signin", "signin.html")]) {
+    for (route, file) in pages::PAGES.into_iter().chain([(pages::SIGN_IN_ROUTE, "signin.html")]) {
         let page = pages::page(file);
         let serve = get(async move |request: HeaderMap| pages::under_prefix(&page, &request));
         router = router.route(route, serve);

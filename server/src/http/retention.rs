@@ -10,7 +10,7 @@ use memtrace_model::team::{Retention, RetentionPreview};
 use super::error::Result;
 use super::parameters::{JsonObject, Parameters};
 use super::permissions::{Admin, Reader};
-use crate::retention::RetentionPolicy;
+use crate::retention::{MAX_DAYS, MAX_SAFE_INTEGER, RetentionPolicy};
 
 /// How long traces are kept
 #[utoipa::path(
@@ -36,8 +36,8 @@ pub async fn preview_retention(
     Query(parameters): Query<Parameters>,
 ) -> Result<Json<RetentionPreview>> {
     admin.require_all_projects()?;
-    let max_age_days = parameters.number("max_age_days", 1..=36_500)?.map(|days| days as u32);
-    let max_bytes = parameters.number("max_bytes", 1..=(1 << 53) - 1)?;
+    let max_age_days = parameters.number("max_age_days", 1..=MAX_DAYS.into())?.map(|days| days as u32);
+    let max_bytes = parameters.number("max_bytes", 1..=MAX_SAFE_INTEGER)?;
     Ok(Json(policy.preview(Retention { max_age_days, max_bytes }).await?))
 }
 

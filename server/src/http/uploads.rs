@@ -17,13 +17,11 @@ use super::origin::base_url;
 use super::parameters::{InProject, Parameters};
 use super::permissions::Uploader;
 use crate::ids::hash;
+use crate::retention::MAX_SAFE_INTEGER;
 use crate::storage::catalogue::{MAX_KEY_LENGTH, TraceMetadata};
 use crate::symbols::SymbolStore;
 use crate::traces::TraceStore;
 use crate::uploads::{ReceivedFile, Receiver, ResumableUploads, UploadId};
-
-/// The largest integer that JavaScript holds exactly.
-const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]

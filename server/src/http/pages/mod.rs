@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use assets::ASSETS;
 
 pub use navigation::guide_browsers;
-pub use templates::{PAGES, page, under_prefix};
+pub use templates::{PAGES, SIGN_IN_ROUTE, page, under_prefix};
 
 /// Serves `/assets/VERSION/FILE` and `/assets/FILE`.
 pub async fn asset(Path(path): Path<String>) -> Response {

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use memtrace_model::api::Failure;
 use quick_xml::escape::escape;
 
-use super::templates::{PAGES, page, under_prefix};
+use super::templates::{PAGES, SIGN_IN_ROUTE, page, under_prefix};
 use crate::http::origin::path_prefix;
 
 const MAX_FAILURE_BYTES: usize = 1 << 17;
@@ -37,7 +37,7 @@ fn page_before_slash(path: &str) -> Option<&str> {
         Some(folder) => trimmed.strip_prefix(folder).is_some_and(|id| !id.contains('/')),
         None => trimmed == route,
     };
-    (trimmed == "/signin" || PAGES.iter().any(|(route, _)| fits(route))).then_some(trimmed)
+    (trimmed == SIGN_IN_ROUTE || PAGES.iter().any(|(route, _)| fits(route))).then_some(trimmed)
 }
 
 async fn as_page(response: Response, request: &HeaderMap) -> Response {

@@ -7,6 +7,7 @@ use super::assets::ASSETS;
 use super::preload;
 use crate::http::origin::path_prefix;
 
+pub const SIGN_IN_ROUTE: &str = "/signin";
 /// Each page's route, and its file in `web/pages/`. Only a caller who has signed in gets these.
 pub const PAGES: [(&str, &str); 7] = [
     ("/", "trace-list.html"),

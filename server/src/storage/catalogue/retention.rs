@@ -1,14 +1,13 @@
 //! The limits on how long traces are kept, and the rows that are beyond them.
 
 use anyhow::Result;
+use memtrace_analysis::service::tiers::DAY_US;
 use memtrace_model::service::ServiceRetention;
 use memtrace_model::team::Retention;
 use serde::Deserialize;
 
 use super::values::now_us;
 use crate::storage::database::Database;
-
-const DAY_US: i64 = 86_400_000_000;
 
 #[derive(Deserialize)]
 struct StoredTrace {
