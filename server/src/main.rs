@@ -36,6 +36,7 @@ use std::io::ErrorKind;
 use std::process::ExitCode;
 
 use clap::Parser;
+use memtrace_client::say;
 use memtrace_model::names::printable;
 
 fn main() -> ExitCode {
@@ -48,7 +49,7 @@ fn main() -> ExitCode {
         // success, since that would mean that the trace has passed.
         Err(error) if !is_check && error::has_io_error(&error, ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("memtrace: {}", printable(&format!("{error:#}")));
+            say(&printable(&format!("{error:#}")));
             ExitCode::from(2)
         }
     }

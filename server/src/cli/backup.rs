@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use memtrace_client::say;
 use memtrace_model::units::counted;
 
 use crate::storage::{StorageLocation, TransferScope, transfer};
@@ -22,6 +23,6 @@ pub async fn move_folder(folder: &Path, storage: &StorageLocation) -> Result<()>
 
 async fn copy(from: &StorageLocation, to: &StorageLocation, scope: TransferScope) -> Result<()> {
     let count = transfer(from, to, scope).await?;
-    eprintln!("memtrace: copied the catalogue and {} to {to}, and verified them", counted(count as u64, "file"));
+    say(&format!("copied the catalogue and {} to {to}, and verified them", counted(count as u64, "file")));
     Ok(())
 }

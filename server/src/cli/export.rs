@@ -10,6 +10,7 @@ use clap::Args;
 use clap::builder::PossibleValuesParser;
 use memtrace_analysis::ReadMode;
 use memtrace_analysis::export::{self, EXPORTERS};
+use memtrace_client::say;
 
 use super::input::TraceArgument;
 use super::query::QueryFlags;
@@ -40,7 +41,7 @@ pub fn run(options: &ExportOptions) -> Result<()> {
         (exporter.caveat)(&summary),
     ];
     for warning in warnings.into_iter().flatten() {
-        eprintln!("memtrace: warning: {warning}");
+        say(&format!("warning: {warning}"));
     }
     let write = |out: &mut dyn Write| source.export(exporter, &query, &mut BufWriter::new(out));
     match &options.output {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use memtrace_analysis::unpack_perf_archive;
 use memtrace_binaries::{ElfFile, ModuleFiles, SplitFileUse};
-use memtrace_client::{NamedModule, ProjectOptions, Server, SymbolCounts};
+use memtrace_client::{NamedModule, ProjectOptions, Server, SymbolCounts, say};
 use memtrace_model::names::printable;
 use memtrace_model::team::ModuleReport;
 use memtrace_model::units::counted;
@@ -80,7 +80,7 @@ fn read_split_files(files: &[ElfFile], damaged: &mut u64) -> Vec<SplitFileUse> {
             Ok(split) => readable.push(split),
             Err(damage) => {
                 *damaged += 1;
-                eprintln!("memtrace: warning: {} is damaged ({damage})", printable(&file.path.to_string_lossy()));
+                say(&format!("warning: {} is damaged ({damage})", printable(&file.path.to_string_lossy())));
             }
         }
     }
@@ -136,16 +136,16 @@ fn upload(paths: &[PathBuf], target: ProjectOptions) -> Result<()> {
     let reports: Vec<ModuleReport> = server.get("symbols", &[("project", project.clone())])?;
     let unused: Vec<_> = modules.iter().filter_map(|module| describe_if_unused(module, &reports)).collect();
     for warning in unused.iter().take(MAX_UNUSED_WARNINGS) {
-        eprintln!("memtrace: warning: {}", printable(warning));
+        say(&format!("warning: {}", printable(warning)));
     }
     let project = printable(&project);
     match sent {
-        _ if split_files.is_empty() && unused.len() == modules.len() => eprintln!(
-            "memtrace: no trace of the project {project} gains anything; the files are kept for later traces. If yours \
+        _ if split_files.is_empty() && unused.len() == modules.len() => say(&format!(
+            "no trace of the project {project} gains anything; the files are kept for later traces. If yours \
              is in another project, name that with --project"
-        ),
-        0 => eprintln!("memtrace: the project {project} has all of that already"),
-        _ => eprintln!("memtrace: sent {} for the traces of the project {project}", counted(sent, "file")),
+        )),
+        0 => say(&format!("the project {project} has all of that already")),
+        _ => say(&format!("sent {} for the traces of the project {project}", counted(sent, "file"))),
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
+use memtrace_client::say;
 use memtrace_model::names::printable;
 use memtrace_model::team::{Role, TokenRequest};
 
@@ -40,7 +41,7 @@ pub async fn run(command: TokenCommand, storage: &StorageLocation) -> Result<()>
     match command {
         TokenCommand::Create { name, role, project } => {
             let token = tokens.create(TokenRequest { name, role, project }).await?;
-            eprintln!("memtrace: created {} token {} in {storage}; it is shown only this once", role.name(), token.id);
+            say(&format!("created {} token {} in {storage}; it is shown only this once", role.name(), token.id));
             println!("{}", token.secret.unwrap_or_default());
         }
         TokenCommand::List => {

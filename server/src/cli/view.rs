@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 use memtrace_analysis::{ReadMode, Trace};
-use memtrace_client::{parse_folder, read_sources};
+use memtrace_client::{parse_folder, read_sources, say};
 
 use super::input::{RegularFile, TraceArgument, TracePaths};
 use super::listening::{ListenAddress, serve_until_signal};
@@ -69,7 +69,7 @@ pub async fn run(options: ViewOptions) -> Result<()> {
     let link = format!("http://{}/{page}", listener.local_addr()?);
     let announce = || {
         show(&link, options.no_open);
-        eprintln!("memtrace: serving the viewer until Ctrl-C");
+        say("serving the viewer until Ctrl-C");
     };
     let app = router(node.clone(), ProxyOptions::default(), true);
     serve_until_signal(listener, &node, app, Duration::ZERO, announce).await

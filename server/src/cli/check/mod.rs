@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Error, Result};
 use memtrace_analysis::ReadMode;
+use memtrace_client::say;
 use memtrace_model::api::Query;
 use memtrace_model::limit::Limit;
 use memtrace_model::metric::Metric;
@@ -42,7 +43,7 @@ pub fn run(options: &CheckOptions) -> Result<ExitCode> {
         Format::Markdown => print_lines(&markdown::lines(&judgement))?,
     }
     for reason in &judgement.reasons {
-        eprintln!("memtrace: cannot judge: {}", printable(reason));
+        say(&format!("cannot judge: {}", printable(reason)));
     }
     Ok(ExitCode::from(judgement.verdict.exit_status()))
 }
