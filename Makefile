@@ -62,7 +62,7 @@ test: dev-build
 	$(STAGE) "unit tests' build, beside PostgreSQL and S3" nice -n 19 cargo test --locked --no-run & \
 		$(call e2e_on_fleet,debug) && wait $$!
 	$(STAGE) "unit tests, Rust" cargo test --locked
-	$(STAGE) "unit tests, scripts" $(NODE_TEST) scripts/imports/*.test.js
+	$(STAGE) "unit tests, scripts" $(NODE_TEST) scripts/imports/*.test.js bench/*.test.js
 	$(call e2e,debug)
 
 # Also the end-to-end tests on the release build, and the slow checks that rarely break.

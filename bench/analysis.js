@@ -3,7 +3,8 @@
 import { statSync } from "node:fs";
 
 import { memtrace, output, record, scratch, source } from "../e2e/support/programs.js";
-import { cost, describe, printHead, printRow } from "./rounds.js";
+import { describe, printHead, printRow } from "./table.js";
+import { cost } from "./timing.js";
 
 const PERF_BYTES = 500e6;
 const [python, env] = [["/usr/bin/python3", source("workloads/objects.py")], { PYTHONMALLOC: "malloc" }];

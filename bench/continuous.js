@@ -7,9 +7,10 @@ import { join } from "node:path";
 import { startNginx } from "../e2e/support/nginx.js";
 import { output, recorder, scratch, start, until } from "../e2e/support/programs.js";
 import { segmentsIn } from "../e2e/support/services.js";
-import { median, printHead, printRow } from "./rounds.js";
 import { statusBytes } from "./scoreboard/processes.js";
 import { isListening } from "./scoreboard/traffic.js";
+import { printHead, printRow } from "./table.js";
+import { median } from "./timing.js";
 
 /** A process's speed depends on its memory layout, so both sides are started anew several times. */
 const [STARTS, PAIRS_PER_START] = [Number(process.argv[2] ?? 10), 4];

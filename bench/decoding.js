@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 
 import { exportPackets, step } from "../e2e/support/packets.js";
 import { build, inspect, output, scratch } from "../e2e/support/programs.js";
-import { printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
 
 const ROUNDS = 7;
 const libipt = build("libipt.c", "-lipt");

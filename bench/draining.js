@@ -3,7 +3,8 @@
 // Another recorder's path, as the argument, gets rows of its own.
 
 import { build, output, recorder, scratch, source } from "../e2e/support/programs.js";
-import { median, printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { median } from "./timing.js";
 
 const ROUNDS = 3;
 const PERIOD_NS = 200_000;

@@ -10,8 +10,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { output, recorder, scratch, start, until } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
 import { DAY_MS, HOUR_MS, digested, generateFleet, iso, segmentsIn, sendSegments } from "../e2e/support/services.js";
-import { median, printHead, printRow } from "./rounds.js";
 import { isListening } from "./scoreboard/traffic.js";
+import { printHead, printRow } from "./table.js";
+import { median } from "./timing.js";
 
 const [INSTANCES, POOL, DAYS] = [200, 1_200_000, Number(process.argv[2] ?? 30)];
 const VARIED_PER_MINUTE = 25;

@@ -3,7 +3,8 @@
 import { closeSync, openSync, writeSync } from "node:fs";
 
 import { memtrace, scratch } from "../e2e/support/programs.js";
-import { cost, describe, printHead, printRow } from "./rounds.js";
+import { describe, printHead, printRow } from "./table.js";
+import { cost } from "./timing.js";
 
 const TICKS = 1000;
 const hex = (number) => number.toString(16);

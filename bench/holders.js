@@ -6,7 +6,8 @@ import { once } from "node:events";
 import { freemem } from "node:os";
 
 import { Trace, build, memtrace, output, recorder, scratch } from "../e2e/support/programs.js";
-import { cost, printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { cost } from "./timing.js";
 
 const [SMALL, LARGE] = [8e6, 80e6];
 /** The program, the recorder and the report do not all run at once. */

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { build, record } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
-import { printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
 
 const QUERIES = 30;
 const peakBytes = (pid) => 1024 * Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1]);

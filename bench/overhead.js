@@ -4,7 +4,8 @@
 import { statSync } from "node:fs";
 
 import { build, output, recorder, scratch, source } from "../e2e/support/programs.js";
-import { bestTimes, printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { bestTimes } from "./timing.js";
 
 const ROUNDS = 5;
 const churn = build("workloads/churn.c");

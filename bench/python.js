@@ -5,7 +5,8 @@ import { statSync } from "node:fs";
 import { join } from "node:path";
 
 import { output, recorder, root, scratch } from "../e2e/support/programs.js";
-import { median, printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { median } from "./timing.js";
 
 /** Each case with the number of its loops that take about a second. */
 const CASES = {

@@ -3,7 +3,8 @@
 import { statSync } from "node:fs";
 
 import { build, recorder, scratch, source } from "../e2e/support/programs.js";
-import { bestTimes, printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { bestTimes } from "./timing.js";
 
 const ROUNDS = 15;
 const own = (flags) => (file) => [recorder, "-o", file, ...flags.split(" "), "--"];

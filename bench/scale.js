@@ -4,7 +4,8 @@ import { readFileSync, statSync, writeFileSync } from "node:fs";
 
 import { build, memtrace, output, record, recorder, scratch } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
-import { cost, describe, median, printHead, printRow } from "./rounds.js";
+import { describe, printHead, printRow } from "./table.js";
+import { cost, median } from "./timing.js";
 
 const [churn, scale] = ["churn", "scale"].map((name) => build(`workloads/${name}.c`));
 const index = (file) =>

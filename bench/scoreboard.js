@@ -11,13 +11,13 @@ import { join, resolve } from "node:path";
 import { parseArgs } from "node:util";
 
 import { Trace, scratch } from "../e2e/support/programs.js";
-import { printHead, printRow } from "./rounds.js";
 import { cases as memcached } from "./scoreboard/memcached.js";
 import { cases as nginx } from "./scoreboard/nginx.js";
 import { cases as postgres } from "./scoreboard/postgres.js";
 import { recordCase } from "./scoreboard/recording.js";
 import { cases as redis } from "./scoreboard/redis.js";
 import { lateRise, scoreOf } from "./scoreboard/score.js";
+import { printHead, printRow } from "./table.js";
 
 /** @import { Case } from "./scoreboard/case.js" */
 /** @import { Score, Summary } from "./scoreboard/score.js" */

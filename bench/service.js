@@ -6,7 +6,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { build, record, until } from "../e2e/support/programs.js";
 import { post, serve } from "../e2e/support/server.js";
-import { printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { median } from "./timing.js";
 
 const [UPLOADERS, TRACES, ROUNDS] = [32, Number(process.argv[2] ?? 10_000), 200];
 const PROJECTS = 5;
@@ -67,7 +68,8 @@ try {
     "Trend of a function": (n) => `/api/v1/trend?project=p${n % PROJECTS}&function=main&metric=samples`,
   };
   printHead(0, "Request", "Median", "95th percentile");
-  const print = (name, times) => printRow(name, ...[0.5, 0.95].map((it) => `${percentile(times, it).toFixed(1)} ms`));
+  const print = (name, times) =>
+    printRow(name, ...[median(times), percentile(times, 0.95)].map((time) => `${time.toFixed(1)} ms`));
   for (const [name, route] of Object.entries(cases)) {
     const times = [];
     for (let round = 0; round < ROUNDS; round++) times.push(await milliseconds(route(round)));

@@ -8,11 +8,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { recorder, scratch, until } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
-import { printHead, printRow } from "./rounds.js";
 import { cases as nginxCases } from "./scoreboard/nginx.js";
 import { statusBytes } from "./scoreboard/processes.js";
 import { startService } from "./scoreboard/recording.js";
 import { cases as redisCases } from "./scoreboard/redis.js";
+import { printHead, printRow } from "./table.js";
 
 const SECONDS = 60 * Number(process.argv[2] ?? 60);
 const data = process.argv[3] ?? scratch("data");

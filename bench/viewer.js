@@ -3,7 +3,8 @@
 import { openPage } from "../e2e/support/browser.js";
 import { build } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
-import { median, printHead, printRow } from "./rounds.js";
+import { printHead, printRow } from "./table.js";
+import { median } from "./timing.js";
 
 const endings = [];
 const context = { after: (end) => endings.push(end) };

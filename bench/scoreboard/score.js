@@ -1,7 +1,7 @@
 // @ts-check
 // Compares what memtrace says of a case with what is true of it.
 
-import { median } from "../rounds.js";
+import { median } from "../timing.js";
 
 /** @import { Case, Observations } from "./case.js" */
 

@@ -1,31 +1,34 @@
+// @ts-check
+// Times commands over several rounds.
+
 import { readFileSync } from "node:fs";
-import { cpus } from "node:os";
 
 import { output, scratch } from "../e2e/support/programs.js";
 
-/** The best time in seconds of `command` behind each prefix. Rounds are interleaved, so that drift hits all alike. */
+/** @typedef {(string | number)[]} Words */
+
+/**
+ * The best time in seconds of `command` behind each prefix. Rounds are interleaved, so that drift hits all alike.
+ * @param {Words[]} prefixes
+ * @param {Words} command
+ * @param {number} rounds
+ */
 export function bestTimes(prefixes, command, rounds) {
   const best = prefixes.map(() => Infinity);
   for (let round = 0; round < rounds; round++) {
     for (const [index, prefix] of prefixes.entries()) {
       const start = performance.now();
       output([...prefix, ...command], { env: { PYTHONMALLOC: "malloc" } });
-      best[index] = Math.min(best[index], (performance.now() - start) / 1000);
+      best[index] = Math.min(best[index] ?? Infinity, (performance.now() - start) / 1000);
     }
   }
   return best;
 }
 
-export const printRow = (...cells) => console.log(`| ${cells.join(" | ")} |`);
-
-export function printHead(rounds, ...titles) {
-  const method = rounds ? `; best of ${rounds} interleaved rounds` : "";
-  console.log(`\n${cpus().length} x ${cpus()[0].model}${method}\n`);
-  printRow(...titles);
-  console.log(`${"|---".repeat(titles.length)}|`);
-}
-
-/** The least seconds and peak bytes that a command takes. */
+/**
+ * The least seconds and peak bytes that a command takes.
+ * @param {Words} command
+ */
 export function cost(command, rounds = 3) {
   const [memory, best] = [scratch("memory"), { seconds: Infinity, bytes: Infinity }];
   for (let round = 0; round < rounds; round++) {
@@ -40,5 +43,13 @@ export function cost(command, rounds = 3) {
   return best;
 }
 
-export const describe = ({ seconds, bytes }) => `${seconds.toFixed(2)} s, ${(bytes / 1e6).toFixed(0)} MB`;
-export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+/**
+ * @param {(number | undefined)[]} values those that are missing are left out
+ * @returns {number} for an even count, the mean of the two in the middle
+ */
+export function median(values) {
+  const sorted = values.filter((value) => value !== undefined).sort((a, b) => a - b);
+  const lower = sorted[(sorted.length - 1) >> 1] ?? NaN;
+  const upper = sorted[sorted.length >> 1] ?? NaN;
+  return (lower + upper) / 2;
+}
