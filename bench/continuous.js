@@ -7,32 +7,20 @@ import { join } from "node:path";
 import { startNginx } from "../e2e/support/nginx.js";
 import { output, recorder, scratch, start, until } from "../e2e/support/programs.js";
 import { segmentsIn } from "../e2e/support/services.js";
+import { withCleanUp } from "./clean-up.js";
 import { statusBytes } from "./scoreboard/processes.js";
 import { isListening } from "./scoreboard/traffic.js";
 import { printHead, printRow } from "./table.js";
 import { median } from "./timing.js";
 
+/** @import { Context } from "./clean-up.js" */
+
 /** A process's speed depends on its memory layout, so both sides are started anew several times. */
 const [STARTS, PAIRS_PER_START] = [Number(process.argv[2] ?? 10), 4];
 
 /**
- * @typedef {{ after: (cleanUp: () => unknown) => void }} Context
  * @typedef {(context: Context, prefix: string[]) => Promise<() => number>} Start gives a load, which gives requests a second
  */
-
-/**
- * @template T
- * @param {(context: Context) => Promise<T>} work
- */
-async function withCleanUp(work) {
-  /** @type {(() => unknown)[]} */
-  const cleanUps = [];
-  try {
-    return await work({ after: (cleanUp) => cleanUps.push(cleanUp) });
-  } finally {
-    await Promise.all(cleanUps.map((cleanUp) => cleanUp()));
-  }
-}
 
 /**
  * @param {Context} context

@@ -10,20 +10,20 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { output, recorder, scratch, start, until } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
 import { DAY_MS, HOUR_MS, digested, generateFleet, iso, segmentsIn, sendSegments } from "../e2e/support/services.js";
+import { withCleanUp } from "./clean-up.js";
 import { isListening } from "./scoreboard/traffic.js";
 import { printHead, printRow } from "./table.js";
 import { median } from "./timing.js";
+
+/** @import { Context } from "./clean-up.js" */
 
 const [INSTANCES, POOL, DAYS] = [200, 1_200_000, Number(process.argv[2] ?? 30)];
 const VARIED_PER_MINUTE = 25;
 /** With this many in an instance's day, the fleet's day has most of the pool. */
 const VARIED_PER_OLD_DAY = 9000;
 
-/** @type {(() => unknown)[]} */
-const cleanUps = [];
-const context = { after: (/** @type {() => unknown} */ cleanUp) => cleanUps.push(cleanUp) };
-
-async function recordTemplate() {
+/** @param {Context} context */
+async function recordTemplate(context) {
   const [folder, socket] = [scratch("segments"), scratch("redis.sock")];
   const redis = ["redis-server", "--port", "0", "--unixsocket", socket, "--save", ""];
   /** @type {any} */
@@ -34,9 +34,9 @@ async function recordTemplate() {
   return segmentsIn(folder)[1];
 }
 
-try {
+await withCleanUp(async (context) => {
   const [template, server] = [
-    await recordTemplate(),
+    await recordTemplate(context),
     await serve(context, process.argv[3] ? { data: process.argv[3] } : {}),
   ];
   let release = 0;
@@ -98,6 +98,4 @@ try {
   console.log(`\nThe dictionary has ${stacks} stacks, with those of the callers.`);
   console.log(`It keeps up with ${Math.round((INSTANCES * 3600) / secondsPerHour)} instances at one segment a minute.`);
   console.log(`An instance's day takes ${Math.round(storedBytes / 1000)} kB in both roll-ups and the dictionary.`);
-} finally {
-  await Promise.all(cleanUps.map((cleanUp) => cleanUp()));
-}
+});

@@ -5,10 +5,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { build, record } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
+import { withCleanUp } from "./clean-up.js";
+import { statusBytes } from "./scoreboard/processes.js";
 import { printHead, printRow } from "./table.js";
 
 const QUERIES = 30;
-const peakBytes = (pid) => 1024 * Number(readFileSync(`/proc/${pid}/status`, "utf8").match(/VmHWM:\s+(\d+)/)[1]);
 
 /** The milliseconds until the whole of a reply has come. */
 async function timeOf(url) {
@@ -19,13 +20,11 @@ async function timeOf(url) {
   return performance.now() - start;
 }
 
-const endings = [];
-const context = { after: (end) => endings.push(end) };
-try {
+await withCleanUp(async (context) => {
   const indexer = await serve(context);
   const trace = readFileSync(record([build("workloads/scale.c"), "stacks", 10]).path);
   const { id, summary } = await indexer.settled(await indexer.upload(trace));
-  await indexer.kill("SIGTERM");
+  await indexer.kill();
 
   printHead(0, "Query", "`--query-memory`", "All answered in", "Peak RSS", "Slowest health check");
   for (const [question, budget] of [
@@ -46,11 +45,9 @@ try {
       slowest = Math.max(slowest, await timeOf(`${server.url}/healthz`));
       await sleep(20);
     }
-    const memory = `${(peakBytes(server.pid) / 1e6).toFixed(0)} MB`;
+    const memory = `${(statusBytes(server.pid, "VmHWM") / 1e6).toFixed(0)} MB`;
     const seconds = `${(Math.max(...times) / 1000).toFixed(1)} s`;
     printRow(`\`${question}\``, budget, seconds, memory, `${slowest.toFixed(0)} ms`);
-    await server.kill("SIGTERM");
+    await server.kill();
   }
-} finally {
-  await Promise.all(endings.map((end) => end()));
-}
+});

@@ -4,6 +4,7 @@ import { readFileSync, statSync, writeFileSync } from "node:fs";
 
 import { build, memtrace, output, record, recorder, scratch } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
+import { withCleanUp } from "./clean-up.js";
 import { describe, printHead, printRow } from "./table.js";
 import { cost, median } from "./timing.js";
 
@@ -50,9 +51,8 @@ compare(`A report with ${sizes} MB of debug information`, programs, (it) =>
   cost([memtrace, "report", record([it]).path]),
 );
 
-const endings = [];
-try {
-  const server = await serve({ after: (end) => endings.push(end) });
+await withCleanUp(async (context) => {
+  const server = await serve(context);
   const { id, summary } = await server.settled(await server.upload(readFileSync(churned[1])));
   printHead(0, "A fifth of 100 million allocations", "Median of 7", "Share of indexing");
   for (const question of [
@@ -74,6 +74,4 @@ try {
       `1/${((indexing.seconds * 1000) / median(waits)).toFixed(0)}`,
     );
   }
-} finally {
-  await Promise.all(endings.map((end) => end()));
-}
+});

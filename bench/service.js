@@ -6,13 +6,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { build, record, until } from "../e2e/support/programs.js";
 import { post, serve } from "../e2e/support/server.js";
+import { withCleanUp } from "./clean-up.js";
 import { printHead, printRow } from "./table.js";
 import { median } from "./timing.js";
 
 const [UPLOADERS, TRACES, ROUNDS] = [32, Number(process.argv[2] ?? 10_000), 200];
 const PROJECTS = 5;
-const endings = [];
-const server = await serve({ after: (end) => endings.push(end) });
 const native = readFileSync(record([build("workloads/churn.c"), 1000]).path);
 
 /** Every other trace has 100 out of 5,000 functions. */
@@ -20,7 +19,7 @@ const traceNumber = (n) =>
   n % 2 ? native : Array.from({ length: 100 }, (_, i) => `main;shop::f${(n * 7 + i * 13) % 5000} ${i + 1}\n`).join("");
 
 let [next, waits] = [0, 0];
-async function uploader() {
+async function uploader(server) {
   for (let n; (n = next++) < TRACES;) {
     const route = `traces?project=p${n % PROJECTS}&label=commit=c${n >> 4}&label=run=${n}`;
     let reply;
@@ -32,7 +31,7 @@ async function uploader() {
   }
 }
 
-async function milliseconds(route) {
+async function milliseconds(server, route) {
   const start = performance.now();
   const reply = await fetch(server.url + route);
   assert.equal(reply.status, 200, await reply.text());
@@ -41,11 +40,12 @@ async function milliseconds(route) {
 
 const percentile = (times, share) => times.toSorted((a, b) => a - b)[Math.floor(times.length * share)];
 
-try {
+await withCleanUp(async (context) => {
+  const server = await serve(context);
   const [start, underLoad] = [performance.now(), []];
-  const uploading = Promise.all(Array.from({ length: UPLOADERS }, uploader));
+  const uploading = Promise.all(Array.from({ length: UPLOADERS }, () => uploader(server)));
   const watching = async () => {
-    while (next < TRACES) underLoad.push(await sleep(100).then(() => milliseconds("/api/v1/traces")));
+    while (next < TRACES) underLoad.push(await sleep(100).then(() => milliseconds(server, "/api/v1/traces")));
   };
   await Promise.all([uploading, watching()]);
   const isIdle = async () =>
@@ -72,10 +72,8 @@ try {
     printRow(name, ...[median(times), percentile(times, 0.95)].map((time) => `${time.toFixed(1)} ms`));
   for (const [name, route] of Object.entries(cases)) {
     const times = [];
-    for (let round = 0; round < ROUNDS; round++) times.push(await milliseconds(route(round)));
+    for (let round = 0; round < ROUNDS; round++) times.push(await milliseconds(server, route(round)));
     print(name, times);
   }
   print("List, during the uploads", underLoad);
-} finally {
-  await Promise.all(endings.map((end) => end()));
-}
+});

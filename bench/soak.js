@@ -8,28 +8,29 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { recorder, scratch, until } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
+import { withCleanUp } from "./clean-up.js";
 import { cases as nginxCases } from "./scoreboard/nginx.js";
 import { statusBytes } from "./scoreboard/processes.js";
 import { startService } from "./scoreboard/recording.js";
 import { cases as redisCases } from "./scoreboard/redis.js";
 import { printHead, printRow } from "./table.js";
 
+/** @import { Context } from "./clean-up.js" */
+
 const SECONDS = 60 * Number(process.argv[2] ?? 60);
 const data = process.argv[3] ?? scratch("data");
-
-/** @type {(() => unknown)[]} */
-const cleanUps = [];
-const context = { after: (/** @type {() => unknown} */ cleanUp) => cleanUps.push(cleanUp) };
-let server = await serve(context, { data });
+/** @type {Awaited<ReturnType<typeof serve>>} It is replaced after its outage. */
+let server;
 
 /**
+ * @param {Context} context
  * @param {string} service
  * @param {string} name of a case of the scoreboard
  * @param {number} seconds
  * @param {string[]} flags
  * @returns {Promise<string[]>} a row of the table
  */
-async function runInstance(service, name, seconds, flags) {
+async function runInstance(context, service, name, seconds, flags) {
   const scenario = [...redisCases, ...nginxCases].find((found) => found.name === name);
   assert.ok(scenario);
   const instance = { folder: scratch(name), user: {}, pid: 0, context };
@@ -45,26 +46,29 @@ async function runInstance(service, name, seconds, flags) {
   return row;
 }
 
-async function interruptServer() {
+/** @param {Context} context */
+async function interruptServer(context) {
   await sleep((SECONDS * 1000) / 3);
   await server.kill();
   await sleep((SECONDS * 1000) / 20);
   server = await serve(context, { data, listen: new URL(server.url).host });
 }
 
-async function release() {
-  const healthy = await runInstance("queue", "redis-expiring", SECONDS * 0.6, ["--label", "version=1.0"]);
+/** @param {Context} context */
+async function release(context) {
+  const healthy = await runInstance(context, "queue", "redis-expiring", SECONDS * 0.6, ["--label", "version=1.0"]);
   const flags = ["--label", "version=1.1"];
-  return [healthy, await runInstance("queue", "redis-stream-sampled", SECONDS * 0.4, flags)];
+  return [healthy, await runInstance(context, "queue", "redis-stream-sampled", SECONDS * 0.4, flags)];
 }
 
-try {
+await withCleanUp(async (context) => {
+  server = await serve(context, { data });
   const [, ofQueue, ...others] = await Promise.all([
-    interruptServer(),
-    release(),
-    runInstance("cache", "redis-full", SECONDS, ["--label", "zone=a"]),
-    runInstance("cache", "redis-full", SECONDS, ["--label", "zone=b", "--cpu", "--waits"]),
-    runInstance("web", "nginx-reloading", SECONDS, ["--snapshot", `every=${SECONDS / 20}s`]),
+    interruptServer(context),
+    release(context),
+    runInstance(context, "cache", "redis-full", SECONDS, ["--label", "zone=a"]),
+    runInstance(context, "cache", "redis-full", SECONDS, ["--label", "zone=b", "--cpu", "--waits"]),
+    runInstance(context, "web", "nginx-reloading", SECONDS, ["--snapshot", `every=${SECONDS / 20}s`]),
   ]);
   printHead(0, "Service", "Load", "Flags", "Recorder's RSS after a tenth", "At the end");
   for (const row of [...ofQueue, ...others]) printRow(...row);
@@ -84,6 +88,4 @@ try {
     assert.ok(!diagnostics.some(({ code }) => code === "missing_segments"));
     assert.match(findings.map(({ message }) => message).join("\n"), wanted);
   }
-} finally {
-  await Promise.all(cleanUps.map((cleanUp) => cleanUp()));
-}
+});

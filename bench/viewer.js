@@ -3,11 +3,9 @@
 import { openPage } from "../e2e/support/browser.js";
 import { build } from "../e2e/support/programs.js";
 import { serve } from "../e2e/support/server.js";
+import { withCleanUp } from "./clean-up.js";
 import { printHead, printRow } from "./table.js";
 import { median } from "./timing.js";
-
-const endings = [];
-const context = { after: (end) => endings.push(end) };
 
 /** Milliseconds from the start of the navigation until the flame graph is drawn. */
 async function firstPicture(page, link) {
@@ -34,7 +32,7 @@ function zoom(depth) {
   return performance.now() - start;
 }
 
-try {
+await withCleanUp(async (context) => {
   const [server, program] = [await serve(context), build("workloads/scale.c")];
   const page = await openPage(context, server.url);
   printHead(0, "Distinct stacks", "First picture, first visit", "Its timeline", "Later visits", "Zoom");
@@ -56,6 +54,4 @@ try {
       ...[first, timeline, median(visits), median(zooms)].map((time) => `${time.toFixed(0)} ms`),
     );
   }
-} finally {
-  await Promise.all(endings.map((end) => end()));
-}
+});

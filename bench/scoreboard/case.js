@@ -7,7 +7,7 @@
  * @property {string} folder Holds its files and sockets.
  * @property {{uid?: number, gid?: number}} user Whom it runs as.
  * @property {number} pid Its first process, once it has started.
- * @property {{after: (cleanUp: () => unknown) => void}} context Takes what must be done when the case ends.
+ * @property {import("../clean-up.js").Context} context Takes what must be done when the case ends.
  */
 
 /**

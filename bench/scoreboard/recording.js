@@ -7,6 +7,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { recorder, scratch, start, until } from "../../e2e/support/programs.js";
+import { withCleanUp } from "../clean-up.js";
 import { programOf } from "./processes.js";
 
 /** @import { Case, Instance, Observations } from "./case.js" */
@@ -108,23 +109,14 @@ export async function recordCase(scenario, tracePath) {
   // PostgreSQL and memcached refuse to run as root.
   const user = process.getuid?.() === 0 ? { uid: NOBODY, gid: NOBODY } : {};
   if (user.uid) chownSync(folder, NOBODY, NOBODY);
-  /** @type {(() => unknown)[]} */
-  const cleanUps = [];
-  /** @type {Instance} */
-  const instance = { folder, user, pid: 0, context: { after: (cleanUp) => cleanUps.push(cleanUp) } };
-  const cleanUpAll = () => Promise.all(cleanUps.map((cleanUp) => cleanUp()));
-  // The services have process groups of their own, which Ctrl-C does not reach.
-  const interrupt = () => cleanUpAll().then(() => process.exit(130));
-  process.once("SIGINT", interrupt);
   const recorded = join(folder, "run.mtrace");
   const flags = ["-o", recorded, ...(scenario.heapSample ? ["--heap-sample", scenario.heapSample] : [])];
+  const record = scenario.isAttached ? recordAttached : recordLaunched;
   try {
-    const observations = await (scenario.isAttached ? recordAttached : recordLaunched)(scenario, instance, flags);
+    const observations = await withCleanUp((context) => record(scenario, { folder, user, pid: 0, context }, flags));
     copyFileSync(recorded, tracePath);
     return observations;
   } finally {
-    process.off("SIGINT", interrupt);
-    await cleanUpAll();
     rmSync(folder, { recursive: true, force: true });
   }
 }
