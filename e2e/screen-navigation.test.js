@@ -117,6 +117,20 @@ test("the trend offers the figures that the traces have", async (context) => {
   assert.deepEqual(await page.locator("#metric option").allTextContents(), ["Samples"]);
 });
 
+test("a search does not deny the functions that the table has no room for", async (context) => {
+  const server = await serve(context);
+  const listed = Array.from({ length: 20_000 }, (_, index) => `main;busy_${index} 100\n`).join("");
+  const { id } = await server.settled(
+    await server.upload(`${listed}main;rare 7\nmain;rarely_large 500\nmain;tiny 3\n`),
+  );
+  const page = await openPage(context, `${server.url}/traces/${id}?search=tiny`);
+  await shows(page.locator("#matches"), /^Unlisted functions: 3,/);
+  await page.locator("#search").fill("rare");
+  await shows(page.locator("#matches"), /^At least 1 function: 507,/);
+  await page.locator("#search").fill("nothing like it");
+  await shows(page.locator("#matches"), "No match among the listed functions");
+});
+
 test("a function is found as the screen spells it, by search as by --focus, and is brought into sight", async (context) => {
   const server = await serve(context);
   const put = "store::Cache<int, std::string>::put(int)";

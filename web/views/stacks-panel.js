@@ -64,9 +64,13 @@ function footnote({ isPruned, omittedFunctions }, view) {
  */
 function matchesText({ explorer, totals }, matchedCost) {
   const count = explorer.rowCount("functions");
-  if (count === 0) return "No match";
   const amount = [formatRounded(totals.unit, matchedCost), shareText(matchedCost, totals)].filter(Boolean).join(", ");
-  return `${formatCount(count, "function")}: ${totals.isPruned ? "about " : ""}${amount}`;
+  const cost = totals.isPruned ? `about ${amount}` : amount;
+  const functions = formatCount(count, "function");
+  if (!totals.omittedFunctions) return count ? `${functions}: ${cost}` : "No match";
+  // The count comes from the table and the cost from the stacks, which may have functions that the table omits.
+  if (count) return `At least ${functions}: ${cost}`;
+  return matchedCost ? `Unlisted functions: ${cost}` : "No match among the listed functions";
 }
 
 export class StacksPanel {
