@@ -5,7 +5,7 @@ import { test } from "node:test";
 
 import { attach, service } from "./support/attaching.js";
 import { ROW_HEIGHT, drawnFrames, openPage, parameter, shows } from "./support/browser.js";
-import { build, memtrace, needsAbility, output, scratch } from "./support/programs.js";
+import { build, memtrace, needsAbility, output, scratch, until } from "./support/programs.js";
 import { serve } from "./support/server.js";
 
 const requests = build("requests.c");
@@ -81,6 +81,31 @@ test("a call's instructions are those of its own thread", needsAbility("stepping
   const [[callStart, callEnd]] = rows[0];
   assert.ok(callEnd - callStart > instructions[0][0], "other threads ran during the call");
   await shows(page.locator("#tooltip"), `Instructions${instructions[0][0].toLocaleString("en")}`);
+});
+
+test("a slow rate keeps its fraction", async (context) => {
+  const { link } = (await serve(context)).record([requests, "requests", 1]);
+  const page = await openPage(context, link);
+  for (const [stepNs, text] of [
+    [6e9, "0.5 /s"],
+    [1.6e9, "1.9 /s"],
+    [1e6, "3,000 /s"],
+  ]) {
+    await page.route("**/timeline?*", async (route) => {
+      const timeline = await (await route.fetch()).json();
+      const allocations = timeline.allocations.map(() => 3);
+      await route.fulfill({ json: { ...timeline, step_ns: stepNs, allocations } });
+    });
+    await page.reload();
+    await until(
+      text,
+      async () => {
+        await page.locator("#timeline").hover();
+        return (await page.locator("#tooltip").textContent()).includes(`Allocation rate${text}`);
+      },
+      30,
+    );
+  }
 });
 
 test("a run that aborted is marked in the list, and is no point of the trend", async (context) => {

@@ -33,6 +33,14 @@ export function formatPercent(part, whole) {
 }
 
 /**
+ * @param {number} rate
+ * @returns {string} with two digits for a rate below 10, so that a slow one is not shown as 0
+ */
+export function formatRate(rate) {
+  return rate < 10 ? rate.toLocaleString("en", { maximumSignificantDigits: 2 }) : formatRounded("count", rate);
+}
+
+/**
  * @param {number} count
  * @param {string} noun
  * @returns {string} such as `1 process` or `2 processes`

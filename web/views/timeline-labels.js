@@ -1,7 +1,7 @@
 // The legend and the tooltip of a timeline.
 
 import { element, span } from "../lib/dom.js";
-import { formatRounded } from "../lib/format.js";
+import { formatRate, formatRounded } from "../lib/format.js";
 import { updateState } from "../lib/url-state.js";
 import { shorten } from "../viewer.js";
 
@@ -131,9 +131,7 @@ export function tooltipLines(chart, timeNs, isTime) {
   if (values.rate) {
     const { name, perSecond } = values.rate;
     // On a clock that counts something else, a "second" is a billion of those.
-    const text = isTime
-      ? `${formatRounded("count", perSecond)} /s`
-      : `${formatRounded("count", perSecond / 1000)} per million`;
+    const text = isTime ? `${formatRate(perSecond)} /s` : `${formatRate(perSecond / 1000)} per million`;
     lines.push([SERIES_LABELS[name] ?? "", text]);
   }
   return lines;
