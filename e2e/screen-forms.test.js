@@ -1,10 +1,11 @@
 // Nobody's input is lost: not to another user, to a second click, or to retention.
 
 import assert from "node:assert/strict";
+import { mkdirSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { acceptDialogs, hasRows, isInSight, openPage, shows } from "./support/browser.js";
-import { until } from "./support/programs.js";
+import { scratch, until } from "./support/programs.js";
 import { bearer, post, serve, withJson } from "./support/server.js";
 
 async function saveNote(page, note) {
@@ -95,4 +96,20 @@ test("retention says what it will delete, and an upload without room is refused"
   await page.locator("#file").setInputFiles({ name: "more.txt", mimeType: "text/plain", buffer: Buffer.from("f 1\n") });
   await shows(page.locator("#upload-outcome"), /more\.txt: .*no room/);
   assert.deepEqual(await server.ids(), [ids[0]]);
+});
+
+test("a dropped folder is refused by name, and the files beside it are uploaded", async (context) => {
+  const server = await serve(context);
+  const [file, folder] = [scratch("stacks.txt"), scratch("dumps")];
+  writeFileSync(file, "main;work 1\n");
+  mkdirSync(folder);
+  const page = await openPage(context, server.url);
+  await page.locator("#empty").waitFor();
+  // A page's script cannot make the `File` of a folder, so the browser itself has to drop it.
+  const devTools = await page.context().newCDPSession(page);
+  const data = { items: [], files: [folder, file], dragOperationsMask: 1 };
+  for (const type of ["dragEnter", "dragOver", "drop"])
+    await devTools.send("Input.dispatchDragEvent", { type, x: 400, y: 400, data });
+  await shows(page.locator("#upload-outcome"), /^dumps: It cannot be read\. If it is a folder, drop the files in it/);
+  await hasRows(page, 1);
 });

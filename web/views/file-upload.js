@@ -9,13 +9,15 @@ import { showOutcome } from "../lib/forms.js";
 const ELF_ADVICE =
   "Nothing was sent. A core file has all of a program's secrets, and `memtrace upload` sends only its pointers. " +
   "For a binary, use `memtrace symbols upload`";
+const UNREADABLE_ADVICE = "It cannot be read. If it is a folder, drop the files in it instead";
 
 /**
  * @param {File} file
- * @returns {Promise<boolean>}
+ * @returns {Promise<string | undefined>} its first bytes, or undefined if it cannot be read, as a dropped folder cannot
  */
-async function isElfFile(file) {
-  return (await file.slice(0, 4).text()) === "\x7fELF";
+function headOf(file) {
+  const head = file.slice(0, 16);
+  return head.text().catch(() => undefined);
 }
 
 /**
@@ -23,7 +25,7 @@ async function isElfFile(file) {
  * @returns {Promise<boolean>}
  */
 async function isHeapDump(file) {
-  return /^(heap_v2\/|heap profile:)/.test(await file.slice(0, 16).text());
+  return /^(heap_v2\/|heap profile:)/.test((await headOf(file)) ?? "");
 }
 
 /**
@@ -53,7 +55,9 @@ export function enableFileUpload(chosenProject, afterEachFile) {
     for (const file of files) {
       showOutcome(output, `Uploading ${file.name} (${formatRounded("bytes", file.size)})…`);
       try {
-        if (await isElfFile(file)) throw new Error(ELF_ADVICE);
+        const head = await headOf(file);
+        if (head === undefined) throw new Error(UNREADABLE_ADVICE);
+        if (head.startsWith("\x7fELF")) throw new Error(ELF_ADVICE);
         const parameters = { project: chosenProject(), label: [`file=${file.name}`] };
         const { id } = await fetchJson("POST traces", parameters, { body: file });
         if (files.length === 1) return location.assign(`${BASE_PATH}/traces/${id}`);
