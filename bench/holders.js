@@ -16,7 +16,7 @@ const ROUNDS = 3;
 const forest = build("workloads/forest.c");
 
 /**
- * Seconds in the recorder and in the report, and the report's peak memory. Each is less what it takes without a snapshot.
+ * The seconds that a snapshot adds to the recorder and to the report, and the whole report's peak memory.
  * @param {number} blocks
  * @param {number} rounds
  */

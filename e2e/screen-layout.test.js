@@ -54,7 +54,7 @@ test("no screen clips a control at 1024, 1280 or 1920 px, with long names", asyn
   await visit("symbols", "#rows .advice");
   await visit("settings", "#rows button");
   await visit(`compare?before=${before}&after=${after}&focus=${longFunction}`, "#table-rows .row");
-  await visit(`traces/${"0".repeat(32)}`, ".ways-on");
+  await visit(`traces/${"0".repeat(32)}`, ".next-steps");
   await visit(`traces/${aborted}`, "#view-message p + p");
   await visit(`traces/${threaded}?chart=rss&view=callers`, "#callers-title");
   const selection = `from=10ms&to=600ms&window=1000-700000000&focus=${longFunction}&function=${longFunction}`;

@@ -105,7 +105,7 @@ export async function startFleet(context, certificates) {
 export function storageIn(places, name) {
   const id = `t${createHash("sha256").update(name).digest("hex").slice(0, 12)}`;
   const url = `${places.database}/${id}`;
-  // That fails if it is there already.
+  // The status is ignored, since the database exists already when a server is restarted.
   run([postgres("psql"), "-X", `${places.database}/postgres`, "-c", `CREATE DATABASE ${id}`]);
   const endpoint = {
     AWS_ENDPOINT: places.store,

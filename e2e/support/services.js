@@ -58,7 +58,7 @@ export async function sendSegments(server, service, files, { query = "", senders
   await Promise.all(Array.from({ length: senders }, send));
 }
 
-/** Waits until no segment does, and returns the service's row of the list. */
+/** Waits until the server has digested all of the service's segments, and returns its row of the list. */
 export function digested(server, name, seconds = 60) {
   const check = async () =>
     (await server.json("services")).find((service) => service.name === name && service.waiting_segments === 0);

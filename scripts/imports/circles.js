@@ -33,15 +33,15 @@ export function findCircles(imports) {
   const circles = [];
   const finished = new Set();
   /** @type {{ node: string, description: string }[]} */
-  const trail = [];
+  const path = [];
   const visit = (/** @type {string} */ node) => {
-    const start = trail.findIndex((step) => step.node === node);
-    if (start >= 0) circles.push(trail.slice(start).map((step) => step.description));
+    const start = path.findIndex((step) => step.node === node);
+    if (start >= 0) circles.push(path.slice(start).map((step) => step.description));
     if (start >= 0 || finished.has(node)) return;
     for (const [next, description] of graph.get(node) ?? []) {
-      trail.push({ node, description });
+      path.push({ node, description });
       visit(next);
-      trail.pop();
+      path.pop();
     }
     finished.add(node);
   };

@@ -116,7 +116,7 @@ async function showRetention(mayChange) {
   byId("save").hidden = !mayChange;
   const form = typedById("retention", HTMLFormElement);
   enableForm(form, saveRetention);
-  // An empty form that was shown earlier could have been filled in, and then overwritten.
+  // The form appears only now, so that the loaded limits cannot overwrite what the user has typed.
   form.hidden = false;
 }
 

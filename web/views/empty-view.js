@@ -51,7 +51,7 @@ export class EmptyView {
       ({ text, remedies }) => {
         /** @type {(remedy: Remedy) => HTMLElement} */
         const button = ({ label, change }) => element("button", { onclick: () => updateState(change) }, label);
-        this.#box.append(element("p", {}, text), element("p", { className: "ways-on" }, ...remedies.map(button)));
+        this.#box.append(element("p", {}, text), element("p", { className: "next-steps" }, ...remedies.map(button)));
       },
       (error) => this.#box.append(messageOf(error)),
     );

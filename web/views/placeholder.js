@@ -58,5 +58,5 @@ export function showFailure(title, error, caller) {
   if (error instanceof ApiError && error.status === 404 && caller?.project) {
     links.unshift(element("a", { href: signInUrl() }, "Sign in with another token"));
   }
-  byId("waiting").append(element("p", { className: "ways-on" }, ...links));
+  byId("waiting").append(element("p", { className: "next-steps" }, ...links));
 }

@@ -6,7 +6,7 @@ import { typedById } from "../lib/dom.js";
 /**
  * Fills the menu, and hides it where there is nothing to choose.
  * @param {string | undefined} chosen is listed even if it has no traces
- * @param {string[]} others are too
+ * @param {string[]} others are further projects to list, such as those that have only services
  */
 export async function showProjectMenu(chosen, others = []) {
   const projects = await fetchJson("GET projects", {});

@@ -137,7 +137,7 @@ export class Toolbar {
       weight: weightOf(process),
       detail: killedMark(process) + memoryOf(process),
     }));
-    // A finding names one of the processes that had the same id as in "41:2".
+    // Where several processes had one id, a finding adds a number to it, as in "41:2".
     const chosenPid = state.process?.split(":")[0];
     const threadEntries = this.#processes
       .filter(({ pid, name }) => !state.process || name === state.process || String(pid) === chosenPid)

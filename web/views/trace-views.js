@@ -121,7 +121,7 @@ export class TraceViews {
     this.#requestedQuery = JSON.stringify(query);
     this.#setLoading(true);
     const parameters = { id: this.#trace.id, ...query };
-    // Those of a service are about its whole range, and take long.
+    // A service's findings are about its whole range and are slow to compute, so they are not asked for again.
     const withoutFindings = this.#summary.service ? { findings: "false" } : {};
     void this.#request.run(
       (options) =>

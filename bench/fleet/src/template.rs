@@ -24,7 +24,7 @@ pub struct Template {
     /// Without the closing `Continues`.
     events: Vec<Event>,
     length_us: u64,
-    /// Those that allocate.
+    /// The stacks that have allocations in the template.
     stacks: Vec<StackId>,
     location_count: u32,
 }

@@ -81,7 +81,7 @@ impl Record<'_> {
         self.misc & flag != 0
     }
 
-    /// A mode that the kernel does not know counts as the user's.
+    /// `PERF_RECORD_MISC_CPUMODE_UNKNOWN` counts as user mode.
     #[inline]
     pub fn cpu_mode(&self) -> CpuMode {
         match self.misc & 0b111 {

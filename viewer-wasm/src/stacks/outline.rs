@@ -85,7 +85,7 @@ impl Outline {
         toggled
     }
 
-    /// It does not look below a wanted call.
+    /// Finds up to `limit` wanted calls, the heaviest first, and does not look below one that it has found.
     fn heaviest_calls(&mut self, stacks: &Stacks, is_wanted: impl Fn(&Call) -> bool, limit: usize) -> Vec<u32> {
         let mut found = Vec::new();
         let mut unvisited = BinaryHeap::from([(0, 0)]);
