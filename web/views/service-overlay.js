@@ -5,6 +5,7 @@ import { byId, element } from "../lib/dom.js";
 import { perform } from "../lib/forms.js";
 import { withLabel } from "../lib/service-scope.js";
 import { openLastMinutes } from "../lib/services.js";
+import { TimelineMarks } from "../lib/timeline-marks.js";
 import { currentState, updateState } from "../lib/url-state.js";
 import { formatMoment } from "../lib/wall-clock.js";
 import { goToScope } from "./scope-bar.js";
@@ -24,7 +25,7 @@ export class ServiceOverlay {
   #given;
   #clock;
   #instances;
-  #shown = "";
+  #marks;
 
   /**
    * @param {LoadedService} service
@@ -36,6 +37,7 @@ export class ServiceOverlay {
     this.#given = given;
     this.#clock = new Clock(service.summary);
     this.#instances = instances;
+    this.#marks = new TimelineMarks(byId("event-marks"), service.range.events, MIN_DISTANCE_PX, this.#mark.bind(this));
   }
 
   /** @param {number} timeNs */
@@ -53,32 +55,16 @@ export class ServiceOverlay {
    * @param {Axis} axis
    * @param {Range} view
    */
-  place(axis, { start, end }) {
-    // The timeline is drawn at each move of the pointer, and a mark that is replaced meanwhile would miss its click.
-    const layout = JSON.stringify([start, end, axis.xOf(end)]);
-    if (layout === this.#shown) return;
-    this.#shown = layout;
-    /** @type {{ event: ServiceEvent, x: number, count: number }[]} */
-    const groups = [];
-    const visible = this.#service.range.events.filter(({ time_ns }) => start <= time_ns && time_ns <= end);
-    for (const event of visible.toReversed()) {
-      const x = axis.xOf(event.time_ns);
-      const next = groups.findLast((group) => group.event.kind === event.kind);
-      if (next && next.x - x < MIN_DISTANCE_PX) next.count++;
-      else groups.push({ event, x, count: 1 });
-    }
-    byId("event-marks").replaceChildren(
-      ...groups.toReversed().map(({ event, x, count }) => this.#mark(event, x, count)),
-    );
+  place(axis, view) {
+    this.#marks.place(axis, view);
   }
 
   /**
    * @param {ServiceEvent} event
-   * @param {number} x
    * @param {number} count
    * @returns {HTMLElement}
    */
-  #mark({ kind, time_ns, instance, message }, x, count) {
+  #mark({ kind, time_ns, instance, message }, count) {
     const timeMs = this.#clock.wallTime(time_ns);
     const sentences = [`${formatMoment(timeMs, 0)}, ${message}.`];
     if (kind === "kill") sentences.push("Click for its last minutes.");
@@ -91,7 +77,6 @@ export class ServiceOverlay {
     );
     const showKill = () => openLastMinutes(this.#service.scope, instance, timeMs);
     button.onclick = () => (kind === "kill" ? perform(button, byId("marks-outcome"), showKill) : this.onClick(time_ns));
-    button.style.left = `${x}px`;
     return button;
   }
 }

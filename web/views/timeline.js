@@ -13,7 +13,7 @@ import { currentState, updateState } from "../lib/url-state.js";
 import { setWallClockTicks } from "../lib/wall-clock.js";
 import { Axis, TimelineChart } from "../viewer.js";
 import { RangeReadout } from "./range-readout.js";
-import { SnapshotMarks } from "./snapshot-marks.js";
+import { snapshotMarks } from "./snapshot-marks.js";
 import { ThreadLanes } from "./thread-lanes.js";
 import { legendKeys, tooltipLines } from "./timeline-labels.js";
 
@@ -93,7 +93,7 @@ export class TimelineView {
     this.#hasSeveralProcesses = summary.processes > 1;
     this.#view = this.#wholeTrace();
     this.#readout = new RangeReadout(traceId, clock, summary.estimated);
-    this.#marks = new SnapshotMarks(summary.snapshots ?? []);
+    this.#marks = snapshotMarks(summary.snapshots ?? []);
     byId("zoom-chip").onclick = () => this.#setView(this.#wholeTrace());
     this.#laneSeries = laneSeriesOf(summary);
     this.#lanes = this.#laneSeries.length ? new ThreadLanes() : undefined;
