@@ -4,8 +4,8 @@ import { fetchJson } from "../lib/api.js";
 import { uploadCommand } from "../lib/commands.js";
 import { byId, typedById } from "../lib/dom.js";
 import { formatCount } from "../lib/format.js";
-import { LatestRequest } from "../lib/latest-request.js";
 import { currentFilters, updateFilters, watchFilters } from "../lib/list-filters.js";
+import { Poller } from "../lib/poller.js";
 import init from "../viewer.js";
 import { showNavigationBar } from "../views/navigation-bar.js";
 import { clearError, showError } from "../views/notice.js";
@@ -19,10 +19,8 @@ const POLL_INTERVAL_MS = { waiting: 2000, idle: 15_000 };
 
 const searchInput = typedById("search", HTMLInputElement);
 const projectMenu = typedById("project", HTMLSelectElement);
-const request = new LatestRequest();
 /** @type {Service[] | undefined} Those of all projects. */
 let services;
-let pollTimer = 0;
 
 /** @param {Caller} caller */
 function show(caller) {
@@ -47,25 +45,19 @@ function show(caller) {
 }
 
 /** @param {Caller} caller */
-function load(caller) {
-  clearTimeout(pollTimer);
-  /** @type {(delay: number) => void} */
-  const pollAfter = (delay) => {
-    pollTimer = setTimeout(() => (document.hidden ? pollAfter(POLL_INTERVAL_MS.waiting) : load(caller)), delay);
-  };
-  void request.run(
-    (options) => fetchJson("GET services", {}, options),
-    (all) => {
+function startPolling(caller) {
+  const poller = new Poller({
+    load: (options) => fetchJson("GET services", {}, options),
+    onResult: (all) => {
       clearError();
       services = all;
       show(caller);
-      pollAfter(all.length ? POLL_INTERVAL_MS.idle : POLL_INTERVAL_MS.waiting);
     },
-    (error) => {
-      showError(error);
-      pollAfter(POLL_INTERVAL_MS.idle);
-    },
-  );
+    onError: showError,
+    isWaiting: (all) => all.length === 0,
+    intervalMs: POLL_INTERVAL_MS,
+  });
+  poller.refresh();
 }
 
 try {
@@ -73,7 +65,7 @@ try {
   projectMenu.onchange = () => updateFilters({ project: projectMenu.value });
   searchInput.oninput = () => updateFilters({ search: searchInput.value.trim() }, "search");
   watchFilters(() => show(caller));
-  load(caller);
+  startPolling(caller);
 } catch (error) {
   showError(error);
 }

@@ -5,6 +5,7 @@ import { uploadCommand } from "../lib/commands.js";
 import { byId, element, typedById } from "../lib/dom.js";
 import { LatestRequest } from "../lib/latest-request.js";
 import { currentFilters, updateFilters, watchFilters } from "../lib/list-filters.js";
+import { Poller } from "../lib/poller.js";
 import init from "../viewer.js";
 import { enableFileUpload } from "../views/file-upload.js";
 import { showNavigationBar } from "../views/navigation-bar.js";
@@ -23,10 +24,16 @@ const POLL_INTERVAL_MS = { waiting: 1000, idle: 4000 };
 
 const searchInput = typedById("search", HTMLInputElement);
 const functionInput = typedById("function", HTMLInputElement);
-const listRequest = new LatestRequest();
+const poller = new Poller({
+  load: fetchTraces,
+  onResult: showTraces,
+  onError: showError,
+  isWaiting: ({ traces }) =>
+    traces.length === 0 || traces.some(({ status }) => status === "queued" || status === "indexing"),
+  intervalMs: POLL_INTERVAL_MS,
+});
 /** How many of the API's pages the list shows. */
 let pageCount = 1;
-let pollTimer = 0;
 /** The URL's filters and the list that was last shown for them, as JSON. */
 let shown = "";
 
@@ -50,6 +57,7 @@ async function fetchTraces(options) {
 
 /** @param {TraceList} list */
 function showTraces({ traces, hasMore }) {
+  clearError();
   const filters = currentFilters();
   const content = JSON.stringify([filters, traces]);
   if (content === shown) return;
@@ -62,29 +70,6 @@ function showTraces({ traces, hasMore }) {
   byId("more").hidden = !hasMore;
   showProjectMenu(filters.project).catch(showError);
   trend.load();
-}
-
-/** @param {number} delay */
-function pollAfter(delay) {
-  clearTimeout(pollTimer);
-  pollTimer = setTimeout(() => (document.hidden ? pollAfter(POLL_INTERVAL_MS.waiting) : loadTraces()), delay);
-}
-
-function loadTraces() {
-  clearTimeout(pollTimer);
-  void listRequest.run(
-    fetchTraces,
-    (list) => {
-      clearError();
-      showTraces(list);
-      const isPending = list.traces.some(({ status }) => status === "queued" || status === "indexing");
-      pollAfter(isPending || list.traces.length === 0 ? POLL_INTERVAL_MS.waiting : POLL_INTERVAL_MS.idle);
-    },
-    (error) => {
-      showError(error);
-      pollAfter(POLL_INTERVAL_MS.idle);
-    },
-  );
 }
 
 /** @param {Caller} caller */
@@ -104,7 +89,7 @@ function showFilters(caller) {
     { caller, project },
     "-- ./your-program",
   );
-  loadTraces();
+  poller.refresh();
 }
 
 function enableFilterControls() {
@@ -134,11 +119,14 @@ function enableFilterControls() {
 await init();
 const trend = new TrendView();
 const table = new TraceTable((traces) => location.assign(trend.comparisonOf(traces)));
-enableFileUpload(() => currentFilters().project, loadTraces);
+enableFileUpload(
+  () => currentFilters().project,
+  () => poller.refresh(),
+);
 enableFilterControls();
 byId("more").onclick = () => {
   pageCount++;
-  loadTraces();
+  poller.refresh();
 };
 showNavigationBar().then((caller) => {
   byId("uploading").hidden = caller.role === "read";
