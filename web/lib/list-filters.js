@@ -1,4 +1,4 @@
-// The filters of the list of traces. They live in the URL, and each control changes its own and keeps the others.
+// The filters of a page with a list. They live in the URL, and each control changes its own and keeps the others.
 
 import { opensElsewhere } from "./dom.js";
 import { navigate } from "./history.js";

@@ -4,8 +4,7 @@ import { fetchJson } from "../lib/api.js";
 import { uploadCommand } from "../lib/commands.js";
 import { byId, element, span, typedById } from "../lib/dom.js";
 import { formatCount } from "../lib/format.js";
-import { navigate } from "../lib/history.js";
-import { queryString } from "../lib/query-string.js";
+import { currentFilters, updateFilters, urlWith, watchFilters } from "../lib/list-filters.js";
 import init, { NameSearch } from "../viewer.js";
 import { showNavigationBar } from "../views/navigation-bar.js";
 import { showError } from "../views/notice.js";
@@ -49,7 +48,10 @@ function moduleRow(module, caller) {
  * @param {Caller} caller
  */
 function showMatchingModules(modules, caller) {
-  const search = new NameSearch(searchInput.value);
+  const { search: text = "" } = currentFilters();
+  // The URL has the trimmed text, and the user may be about to type the next word.
+  if (searchInput.value.trim() !== text) searchInput.value = text;
+  const search = new NameSearch(text);
   const matches = modules.filter(({ id, path }) => search.keeps(`${path ?? ""} ${id}`));
   search.free();
   byId("rows").replaceChildren(...matches.slice(0, MAX_ROWS).map((module) => moduleRow(module, caller)));
@@ -60,14 +62,9 @@ function showMatchingModules(modules, caller) {
   byId("count").textContent = `${formatCount(matches.length, "module")}, ${withoutLines} without lines${limitNote}`;
 }
 
-/** @returns {string} */
-function queryOfControls() {
-  return queryString({ project: projectMenu.value, search: searchInput.value });
-}
-
 try {
-  const project = new URLSearchParams(location.search).get("project") ?? undefined;
-  projectMenu.onchange = () => location.assign(location.pathname + queryOfControls());
+  const { project } = currentFilters();
+  projectMenu.onchange = () => location.assign(urlWith({ project: projectMenu.value }));
   const [modules, caller] = await Promise.all([
     fetchJson("GET symbols", { project }),
     showNavigationBar(),
@@ -78,16 +75,8 @@ try {
   modules.sort(
     (a, b) => STATUSES_WORST_FIRST.indexOf(a.symbols) - STATUSES_WORST_FIRST.indexOf(b.symbols) || b.traces - a.traces,
   );
-  searchInput.oninput = () => {
-    navigate(queryOfControls(), "search");
-    showMatchingModules(modules, caller);
-  };
-  const followUrl = () => {
-    searchInput.value = new URLSearchParams(location.search).get("search") ?? "";
-    showMatchingModules(modules, caller);
-  };
-  addEventListener("popstate", followUrl);
-  followUrl();
+  searchInput.oninput = () => updateFilters({ search: searchInput.value.trim() }, "search");
+  watchFilters(() => showMatchingModules(modules, caller));
 } catch (error) {
   showError(error);
 }
