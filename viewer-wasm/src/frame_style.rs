@@ -1,9 +1,16 @@
 //! How a frame looks in both the flame graph and the call chart.
 
 use memtrace_model::stacks::Origin;
+use wasm_bindgen::prelude::*;
 
 /// The height of one level of frames, with the gap under it.
 pub const ROW_HEIGHT: f64 = 20.0;
+
+/// [`ROW_HEIGHT`] for JavaScript, to which a constant cannot be exported.
+#[wasm_bindgen(js_name = rowHeight)]
+pub fn row_height() -> f64 {
+    ROW_HEIGHT
+}
 
 pub struct Label {
     pub text: String,

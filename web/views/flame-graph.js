@@ -5,6 +5,7 @@ import { byId, typedById } from "../lib/dom.js";
 import { ScrollTarget } from "../lib/scroll-target.js";
 import { hideTooltip } from "../lib/tooltip.js";
 import { updateState } from "../lib/url-state.js";
+import { rowHeight } from "../viewer.js";
 import { showItemTooltip } from "./stack-items.js";
 
 /** @import { Point } from "../lib/tooltip.js" */
@@ -12,7 +13,6 @@ import { showItemTooltip } from "./stack-items.js";
 /** @import { Item, Stacks } from "./stack-items.js" */
 
 const ROOT_CALL = 0;
-const ROW_HEIGHT = 20;
 /** @type {Record<string, [right: number, down: number]>} */
 const ARROW_KEYS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
@@ -57,7 +57,7 @@ export class FlameGraph {
   /** @param {number[]} tops of some frames, of which the highest is brought into view unless any is in view */
   #scrollToAny(tops) {
     const { scrollTop, clientHeight } = this.#box;
-    if (tops.length === 0 || tops.some((top) => top >= scrollTop && top + ROW_HEIGHT <= scrollTop + clientHeight))
+    if (tops.length === 0 || tops.some((top) => top >= scrollTop && top + rowHeight() <= scrollTop + clientHeight))
       return;
     this.#box.scrollTop = tops.reduce((highest, top) => Math.min(highest, top)) - clientHeight / 2;
   }
@@ -121,8 +121,8 @@ export class FlameGraph {
     const call = explorer.neighbour(from, ...direction) ?? from;
     const top = explorer.topOf(call) ?? 0;
     const bounds = this.#box.getBoundingClientRect();
-    this.#box.scrollTop = Math.min(Math.max(this.#box.scrollTop, top + 2 * ROW_HEIGHT - bounds.height), top);
-    this.#hover(call, { clientX: bounds.left, clientY: bounds.top + top - this.#box.scrollTop + ROW_HEIGHT / 2 });
+    this.#box.scrollTop = Math.min(Math.max(this.#box.scrollTop, top + 2 * rowHeight() - bounds.height), top);
+    this.#hover(call, { clientX: bounds.left, clientY: bounds.top + top - this.#box.scrollTop + rowHeight() / 2 });
   }
 
   /** @param {KeyboardEvent} event */
