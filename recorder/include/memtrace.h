@@ -1,4 +1,4 @@
-/* Shows memtrace the blocks that preloading cannot see: those of a static binary, or of an allocator linked in.
+/* Shows memtrace the blocks that it cannot hook, as when the allocator is stripped, inlined everywhere or the program's own.
  *
  *     p = my_alloc(size);                 MEMTRACE_ALLOC(p, size);
  *     MEMTRACE_FREE(p);                   my_free(p);

@@ -54,7 +54,7 @@ pub const JEMALLOC_INNER_FUNCTIONS: [(&str, Option<&str>); 7] = [
     ("do_realloc_nonnull_zero", None),
 ];
 
-/// The end of the name of a function that only its `operator delete` calls, and that is there without that too.
+/// The end of the name of a jemalloc function that only its `operator delete` calls. Builds without that operator have it too.
 pub const JEMALLOC_PRIVATE_ENTRY: &str = "sdallocx_noflags";
 
 /// The names of the parts of [`crate::plan::SlowSwitch`].

@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-/// Beside a life of this length, the wait for a snapshot is small.
+/// A process that has run this long always waits for its snapshot, since the wait adds little to its run time.
 const MIN_LONG_LIFE_NS: u64 = 500_000_000;
 
 #[repr(C)]

@@ -1,6 +1,6 @@
 //! What the recorder has found in one module's file, and the preload library is to do about it.
 //!
-//! A plan is a header and three arrays. Its addresses are image addresses, so one plan serves every process.
+//! A plan is a header and four arrays. Its addresses are image addresses, so one plan serves every process.
 
 use bytemuck::{Pod, Zeroable};
 

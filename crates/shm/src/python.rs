@@ -91,7 +91,7 @@ pub enum CodePart {
 pub struct PythonWord(pub u64);
 
 impl PythonWord {
-    /// What an object's address leaves, whose lowest three bits are 0.
+    /// The bits that remain beside the entry flag and the code's address, whose lowest three bits are 0 and are not stored.
     const POSITION_BITS: u32 = u64::BITS - (crate::arch::ADDRESS_BITS - 3) - 1;
     const MAX_POSITION: u64 = (1 << Self::POSITION_BITS) - 1;
     const CODE_SHIFT: u32 = Self::POSITION_BITS + 1 - 3;

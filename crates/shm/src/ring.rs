@@ -30,7 +30,7 @@ pub struct Ring {
     /// Whether its thread waits for a snapshot, as one of the states of [`crate::ExitSnapshots`].
     pub exit_state: AtomicU8,
     /// The kernel may fail to mark `owner`, so the recorder must also look whether the process is still there.
-    pub is_owner_in_doubt: AtomicBool,
+    pub needs_liveness_polling: AtomicBool,
     /// Its thread waits until the recorder has dealt with a [`crate::Request`], and has cleared this.
     pub awaits_reply: AtomicBool,
     /// The inode of the PID namespace in which `pid` and `tid` hold, or 0 if unknown.

@@ -34,7 +34,7 @@ pub fn find_allocator_memory(
     window: &mut Window,
 ) -> Result<AllocatorMemory> {
     let other = modules.iter().find(|module| module.is_allocator());
-    let needs_walk = image.known_blocks == KnownBlocks::Some;
+    let needs_walk = image.known_blocks == KnownBlocks::Partial;
     if let Some(module) = other.filter(|_| needs_walk) {
         return Err(Error::OtherAllocator(module.file_name()));
     }

@@ -52,7 +52,7 @@ pub struct Frame {
 pub enum KnownBlocks {
     /// Some or none, so the heap must be walked.
     #[default]
-    Some,
+    Partial,
     /// All but those that it has inherited through fork.
     Own,
     All,

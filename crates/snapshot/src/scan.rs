@@ -269,7 +269,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Being aligned, they cut none of Python's pools.
+/// Splits a range at multiples of `bytes`, so that no part ends inside one of Python's pools.
 fn aligned_parts(range: Range<u64>, bytes: usize) -> impl Iterator<Item = Range<u64>> {
     let starts = (range.start - range.start % bytes as u64..range.end).step_by(bytes);
     starts.map(move |start| start.max(range.start)..range.end.min(start + bytes as u64))

@@ -133,7 +133,7 @@ fn ranges_of<'a>(areas: impl Iterator<Item = &'a Area>) -> RangeSet<u64> {
 
 fn targets(image: &Image, areas: &[Area], allocator: &AllocatorMemory) -> Vec<Target> {
     let mut heap = RangeSet::new();
-    if image.known_blocks != KnownBlocks::Some {
+    if image.known_blocks != KnownBlocks::Partial {
         // A block that was never touched lies in a region without data.
         let regions = image.regions.iter().filter(|region| region.is_writable);
         heap.extend(regions.map(|region| region.range.clone()));
@@ -155,7 +155,7 @@ fn outside_note(
     blocks: &[Range<u64>],
     memory: &dyn Memory,
 ) -> Result<Option<String>> {
-    if image.known_blocks != KnownBlocks::Some {
+    if image.known_blocks != KnownBlocks::Partial {
         return Ok(None);
     }
     let size_of = |ranges: &[Range<u64>]| ranges.iter().map(|range| range.end - range.start).sum::<u64>();

@@ -37,7 +37,7 @@ impl Memory for Process {
 
 impl Process {
     fn new() -> Self {
-        let mut process = Self { words: BTreeMap::new(), top: HEAP.start, known_blocks: KnownBlocks::Some };
+        let mut process = Self { words: BTreeMap::new(), top: HEAP.start, known_blocks: KnownBlocks::Partial };
         // An ELF header with one segment of two pages.
         process.write(LIBC, &[0x0001_0102_464c_457f, 0, 0x1_003e_0003, 0, 64, 0, 0x38_0040 << 32, 1]);
         process.write(LIBC + 64, &[1, 0, 0, 0, 0x2000, 0x2000]);

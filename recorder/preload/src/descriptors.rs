@@ -45,7 +45,7 @@ impl Descriptors {
         path
     }
 
-    /// Such a path leads nowhere once the program has started.
+    /// Whether it names the library by an inherited descriptor. The program has closed that, so it cannot be passed on.
     pub fn is_library_path(path: &CStr) -> bool {
         path.to_bytes().starts_with(PATH_PREFIX)
     }

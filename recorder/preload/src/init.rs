@@ -51,7 +51,7 @@ pub fn start(is_attaching: bool) {
     if HAS_STARTED.swap(true, Relaxed) || unsafe { loader::initialize() }.is_none() {
         return;
     }
-    // SAFETY: likewise. musl never takes a library off its list.
+    // SAFETY: glibc's list cannot change at start-up or inside `dlopen`, and musl never takes a library off its list.
     let Some(libraries) = (unsafe { LibraryList::new() }) else { return };
     let is_injected = libraries.is_own_injected();
     if is_injected && !tls_table::create() {

@@ -34,7 +34,7 @@ pub unsafe fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a 
     // Threads tell their old state from a current one by the number, so after an earlier recording it must be new.
     let earlier_number = identity::replace_number(0);
     pool.control.last_process.fetch_max(earlier_number, Relaxed);
-    // Only the hooks can tell that an allocator library has called its own malloc.
+    // The fast path ignores its caller, so it would count an allocator's own calls of malloc too.
     let allows_fast_path = !config::get().has_allocators() && !config::get().is_injected;
     // SAFETY: passed on to the caller.
     unsafe { sampling::configure(pool.control.sample_bytes.load(Relaxed), allows_fast_path) };

@@ -12,7 +12,7 @@ use crate::{identity, imports, sandbox, sys};
 /// The calling thread has just taken the ring, and the pool stays mapped.
 pub unsafe fn hold(ring: &'static Ring, tid: u32) -> u32 {
     if let Some(functions) = imports::glibc_mutex_functions() {
-        ring.is_owner_in_doubt.store(false, Relaxed);
+        ring.needs_liveness_polling.store(false, Relaxed);
         // SAFETY: passed on to the caller.
         unsafe { ring.owner.hold(&functions) };
         return ring.owner.holder();
@@ -34,6 +34,6 @@ pub unsafe fn hold(ring: &'static Ring, tid: u32) -> u32 {
             None => false,
         }
     };
-    ring.is_owner_in_doubt.store(!is_certain, Relaxed);
+    ring.needs_liveness_polling.store(!is_certain, Relaxed);
     tid
 }

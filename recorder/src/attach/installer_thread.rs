@@ -12,7 +12,8 @@ use crate::os::process;
 
 const REAP_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The thread outlives its work, because the processes take its end for the recorder's.
+/// The thread outlives its work, because it holds each pool's robust mutex. If it ended, the processes would conclude
+/// that the recorder had died.
 pub struct InstallerThread {
     progress: Receiver<Progress>,
     is_cancelled: Arc<AtomicBool>,

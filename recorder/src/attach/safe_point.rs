@@ -44,7 +44,7 @@ enum Attempt {
 
 struct Search<'a> {
     pid: u32,
-    /// That of the allocators that are linked in.
+    /// The code of the allocators that are linked in.
     allocator_code: &'a RangeSet<u64>,
     modules: &'a mut ModuleCache,
     code_map: CodeMap,
@@ -136,7 +136,7 @@ impl<'a> Search<'a> {
     }
 
     fn holds_no_lock(&mut self, tid: u32, registers: &Registers) -> bool {
-        // Elsewhere the recorder maps the library itself, which takes no lock.
+        // Without glibc, the recorder maps the library itself, which takes no lock.
         let Some(glibc) = &self.libc.glibc else { return true };
         let Some(innermost) = self.code_map.placement(registers.ip()) else { return false };
         if innermost.module == self.libc.module && !is_blocked_outside_malloc(glibc, registers) {

@@ -105,7 +105,7 @@ impl StoppedProcess {
             match Tracee::seize_without_reaping(tid).and_then(|tracee| tracee.request_stop().map(|()| tracee)) {
                 Ok(tracee) => tracees.push(tracee),
                 Err(_) if procfs::task_state(tid) == TaskState::Ended => {}
-                // Attaching traces a thread for a moment too.
+                // The installer's thread may be tracing it just now, so another try may work.
                 Err(error) => obstacle = Some(StopError::Transient(permission::explain(pid, &error))),
             }
         }

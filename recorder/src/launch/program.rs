@@ -86,7 +86,7 @@ impl LaunchedProgram {
         if signal.is_interrupt() {
             self.interrupt = Some(signal.number);
         }
-        let has_it_already = self.signals.was_sent_to_group(signal) && process::is_in_own_process_group(self.pid);
+        let has_it_already = self.signals.was_sent_to_group(signal) && process::is_in_recorders_process_group(self.pid);
         // Until the program is reaped, its id cannot be another process's.
         if self.exit.is_none() && !has_it_already && signal.sender != self.pid {
             signal.forward_to(self.pid);

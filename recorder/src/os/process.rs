@@ -90,7 +90,7 @@ impl InheritedDescriptorLimit {
     }
 }
 
-pub fn is_in_own_process_group(pid: u32) -> bool {
+pub fn is_in_recorders_process_group(pid: u32) -> bool {
     // A group whose leader is outside the PID namespace has the id 0, which rustix's `Pid` cannot hold.
     // SAFETY: neither call has a precondition.
     unsafe { libc::getpgid(pid as i32) == libc::getpgrp() }

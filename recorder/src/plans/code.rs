@@ -12,7 +12,8 @@ use super::symbols::Symbol;
 use crate::arch::branches::{self, Branch};
 use crate::arch::frame_sizes;
 
-/// An allocator's calls of these are calls like any other. The first throws `bad_alloc`, which the program frees.
+/// Prefixes of functions that are no part of an allocator, even if it calls them. The first allocates a `bad_alloc` that
+/// the program frees, so that block must be recorded.
 const OUTSIDE_ALLOCATORS: [&str; 3] = ["__cxa_", "abort", "exit"];
 
 /// The code of one compilation unit is taken to lie within this distance.
@@ -94,8 +95,8 @@ impl<'a> Code<'a> {
         self.segments.iter().map(|&(start, bytes)| start..start + bytes.len() as u64).filter(|range| !range.is_empty())
     }
 
-    /// The function at `entry`, and the parts that the compiler has moved out of it. Unlike a function that it calls last,
-    /// those jump back into it.
+    /// The function at `entry`, and the parts that the compiler has moved out of it. Those parts jump back into it,
+    /// which the target of a tail call does not.
     pub fn with_moved_parts(&self, entry: u64) -> Vec<Range<u64>> {
         let Some(main) = self.function_at(entry) else { return Vec::new() };
         let jumps = |function| self.branches_of(function).filter(|branch| !branch.is_call).map(|branch| branch.target);

@@ -118,7 +118,7 @@ impl<'a> Evidence<'a> {
             _ if name.starts_with("_Z") => is_well_known,
             _ => self.has_malloc && (usize::from(index) < STANDARD_COUNT || replaces_malloc),
         };
-        // A function that calls no other may be known to its callers to leave registers alone.
+        // An `*expand` function may be a leaf, so a compiler may keep values in scratch registers across a call of it.
         let is_conventional = (is_well_known || self.has_libc_malloc) && !name.ends_with("expand");
         is_entry.then_some((Role::EntryPoint(index), is_conventional))
     }

@@ -42,7 +42,7 @@ pub struct ModulePlan {
     pub inlining_hosts: Vec<String>,
     /// The functions that cannot be patched, each with the reason.
     pub refusals: Vec<(String, &'static str)>,
-    /// Its CPython, or what that is if its frames cannot be read.
+    /// `None` if it has no CPython. The error describes an interpreter whose frames cannot be read.
     pub python: Option<Result<Arc<PythonPlan>, String>>,
 }
 

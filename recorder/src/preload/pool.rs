@@ -49,7 +49,8 @@ impl From<&Options> for HeapSettings {
 
 /// A pool, and what a process must know to find it. It stays mapped until the recorder ends.
 ///
-/// The thread that creates it must live as long as the recorder, since programs take its end for the recorder's.
+/// The thread that creates it must live as long as the recorder, since it holds the robust mutex by which programs
+/// notice the recorder's death.
 #[derive(Clone, Copy)]
 pub struct SharedPool {
     pool: &'static Pool,

@@ -34,7 +34,7 @@ pub struct Liveness {
     /// The rings whose threads are alive. While there is one, the process need not be looked up.
     pub living_writers: u32,
     /// The kernel may fail to mark the end of one of those threads.
-    pub is_writer_in_doubt: bool,
+    pub needs_polling: bool,
     /// It has called exec, and that call has not failed.
     pub is_in_exec: bool,
     pub is_gone: bool,

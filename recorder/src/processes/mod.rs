@@ -13,15 +13,15 @@ mod ending_evidence;
 mod heap_view;
 mod kernel_view;
 mod memory;
-mod memory_news;
 mod process;
 mod requests;
+mod rss_updates;
 mod table;
 mod touched_pages;
 
 pub use heap_view::{HeapView, ProcessNumber};
 pub use kernel_view::TaskId;
 pub use memory::ProcessMemory;
-pub use memory_news::LastStatus;
 pub use requests::{PendingRequest, ThreadRequest};
+pub use rss_updates::LastStatus;
 pub use table::{Origin, ProcessHandle, ProcessTable};

@@ -10,9 +10,9 @@ use slab::Slab;
 
 use super::heap_view::{HeapView, ProcessNumber};
 use super::kernel_view::{KernelView, Task, TaskId};
-use super::memory_news::MemoryNews;
 use super::process::Process;
 use super::requests::PendingRequest;
+use super::rss_updates::RssUpdates;
 use crate::procfs::Inspector;
 use crate::trace::TraceWriter;
 
@@ -48,7 +48,7 @@ pub struct ProcessTable {
     is_attached: bool,
     /// The last program to end had announced its exit, or the kernel has, so the time of its end is in the file.
     was_last_end_announced: bool,
-    pub memory_news: MemoryNews,
+    pub rss_updates: RssUpdates,
     pub requests: Vec<PendingRequest>,
     inspector: Rc<dyn Inspector>,
 }
@@ -65,7 +65,7 @@ impl ProcessTable {
             killed_pids: Vec::new(),
             is_attached: false,
             was_last_end_announced: false,
-            memory_news: MemoryNews::default(),
+            rss_updates: RssUpdates::default(),
             requests: Vec::new(),
             inspector,
         }
@@ -297,7 +297,7 @@ impl ProcessTable {
             if ending != ProcessEnding::Replaced {
                 writer.totals.processes.release_id(heap.local_pid.unwrap_or(heap.inner_pid));
             }
-            self.memory_news.ended.push(process);
+            self.rss_updates.ended.push(process);
             self.was_last_end_announced = heap.ending.has_begun_exit;
         }
         if process.kernel.is_none() {

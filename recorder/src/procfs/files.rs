@@ -11,7 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use memtrace_binaries::open_regular_file;
 use rustix::fs::{Mode, OFlags, openat, readlinkat};
 
-/// The kernel follows as many symbolic links in one path.
+/// The kernel's own limit on the symbolic links in one path.
 const MAX_LINKS: usize = 40;
 
 /// Takes off the suffix that the kernel adds to the path of a deleted file.

@@ -6,18 +6,18 @@
 use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 /// The bounds of the rounds in a row that a writer must stand still before the drain moves.
-const MIN_PATIENCE: u32 = 2;
-const MAX_PATIENCE: u32 = 1024;
+const MIN_STALL_THRESHOLD: u32 = 2;
+const MAX_STALL_THRESHOLD: u32 = 1024;
 
 pub struct Placement {
     stalled_rounds: u32,
     /// It grows while moving does not help, as when all cores are busy.
-    patience: u32,
+    stall_threshold: u32,
 }
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { stalled_rounds: 0, patience: MIN_PATIENCE }
+        Self { stalled_rounds: 0, stall_threshold: MIN_STALL_THRESHOLD }
     }
 }
 
@@ -32,13 +32,13 @@ impl Placement {
 
     fn should_move(&mut self, has_stalled_writer: bool) -> bool {
         if !has_stalled_writer {
-            (self.stalled_rounds, self.patience) = (0, MIN_PATIENCE.max(self.patience - 1));
+            (self.stalled_rounds, self.stall_threshold) = (0, MIN_STALL_THRESHOLD.max(self.stall_threshold - 1));
             return false;
         }
         self.stalled_rounds += 1;
-        let is_due = self.stalled_rounds >= self.patience;
+        let is_due = self.stalled_rounds >= self.stall_threshold;
         if is_due {
-            (self.stalled_rounds, self.patience) = (0, MAX_PATIENCE.min(2 * self.patience));
+            (self.stalled_rounds, self.stall_threshold) = (0, MAX_STALL_THRESHOLD.min(2 * self.stall_threshold));
         }
         is_due
     }

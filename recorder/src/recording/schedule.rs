@@ -16,7 +16,8 @@ impl SegmentSchedule {
         Self { length_ns, due_ns: length_ns }
     }
 
-    /// A snapshot lies within one segment, and the last segment has the program's memory as well as its end.
+    /// No cut is made during a snapshot. Once no process is left, the cut waits, so that the last segment does not hold only
+    /// the exit status.
     pub fn cut_if_due(&mut self, is_requested: bool, drain: &mut Drain) {
         let now_ns = drain.now_ns();
         if is_requested {

@@ -30,7 +30,8 @@ pub struct SegmentFolder {
     outbox: Option<PathBuf>,
     series: String,
     limits: Limits,
-    /// This recording's segments with their ends. `--keep` spares those of earlier ones, whose ends are what matters.
+    /// This recording's segments with their ends. `--keep` removes only these, since an earlier recording's last segments
+    /// may show why it ended.
     own: VecDeque<(PathBuf, Instant)>,
     last_start: SystemTime,
     has_dropped_unsent: bool,

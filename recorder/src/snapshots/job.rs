@@ -127,7 +127,7 @@ impl Job {
         let copy = libc.map(|libc| ProcessCopy::make(pid, &mut stopped, &mappings, libc)).transpose()?;
         let stopped = Some(stopped).filter(|_| copy.is_none());
 
-        let is_partly_recorded = image.known_blocks == KnownBlocks::Some;
+        let is_partly_recorded = image.known_blocks == KnownBlocks::Partial;
         let pause = since.elapsed();
         trace.writer.write(Record::Snapshot { process, is_partly_recorded });
         let frozen_tid = copy.as_ref().map_or(original_tid, ProcessCopy::pid);

@@ -56,10 +56,10 @@ fn heap_of(processes: &ProcessTable, process: ProcessId) -> Option<&HeapView> {
 /// What the trace knows of a process.
 fn image_of(heap: &HeapView, is_sampled: bool) -> Image {
     let known_blocks = match heap {
-        _ if is_sampled => KnownBlocks::Some,
+        _ if is_sampled => KnownBlocks::Partial,
         HeapView { is_recorded_from_start: true, .. } => KnownBlocks::All,
         HeapView { has_recorded_ancestors: true, .. } => KnownBlocks::Own,
-        _ => KnownBlocks::Some,
+        _ => KnownBlocks::Partial,
     };
     let own_mappings = heap.memory.anonymous_mappings();
     Image {

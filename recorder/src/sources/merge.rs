@@ -101,7 +101,7 @@ fn merge_pass(
             while pending_frees.pop_if(|pending| *pending < order).is_some() {}
             let next_pending = pending_frees.last().copied().unwrap_or(u64::MAX);
             ring.take_next(next_pending, clock, processes, trace);
-            if processes.memory_news.last_status.is_some() {
+            if processes.rss_updates.last_status.is_some() {
                 rss.take_last_status(ring.process(), processes, &mut trace.writer);
             }
             ring.next_order()

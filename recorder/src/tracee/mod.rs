@@ -158,15 +158,15 @@ impl Tracee {
 
     /// Has it killed if the recorder ends while it is traced. Seccomp stays suspended, if it can be.
     pub fn die_with_recorder(&self) -> io::Result<()> {
-        self.set_options_without_seccomp(libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL)
+        self.set_options_and_try_to_suspend_seccomp(libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL)
     }
 
     /// Has the children that it makes without an exit signal traced too. Seccomp stays suspended, if it can be.
     pub fn follow_clones(&self) -> io::Result<()> {
-        self.set_options_without_seccomp(libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACECLONE)
+        self.set_options_and_try_to_suspend_seccomp(libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACECLONE)
     }
 
-    fn set_options_without_seccomp(&self, options: c_int) -> io::Result<()> {
+    fn set_options_and_try_to_suspend_seccomp(&self, options: c_int) -> io::Result<()> {
         self.send(Command::SetOptions { options: options | libc::PTRACE_O_SUSPEND_SECCOMP })
             .or_else(|_| self.send(Command::SetOptions { options }))
     }

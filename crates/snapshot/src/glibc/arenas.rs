@@ -69,7 +69,7 @@ impl Arenas {
         }
     }
 
-    /// Its pointers lead to free chunks, whose headers overlap the ends of blocks.
+    /// The main arena's `malloc_state`. It is no root: it points at free chunks, whose headers overlap the ends of blocks.
     pub fn main_state(&self) -> Range<u64> {
         self.addresses[0]..self.addresses[0] + ARENA_BYTES
     }

@@ -185,7 +185,7 @@ unsafe fn run_shell(next: &'static Next, arguments: [u64; 2]) -> u64 {
     let run = |prepared| {
         // Another thread may still be reading the prepared list after the call.
         // SAFETY: `start_program` passes the list that it has prepared, or else the given one.
-        let prepared = unsafe { environment::make_lasting(prepared) };
+        let prepared = unsafe { environment::make_permanent(prepared) };
         replace_environment(given, prepared);
         // SAFETY: passed on to the caller.
         let result = unsafe { next.call(arguments) };

@@ -31,12 +31,12 @@ pub fn release() {
     tls::get().exec_environment.take().unmap();
 }
 
-/// Returns an equal of `list` that lives for good, so that other threads may see it. `list` is the result of the last
+/// Returns a copy of `list` that is never unmapped, so that other threads may see it. `list` is the result of the last
 /// [`prepare`], or the environment that needed no change. A program that runs many commands gets the same one each time.
 ///
 /// # Safety
 /// `list` is as described.
-pub unsafe fn make_lasting(list: CStringList) -> CStringList {
+pub unsafe fn make_permanent(list: CStringList) -> CStringList {
     static LAST: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
     let mapping = tls::get().exec_environment.take();
     if mapping.range().is_empty() {
@@ -192,7 +192,7 @@ mod tests {
     fn a_lasting_environment_is_used_again_until_it_changes() {
         let lasting = |entries: [&CStr; 2]| {
             // SAFETY: it has just been prepared.
-            unsafe { make_lasting(prepare(entries.into_iter(), &NOT_RECORDING).unwrap()) }
+            unsafe { make_permanent(prepare(entries.into_iter(), &NOT_RECORDING).unwrap()) }
         };
         let entries = [c"LD_PRELOAD=/own.so:/a.so", c"A=1"];
         let first = lasting(entries);

@@ -69,7 +69,7 @@ pub unsafe fn start_program<T>(
     let entries = unsafe { text::c_strings(given) };
     // ldd sets this variable, and would list this library.
     let is_ldd = text::last_value(entries.clone(), "LD_TRACE_LOADED_OBJECTS").is_some();
-    let method = if is_recording && !is_ldd { find_way_in(program, lookup) } else { InjectionMethod::None };
+    let method = if is_recording && !is_ldd { choose_injection_method(program, lookup) } else { InjectionMethod::None };
     let has_path = method != InjectionMethod::None
         && !Descriptors::is_library_path(config.library_path())
         && sys::can_read_file(config.library_path());
@@ -102,7 +102,7 @@ fn receive_descriptors() -> Option<Descriptors> {
 }
 
 #[inline(never)]
-fn find_way_in(program: &CStr, lookup: Lookup) -> InjectionMethod {
+fn choose_injection_method(program: &CStr, lookup: Lookup) -> InjectionMethod {
     let mut path = text::Buffer::<MAX_PATH_BYTES>::new();
     let is_searched = lookup == Lookup::InPath && !program.to_bytes().contains(&b'/');
     if is_searched && !find_in_path(program, &mut path) {

@@ -163,7 +163,7 @@ unsafe fn switch_on(loaded: &LoadedPlan, others: OtherThreads) {
     if hooks.is_empty() {
         return;
     }
-    // Only the hooks can tell that an allocator has called malloc.
+    // The fast path ignores its caller, so it would count an allocator's own calls of malloc too.
     sampling::disable_fast_path();
     // SAFETY: passed on to the caller.
     let are_all_on = hooks.iter().all(|hook| unsafe { hook.switch_on(others) });

@@ -153,7 +153,7 @@ pub fn after_first_object(arena: u64) -> u64 {
 pub unsafe fn wrap(python: Python) -> bool {
     let mut has_wrapped = false;
     for index in (0..DOMAINS.len()).filter(|_| python.functions().set_allocator != 0) {
-        // Only the hooks can tell that the allocator has called malloc.
+        // The fast path ignores its caller, so it would count an allocator's own calls of malloc too.
         sampling::disable_fast_path();
         if !IS_WRAPPED[index].swap(true, Relaxed) {
             let exchange = |functions: [u64; 4]| {

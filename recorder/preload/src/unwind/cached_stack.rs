@@ -332,7 +332,7 @@ fn read_fresh<T: Copy>(item: &T) -> T {
 #[inline(always)]
 fn opaque<T>(pointer: *const T) -> *const T {
     let mut address = pointer.addr();
-    // SAFETY: it is no instruction.
+    // SAFETY: the assembly is only a comment, so it changes nothing.
     unsafe { asm!("/* {} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags)) };
     pointer.with_addr(address)
 }

@@ -52,7 +52,7 @@ fn follow(cursor: &mut Cursor, memory: &mut StackMemory, context: &mut Context, 
             return WalkEnd::OutOfRoom;
         }
 
-        let found = found.filter(|_| !roots::is_coroutine_root(return_address));
+        let found = found.filter(|_| !roots::is_root_despite_rule(return_address));
         let Some(row) = found.and_then(|found| cfi::find_row(&found, address, context)) else {
             if rules::is_signal_return(return_address) {
                 let caller = registers.before_signal(|address| memory.read(address, registers.sp()));

@@ -25,14 +25,14 @@ pub fn find_coroutine_root() -> u64 {
 }
 
 /// This return address follows no call, so any rule that is found for it belongs to other code.
-pub fn is_coroutine_root(return_address: u64) -> bool {
+pub fn is_root_despite_rule(return_address: u64) -> bool {
     return_address == config::get().coroutine_root || plans::is_declared_root(return_address)
 }
 
 /// Whether a frame for which there is no rule is known to be a root.
 pub fn is_root_without_rule(return_address: u64) -> bool {
     // The loader's entry point, from which constructors run, is its only code without unwind information.
-    is_coroutine_root(return_address) || config::get().loader_range.contains(&return_address)
+    is_root_despite_rule(return_address) || config::get().loader_range.contains(&return_address)
 }
 
 /// Whether a walk has left the main thread's first frame. That happens where the entry point clears the link register

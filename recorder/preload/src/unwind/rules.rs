@@ -54,7 +54,7 @@ unsafe fn derive(return_address: u64, context: &mut Context, ring: &mut Writer) 
         return if is_signal { Rule::complex(FrameWord::NO_MODULE) } else { rule_outside_modules(return_address) };
     };
     let module_slot = modules::slot_of(found.library, ring);
-    if roots::is_coroutine_root(return_address) {
+    if roots::is_root_despite_rule(return_address) {
         return Rule::root(module_slot);
     }
     match cfi::find_row(&found, call_address, context) {

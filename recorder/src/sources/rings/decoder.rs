@@ -100,7 +100,7 @@ impl RingDecoder {
             Kind::Status => {
                 let is_before_exec = heap.liveness.is_in_exec;
                 let memory = Status::parse(&record.text_after(0)).memory();
-                processes.memory_news.last_status = memory.map(|memory| LastStatus { memory, is_before_exec });
+                processes.rss_updates.last_status = memory.map(|memory| LastStatus { memory, is_before_exec });
             }
             Kind::Interpreter | Kind::PythonCodePart | Kind::PythonCode | Kind::PythonFrames => {
                 self.stack.prepare(record, heap, trace);

@@ -33,7 +33,7 @@ use scanner::Scan;
 pub use reader::{RING_WORDS, first_order_at};
 
 /// How often the processes are looked up whose threads may end without a mark on their rings.
-const DOUBT_INTERVAL_NS: u64 = 100_000_000;
+const LIVENESS_POLL_INTERVAL_NS: u64 = 100_000_000;
 /// One pass of the merge takes about this much, which is 8 MB. It is enough for all threads that scan.
 const PAGES_PER_PASS: usize = if cfg!(test) { 2 } else { 2048 };
 
@@ -46,7 +46,7 @@ pub struct RingSource {
     poller: Option<ExitPoller>,
     gaps: Gaps,
     scan_threads: ScanThreads,
-    next_doubt_ns: u64,
+    next_liveness_poll_ns: u64,
 }
 
 impl RingSource {
@@ -57,7 +57,7 @@ impl RingSource {
             poller: None,
             gaps: Gaps::default(),
             scan_threads: ScanThreads::default(),
-            next_doubt_ns: 0,
+            next_liveness_poll_ns: 0,
         }
     }
 
@@ -96,13 +96,12 @@ impl RingSource {
         for ring in &mut self.rings {
             ring.check_writer(processes);
         }
-        let is_doubt_due = clock.now_ns() >= self.next_doubt_ns;
-        if is_doubt_due {
-            self.next_doubt_ns = clock.now_ns() + DOUBT_INTERVAL_NS;
+        let is_poll_due = clock.now_ns() >= self.next_liveness_poll_ns;
+        if is_poll_due {
+            self.next_liveness_poll_ns = clock.now_ns() + LIVENESS_POLL_INTERVAL_NS;
         }
-        processes.check_liveness(|heap| {
-            heap.liveness.living_writers == 0 || (is_doubt_due && heap.liveness.is_writer_in_doubt)
-        });
+        processes
+            .check_liveness(|heap| heap.liveness.living_writers == 0 || (is_poll_due && heap.liveness.needs_polling));
         // A process that was just found gone may have started a thread since the first look.
         self.open_new_rings(processes);
         self.rings.iter_mut().map(OpenRing::refresh).max().unwrap_or(0)

@@ -38,7 +38,7 @@ impl OpenRing {
         let number = ProcessNumber { pool_index, in_pool: ring.process.load(Relaxed) };
         let process = processes.add_ring_process(number, ring.pid.load(Relaxed), ring.pid_namespace.load(Relaxed));
         processes.heap(process).open_ring(tid);
-        processes.heap(process).liveness.is_writer_in_doubt |= ring.is_owner_in_doubt.load(Relaxed);
+        processes.heap(process).liveness.needs_polling |= ring.needs_liveness_polling.load(Relaxed);
         let decoder = RingDecoder::new(pool, ring, process, tid);
         Self { reader, scanner: RingScanner::new(number), decoder, state: State::Writing }
     }

@@ -36,8 +36,8 @@ const MIN_SAMPLED_RUN_NS: u64 = 5 * INTERVAL_NS;
 const PAUSE_PER_COST: u64 = 25;
 const CONTINUOUS_PAUSE_PER_COST: u64 = 500;
 const SAMPLES_PER_SEGMENT: u64 = 100;
-/// Only the samples show how much several processes have at once, so the pause stops growing here, until it is merely
-/// this many times the cost.
+/// Only the samples show how much several processes have at once, so the pause is capped at `LONG_PAUSE_NS`. It is
+/// still at least `MIN_PAUSE_PER_COST` times the cost.
 const LONG_PAUSE_NS: u64 = 200_000_000;
 const MIN_PAUSE_PER_COST: u64 = 3;
 /// The rings wait during breakdowns, so those that are still due after this long are left for the next turn.
@@ -130,7 +130,7 @@ impl RssSource {
     #[cold]
     pub fn take_last_status(&mut self, handle: ProcessHandle, processes: &mut ProcessTable, writer: &mut TraceWriter) {
         self.forget_ended(processes);
-        let Some(LastStatus { memory, is_before_exec }) = processes.memory_news.last_status.take() else { return };
+        let Some(LastStatus { memory, is_before_exec }) = processes.rss_updates.last_status.take() else { return };
         let Some(process) = processes.id(handle) else { return };
         let heap = processes.heap(handle);
         let history = self.histories.entry(process).or_default();
@@ -200,7 +200,7 @@ impl RssSource {
     }
 
     fn forget_ended(&mut self, processes: &mut ProcessTable) {
-        for process in processes.memory_news.ended.drain(..) {
+        for process in processes.rss_updates.ended.drain(..) {
             let history = self.histories.remove(&process).filter(|history| history.has_last_status);
             self.gaps.add_process(history.map(|history| history.peak_bytes));
             self.levels.forget(process);

@@ -12,7 +12,7 @@ pub struct LastStatus {
 
 /// It waits in the process table for the source of RSS.
 #[derive(Default)]
-pub struct MemoryNews {
+pub struct RssUpdates {
     /// From the ring that is being read. It must be in the file before that ring's process ends.
     pub last_status: Option<LastStatus>,
     /// The processes whose heap views have ended.
