@@ -28,6 +28,7 @@ cfg_if::cfg_if! {
         mod injection;
         mod launch;
         mod module_cache;
+        mod module_names;
         mod os;
         mod output;
         mod perf;

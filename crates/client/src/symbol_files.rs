@@ -25,6 +25,14 @@ pub struct NamedModule {
     pub is_known_by_path: bool,
 }
 
+impl NamedModule {
+    /// Looks for the files of a recorded module. `None` if it has no id or no file, like the vDSO.
+    pub fn find(path: PathBuf, id: String) -> Option<Self> {
+        let files = (!id.is_empty() && path.is_absolute()).then(|| memtrace_binaries::find(&path, &id).files)?;
+        Some(Self { path, id, files, is_known_by_path: false })
+    }
+}
+
 /// What became of the symbol files that a project lacked.
 #[derive(Default)]
 pub struct SymbolCounts {

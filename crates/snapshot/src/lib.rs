@@ -19,6 +19,7 @@ mod python_pools;
 mod python_types;
 mod scan;
 mod snapshot;
+mod targets;
 mod word_search;
 
 pub use core_file::{CoreFile, is_core_file};

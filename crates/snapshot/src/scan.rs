@@ -1,13 +1,13 @@
 //! Reads memory word by word, and lists those that look like pointers, the runs of zeros, and equal blocks.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use memtrace_format::{PairEncoder, SnapshotList};
 
 use crate::error::Result;
 use crate::memory::Window;
 use crate::python_pools;
+use crate::targets::{Target, Targets};
 use crate::word_search::find_words;
 
 const PART_BYTES: usize = 128 << 10;
@@ -21,19 +21,8 @@ const MIN_DUPLICATE_BYTES: u64 = 32;
 /// A C++ object starts with the address of its vtable, and blocks are aligned to this.
 const BLOCK_ALIGNMENT: u64 = 16;
 
-const FILTER_SLOTS: usize = 1 << 15;
-const FILTER_SLOT_SHIFT: u32 = 18;
-
 /// Takes a part of a list. An error ends the snapshot.
 pub type ListSink<'a> = &'a mut dyn FnMut(SnapshotList, Vec<u8>) -> Result<()>;
-
-/// Addresses that are worth listing where they are found.
-pub struct Target {
-    pub range: Range<u64>,
-    /// The index of the area of a binary, which may have vtables. `None` for memory that may have blocks.
-    pub module_area: Option<usize>,
-    pub is_hit: bool,
-}
 
 /// What a scanned range is.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,33 +34,8 @@ pub enum Piece {
     Block,
 }
 
-/// Rules out most words that are no target with one load. A garbage collector's heap has millions of those.
-#[derive(Clone)]
-struct TargetFilter(Arc<[bool; FILTER_SLOTS]>);
-
-impl TargetFilter {
-    fn new(targets: &[Target]) -> Self {
-        let mut slots = Box::new([false; FILTER_SLOTS]);
-        for Target { range, .. } in targets {
-            for slot in (range.start >> FILTER_SLOT_SHIFT..=range.end >> FILTER_SLOT_SHIFT).take(FILTER_SLOTS) {
-                slots[slot as usize % FILTER_SLOTS] = true;
-            }
-        }
-        Self(slots.into())
-    }
-
-    #[inline(always)]
-    fn may_have(&self, word: u64) -> bool {
-        self.0[(word >> FILTER_SLOT_SHIFT) as usize % FILTER_SLOTS]
-    }
-}
-
 pub struct Scanner<'a> {
-    /// In order of address.
-    pub targets: Vec<Target>,
-    all_targets: Range<u64>,
-    filter: TargetFilter,
-    last_target: usize,
+    targets: Targets,
     lists: [PairEncoder; SnapshotList::ALL.len()],
     /// A hash of each block's content, and its index among the scanned blocks. They never leave this process.
     hashes: Vec<(u64, u32)>,
@@ -96,16 +60,10 @@ struct Progress {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(mut targets: Vec<Target>, sink: ListSink<'a>) -> Self {
-        targets.sort_by_key(|target| target.range.start);
-        let all_targets = targets.first().zip(targets.last()).map_or(0..0, |(a, b)| a.range.start..b.range.end);
+    pub fn new(targets: Vec<Target>, sink: ListSink<'a>) -> Self {
         let (lists, hashes) = Default::default();
-        let filter = TargetFilter::new(&targets);
         Self {
-            targets,
-            all_targets,
-            filter,
-            last_target: 0,
+            targets: Targets::new(targets),
             lists,
             hashes,
             block_count: 0,
@@ -154,7 +112,7 @@ impl<'a> Scanner<'a> {
         progress: &mut Progress,
         window: &mut Window,
     ) -> Result<()> {
-        let (filter, mask, max_helpers) = (self.filter.clone(), self.address_mask, self.max_helpers);
+        let (filter, mask, max_helpers) = (self.targets.filter(), self.address_mask, self.max_helpers);
         let take_all = |words: Vec<(u64, u64)>| {
             words.chunks(PART_BYTES / 8).try_for_each(|words| {
                 words.iter().for_each(|&(place, word)| self.take(place, word, start, progress));
@@ -181,7 +139,7 @@ impl<'a> Scanner<'a> {
     pub fn scan_registers(&mut self, places: Range<u64>, words: &[u64]) -> Result<()> {
         for (place, word) in places.step_by(8).zip(words) {
             let word = word & self.address_mask;
-            if self.target_of(word).is_some_and(|target| target.module_area.is_none()) {
+            if self.targets.find(word).is_some_and(|target| target.module_area.is_none()) {
                 self.push(SnapshotList::Pointers, place, word);
             }
         }
@@ -207,7 +165,7 @@ impl<'a> Scanner<'a> {
         // A Python object is aligned as a block is, and its second word points to its type.
         let may_be_type = self.python_base_type.is_some_and(|base| word == base || place % BLOCK_ALIGNMENT == 8);
         let Some(target) =
-            self.target_of(word).filter(|target| target.module_area.is_none() || may_be_vtable || may_be_type)
+            self.targets.find(word).filter(|target| target.module_area.is_none() || may_be_vtable || may_be_type)
         else {
             return;
         };
@@ -217,17 +175,6 @@ impl<'a> Scanner<'a> {
             progress.has_pointer = true;
         }
         self.push(SnapshotList::Pointers, place, word);
-    }
-
-    #[inline(always)]
-    fn target_of(&mut self, word: u64) -> Option<&mut Target> {
-        if !self.all_targets.contains(&word) {
-            return None;
-        }
-        if !self.targets[self.last_target].range.contains(&word) {
-            self.last_target = self.targets.partition_point(|target| target.range.start <= word) - 1;
-        }
-        Some(&mut self.targets[self.last_target]).filter(|target| word < target.range.end)
     }
 
     #[inline(always)]
@@ -265,7 +212,7 @@ impl<'a> Scanner<'a> {
             self.flush(PART_BYTES)?;
         }
         self.flush(1)?;
-        Ok(self.targets)
+        Ok(self.targets.into_list())
     }
 }
 

@@ -14,7 +14,8 @@ use crate::image::{Image, KnownBlocks, MAIN_STACK};
 use crate::memory::{Memory, Window};
 use crate::modules::{LoadedModule, find_modules};
 use crate::python_types;
-use crate::scan::{ListSink, Piece, Scanner, Target};
+use crate::scan::{ListSink, Piece, Scanner};
+use crate::targets::Target;
 
 /// Memory outside the heap is worth a note if it is larger than the heap, and than this.
 const MIN_NOTED_BYTES: u64 = 16_000_000;

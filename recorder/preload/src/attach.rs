@@ -15,7 +15,8 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use memtrace_shm::Pool;
 
-use crate::hooks::new_modules::{self, Lock};
+use crate::hooks::module_lock::ModuleLock;
+use crate::hooks::new_modules;
 use crate::hooks::python_objects;
 use crate::hooks::{late_binding, loader_events};
 use crate::loader::LibraryList;
@@ -44,7 +45,7 @@ pub unsafe fn attach(descriptor: c_int) {
     }
     // A recorder that was killed has left its hooks behind.
     detach();
-    Lock::release_in_children();
+    ModuleLock::release_in_children();
     let place = take_place_of_old_pool();
     thread_states::TABLE.remove_living();
     // SAFETY: no thread uses the old pool any more.
@@ -81,7 +82,7 @@ fn report_missing_bindings() {
 /// If `with_patches` is set, no other thread is running or stands within a prologue.
 pub unsafe fn begin_recording(with_patches: bool) {
     let Some(pool) = session::open_pool() else { return };
-    let lock = Lock::try_take().filter(|_| with_patches);
+    let lock = ModuleLock::try_take().filter(|_| with_patches);
     if with_patches && lock.is_none() {
         return;
     }
@@ -118,7 +119,7 @@ pub fn detach() {
     });
 }
 
-type Callback<'a> = &'a mut dyn FnMut(&LibraryList, &Lock);
+type Callback<'a> = &'a mut dyn FnMut(&LibraryList, &ModuleLock);
 
 /// Other threads may load and unload libraries meanwhile. `dl_iterate_phdr` is the one way to hold the lock that keeps
 /// them from changing the list. musl only ever adds to it.
@@ -128,7 +129,7 @@ fn with_loader_lock(mut callback: Callback) {
         // SAFETY: the loader's lock is held, and `callback` is the argument from below.
         unsafe {
             if let Some(libraries) = LibraryList::new() {
-                let lock = Lock::take();
+                let lock = ModuleLock::take();
                 new_modules::refresh(&libraries, &lock);
                 (*callback.cast::<Callback>())(&libraries, &lock);
             }

@@ -73,3 +73,15 @@ pub fn glibc_mutex_functions() -> Option<MutexFunctions> {
         })
     }
 }
+
+/// The id that the C library keeps for a thread. Only the id of the thread's CPU clock tells it.
+///
+/// # Safety
+/// `thread` has not been joined.
+pub unsafe fn tid_of(thread: libc::pthread_t) -> Option<u32> {
+    const CLOCK_KIND_BITS: u32 = 3;
+    let mut clock = 0;
+    // SAFETY: it reads the thread's descriptor, and writes within `clock`.
+    let status = unsafe { pthread_getcpuclockid()?(thread, &raw mut clock) };
+    (status == 0).then_some(!(clock >> CLOCK_KIND_BITS) as u32)
+}

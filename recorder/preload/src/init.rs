@@ -8,7 +8,8 @@ use memtrace_shm::{LIBRARY_NAME, SESSION_VARIABLE};
 
 use crate::config::{self, Config};
 use crate::descriptors::Descriptors;
-use crate::hooks::new_modules::{self, Lock};
+use crate::hooks::module_lock::ModuleLock;
+use crate::hooks::new_modules;
 use crate::hooks::next::{self, Next};
 use crate::hooks::{allocators, environment, loader_events, pidfd_spawn};
 use crate::loader::{self, Library, LibraryList, SymbolName, initial_stack, symbols};
@@ -57,7 +58,7 @@ pub fn start(is_attaching: bool) {
     if is_injected && !tls_table::create() {
         return;
     }
-    let lock = Lock::take();
+    let lock = ModuleLock::take();
     new_modules::refresh(&libraries, &lock);
     let is_loaded_late = if is_injected { is_attaching } else { !libraries.after_own().any(symbols::is_libc) };
     next::resolve(next_libraries(&libraries, is_loaded_late));
@@ -127,10 +128,10 @@ fn find_vdso_clock(libraries: &LibraryList) {
 
 /// # Safety
 /// As for [`process::join`].
-unsafe fn join_session(libraries: &LibraryList, lock: &Lock) {
+unsafe fn join_session(libraries: &LibraryList, lock: &ModuleLock) {
     let Some(pool) = segment::map_pool(Descriptors::named_in(initial_environment())) else { return };
     sandbox::note_start();
-    Lock::release_in_children();
+    ModuleLock::release_in_children();
     // SAFETY: the kernel built the list, and the program has not run yet.
     let arguments = unsafe { text::c_strings(initial_stack::arguments()) };
     // SAFETY: passed on to the caller.

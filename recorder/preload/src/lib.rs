@@ -8,7 +8,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `arch`, `sys`, `text`, `imports`, `wiped_on_fork` | The processor, the kernel, the C library, and doing without `std` |
-//! | `config`, `tls_table`, `tls`, `session`, `identity`, `epoch`, `clock`, `sandbox`, `plans` | State that everyone reads |
+//! | `config`, `last_block`, `tls_table`, `tls`, `session`, `identity`, `epoch`, `clock`, `sandbox`, `plans` | State that everyone reads |
 //! | `descriptors`, `segment`, `backpressure`, `exit_snapshot`, `ring`, `ring_owner`, `loader` | Finding the shared memory, waiting for the recorder, writing, and reading the loader's tables |
 //! | `sampling`, `modules`, `python` | Which blocks are recorded, which modules the recorder has been told of, and Python's frames |
 //! | `unwind`, `patching` | Stacks, and changing the entries of functions |
@@ -37,6 +37,7 @@ mod hooks;
 mod identity;
 mod imports;
 mod init;
+mod last_block;
 mod loader;
 mod modules;
 mod patching;

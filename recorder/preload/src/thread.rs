@@ -206,18 +206,11 @@ fn claim_stale_state(stale: *mut State, epoch: Epoch) -> Option<ThreadGuard> {
 }
 
 /// The id of the thread that the state belongs to. In a vfork child, that is the suspended thread of the parent, whose
-/// id glibc keeps and encodes in the id of its CPU clock.
+/// id glibc keeps.
 fn owner_tid() -> u32 {
-    const CLOCK_KIND_BITS: u32 = 3;
-    let mut clock = 0;
     let is_vfork_child = config::get().is_loaded_late && sys::pid() != identity::pid();
-    // SAFETY: it reads the calling thread's descriptor, and writes within `clock`.
-    let mut read_clock =
-        || imports::pthread_getcpuclockid().map(|get| unsafe { get(imports::pthread_self(), &raw mut clock) });
-    if is_vfork_child && read_clock() == Some(0) {
-        return !(clock >> CLOCK_KIND_BITS) as u32;
-    }
-    sys::tid()
+    // SAFETY: it is the calling thread.
+    is_vfork_child.then(|| unsafe { imports::tid_of(imports::pthread_self()) }).flatten().unwrap_or_else(sys::tid)
 }
 
 /// When all rings are taken, most belong to dead threads and the recorder frees them within moments.

@@ -7,40 +7,9 @@
 use core::cell::{Cell, UnsafeCell};
 use core::num::NonZeroU64;
 
-use memtrace_shm::REPORTED_BLOCK;
-
+use crate::last_block::LastBlock;
 use crate::sys::Mapping;
 use crate::{arch, tls_table};
-
-/// A heap block, as the program asked for it.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Block {
-    /// A snapshot would take the plain address for a pointer, and so miss the leak of a thread's last block.
-    inverted_address: u64,
-    size: u64,
-}
-
-impl Block {
-    #[inline(always)]
-    pub fn new(address: u64, size: u64) -> Self {
-        Self { inverted_address: !address, size }
-    }
-
-    pub fn is_at(self, address: u64) -> bool {
-        self.inverted_address == !address
-    }
-
-    /// Whether it is what an allocator gets if it passes a request on, perhaps with the size rounded up.
-    pub fn serves(self, address: u64, size: u64) -> bool {
-        const MAX_ROUNDING_BYTES: u64 = 64;
-        self.inverted_address == !address && self.size.checked_sub(size).is_some_and(|extra| extra < MAX_ROUNDING_BYTES)
-    }
-
-    /// One that the program's own allocator has handed out, whatever its size.
-    pub fn reported(address: u64) -> Self {
-        Self::new(address | REPORTED_BLOCK, 0)
-    }
-}
 
 /// Every thread's copy starts as zeros.
 #[repr(C)]
@@ -62,7 +31,7 @@ pub struct ThreadLocals {
     /// Holds the environment that was built for an exec. A vfork child cannot unmap it, so its parent does.
     pub exec_environment: Cell<Mapping>,
     /// The block from the last malloc, kept to recognise it if the program reports it as well.
-    pub last_block: Cell<Block>,
+    pub last_block: Cell<LastBlock>,
     /// The recorded block that the program has reported to be resizing.
     pub resizing_block: Cell<Option<NonZeroU64>>,
     /// One more than the bytes that the thread may allocate before its next sample; 0 before the first is drawn.

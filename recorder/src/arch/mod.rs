@@ -6,6 +6,7 @@
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
 mod rule_inference;
+mod stack_write;
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "only x86-64 steps"))]
 pub mod steps;
 #[cfg(target_arch = "x86_64")]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 
 use super::patches::ProcessPlans;
-use super::remote_process::{ATTACH_FUNCTION, RemoteProcess, find_library_function, is_leftover_file};
+use super::remote_process::{ATTACH_FUNCTION, RemoteProcess, find_attached_export, is_leftover_file};
 use super::safe_point::{self, SafePoint};
 use crate::clock;
 use crate::injection::check_survives_injection;
@@ -76,7 +76,7 @@ impl PreparedProcess {
         let Self { pid, page_budget, leftover_files, plans, planner, safe_point, lock } = self;
         let mut process = RemoteProcess::borrow_thread(pid, safe_point)?;
         process.close_leftover_files(&leftover_files)?;
-        let known_function = find_library_function(pid, ATTACH_FUNCTION);
+        let known_function = find_attached_export(pid, ATTACH_FUNCTION);
         let attach_function = match known_function {
             Some(address) => address,
             None => process.load_library()?,
@@ -97,7 +97,7 @@ impl PreparedProcess {
         let RemoteProcess { injection, libc, .. } = process;
         drop(injection);
         let result = result.and_then(|pool| {
-            let begin_function = find_library_function(pid, BEGIN_FUNCTION).context("it has ended")?;
+            let begin_function = find_attached_export(pid, BEGIN_FUNCTION).context("it has ended")?;
             plans.switch_on(pid, pool.pool(), &libc, begin_function).map(|()| pool)
         });
         if let Some(pool) = created.filter(|_| result.is_err()) {
@@ -122,14 +122,14 @@ pub fn remove(pid: u32, modules: &mut ModuleCache, timeout: Duration) -> Result<
     }
     let mut process = RemoteProcess::borrow_thread(pid, safe_point::find(pid, modules, &Default::default(), timeout)?)?;
     // The function is looked up only now, since the process may have called exec meanwhile.
-    if let Some(detach_function) = find_library_function(pid, DETACH_FUNCTION) {
+    if let Some(detach_function) = find_attached_export(pid, DETACH_FUNCTION) {
         process.injection.call(detach_function, [0; 3])?;
     }
     Ok(())
 }
 
 pub fn is_library_loaded(pid: u32) -> bool {
-    find_library_function(pid, DETACH_FUNCTION).is_some()
+    find_attached_export(pid, DETACH_FUNCTION).is_some()
 }
 
 /// A process has only one set of hooks. The lock is a socket's name, which the kernel frees however the recorder ends.

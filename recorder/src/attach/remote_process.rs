@@ -36,7 +36,7 @@ pub fn is_leftover_file(pid: u32, descriptor: u32) -> bool {
 }
 
 /// The address of one of the library's exports, if this build has been attached to the process before.
-pub fn find_library_function(pid: u32, function: &str) -> Option<u64> {
+pub fn find_attached_export(pid: u32, function: &str) -> Option<u64> {
     let name = attached_library_name();
     let mut first_mappings = procfs::mappings(pid).ok()?.into_iter().filter(|mapping| mapping.offset == 0);
     let base = first_mappings.find(|mapping| memmem::find(&mapping.path, name.as_bytes()).is_some())?.range.start;
@@ -93,7 +93,7 @@ impl RemoteProcess {
     fn dlopen(&mut self, glibc: &Glibc, path: &str) -> Result<Option<u64>> {
         let path_address = self.injection.write_string(path)?;
         self.injection.call(glibc.dlopen, [path_address, glibc.dlopen_flags])?;
-        Ok(find_library_function(self.pid, ATTACH_FUNCTION))
+        Ok(find_attached_export(self.pid, ATTACH_FUNCTION))
     }
 
     /// Returns the address of the attach function.
@@ -113,7 +113,7 @@ impl RemoteProcess {
             file.write_all(library::CONTENT)?;
             injection::map_library(&mut process.injection, descriptor, &info)
         })?;
-        find_library_function(self.pid, ATTACH_FUNCTION).context("it has ended")
+        find_attached_export(self.pid, ATTACH_FUNCTION).context("it has ended")
     }
 
     fn load_from_memory_file(&mut self, glibc: &Glibc) -> Result<Option<u64>> {

@@ -18,7 +18,8 @@ use rustix::io::Errno;
 
 use crate::arch::registers::Registers;
 use crate::injection::{Glibc, Libc, has_room_on_stack, is_harmed_by_stop};
-use crate::module_cache::{ALLOCATOR_LIBRARIES, CachedModule, CodeMap, ModuleCache, ModuleKind};
+use crate::module_cache::{CachedModule, CodeMap, ModuleCache, ModuleKind};
+use crate::module_names::ALLOCATOR_LIBRARIES;
 use crate::os::system_calls;
 use crate::procfs::{self, Mapping, TaskState};
 use crate::tracee::{Stop, Tracee, permission};

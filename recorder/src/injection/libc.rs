@@ -113,7 +113,7 @@ impl Libc {
             // The kernel gives every process the same vDSO.
             let in_vdso = |bytes| Some(values.get(&libc::AT_SYSINFO_EHDR)? + memmem::find(own_vdso(), bytes)? as u64);
             let code = |bytes| find_code(&elf, bytes).map(placed).or_else(|| in_vdso(bytes));
-            let own_clone = || find_library_function(modules, code_map, CLONE_FUNCTION).map(|clone| [clone, 0]);
+            let own_clone = || find_preloaded_export(modules, code_map, CLONE_FUNCTION).map(|clone| [clone, 0]);
             let exported_clone = symbol("clone").zip(symbol("_exit")).map(|(clone, exit)| [clone.start, exit.start]);
             Some(Self {
                 module: placement.module,
@@ -136,7 +136,7 @@ impl Libc {
 }
 
 /// The address of one of the preload library's exports, if this build is in the process.
-fn find_library_function(modules: &ModuleCache, code_map: &CodeMap, name: &str) -> Option<u64> {
+fn find_preloaded_export(modules: &ModuleCache, code_map: &CodeMap, name: &str) -> Option<u64> {
     let (range, placement) =
         code_map.iter().find(|(_, placement)| modules[placement.module].kind == ModuleKind::Preload)?;
     let elf = object::File::parse(library::CONTENT).ok()?;

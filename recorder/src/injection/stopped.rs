@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::safety::is_harmed_by_stop;
 use crate::arch::registers::Registers;
-use crate::module_cache::may_be_allocator;
+use crate::module_names::may_be_allocator;
 use crate::os::process::WaitEvent;
 use crate::os::system_calls;
 use crate::procfs::{self, Mapping, TaskState};

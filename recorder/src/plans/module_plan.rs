@@ -20,7 +20,7 @@ use super::python::{self, PythonPlan};
 use super::symbols::{self, DebugSymbols, Symbol};
 use super::{inlined_jemalloc, inlining};
 use crate::cli::PythonDetail;
-use crate::module_cache::ALLOCATOR_LIBRARIES;
+use crate::module_names::ALLOCATOR_LIBRARIES;
 use crate::named_function::NamedFunction;
 
 /// The functions in which glibc and musl map a thread's stack.

@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 use super::code::Code;
 use super::symbols::Symbol;
 use crate::cli::PythonDetail;
-use crate::module_cache::is_interpreter_file;
+use crate::module_names::is_interpreter_file;
 
 pub const LOOP: &str = "_PyEval_EvalFrameDefault";
 /// Only a free-threaded build has this.

@@ -7,22 +7,21 @@ use crate::procfs;
 
 /// Adds those that are known and that the user has not given.
 pub fn add_defaults(labels: &mut Vec<(String, String)>) {
-    let mut add = |key: &str, find_value: fn() -> Option<String>| {
-        if !labels.iter().any(|(given, _)| given == key) {
-            labels.extend(find_value().map(|value| (key.into(), value)));
-        }
-    };
-    add("commit", commit);
-    add("branch", branch);
-    add("host", procfs::host_name);
+    add_default(labels, "commit", commit);
+    add_default(labels, "branch", branch);
+    add_default(labels, "host", procfs::host_name);
+}
+
+fn add_default(labels: &mut Vec<(String, String)>, key: &str, find_value: fn() -> Option<String>) {
+    if !labels.iter().any(|(given, _)| given == key) {
+        labels.extend(find_value().map(|value| (key.into(), value)));
+    }
 }
 
 /// Those of a continuous recording. A service's working folder says nothing of its build, so only the host is added.
 pub fn of_instance(options: &Options) -> Vec<(String, String)> {
     let mut labels = options.destination.labels.clone();
-    if !labels.iter().any(|(key, _)| key == "host") {
-        labels.extend(procfs::host_name().map(|host| ("host".into(), host)));
-    }
+    add_default(&mut labels, "host", procfs::host_name);
     labels
 }
 

@@ -10,14 +10,7 @@ use crate::trace::FinishedTrace;
 /// Returns the link to the trace.
 pub fn upload(trace: &FinishedTrace, path: &Path, destination: &Destination) -> Result<String> {
     ensure!(path.is_file(), "{} is not a regular file", path.display());
-    let with_files = trace.modules.iter().filter(|module| !module.id.is_empty() && module.path.is_absolute());
-    let modules: Vec<_> = with_files
-        .map(|module| NamedModule {
-            files: memtrace_binaries::find(&module.path, &module.id).files,
-            path: module.path.clone(),
-            id: module.id.clone(),
-            is_known_by_path: false,
-        })
-        .collect();
+    let modules: Vec<_> =
+        trace.modules.iter().filter_map(|module| NamedModule::find(module.path.clone(), module.id.clone())).collect();
     destination.upload(path, &modules)
 }

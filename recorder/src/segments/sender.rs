@@ -115,16 +115,8 @@ impl Sender {
     }
 
     fn offer_modules(&mut self, segment: &[u8]) -> Result<()> {
-        let new = modules_of(segment)
-            .into_iter()
-            .filter(|(path, id)| !id.is_empty() && path.is_absolute() && !self.offered.contains(id));
-        let with_files = |(path, id): (PathBuf, String)| NamedModule {
-            files: memtrace_binaries::find(&path, &id).files,
-            path,
-            id,
-            is_known_by_path: false,
-        };
-        let modules: Vec<_> = new.map(with_files).collect();
+        let new = modules_of(segment).into_iter().filter(|(_, id)| !self.offered.contains(id));
+        let modules: Vec<_> = new.filter_map(|(path, id)| NamedModule::find(path, id)).collect();
         if !modules.is_empty() && self.client.send_symbols(&modules)?.failed == 0 {
             self.offered.extend(modules.into_iter().map(|module| module.id));
         }

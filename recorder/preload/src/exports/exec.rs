@@ -12,10 +12,6 @@ use crate::hooks::next::{EXECVE, EXECVEAT, EXECVPE, FEXECVE, Next, POPEN, POSIX_
 use crate::text::{self, CStringList};
 use crate::{events, imports, init};
 
-fn current_environment() -> CStringList {
-    imports::environ().map_or(core::ptr::null(), |environ| environ.load(Relaxed))
-}
-
 fn lookup_of(next: &Next) -> Lookup {
     let searches = [&EXECVPE, &POSIX_SPAWNP].into_iter().any(|searching| core::ptr::eq(searching, next));
     if searches { Lookup::InPath } else { Lookup::AsGiven }
@@ -86,13 +82,13 @@ unsafe extern "C" fn execveat(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execv(path: *const c_char, arguments: CStringList) -> c_int {
     // SAFETY: this is the program's own call.
-    unsafe { exec_path(&EXECVE, path, arguments, current_environment()) }
+    unsafe { exec_path(&EXECVE, path, arguments, environment::current()) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn execvp(name: *const c_char, arguments: CStringList) -> c_int {
     // SAFETY: this is the program's own call.
-    unsafe { exec_path(&EXECVPE, name, arguments, current_environment()) }
+    unsafe { exec_path(&EXECVPE, name, arguments, environment::current()) }
 }
 
 variadic_stub!(#[unsafe(no_mangle)] execl => on_execl);
@@ -101,12 +97,12 @@ variadic_stub!(#[unsafe(no_mangle)] execle => on_execle);
 
 unsafe extern "C" fn on_execl(path: *const c_char, arguments: CStringList) -> c_int {
     // SAFETY: this is the program's own call.
-    unsafe { exec_path(&EXECVE, path, arguments, current_environment()) }
+    unsafe { exec_path(&EXECVE, path, arguments, environment::current()) }
 }
 
 unsafe extern "C" fn on_execlp(name: *const c_char, arguments: CStringList) -> c_int {
     // SAFETY: this is the program's own call.
-    unsafe { exec_path(&EXECVPE, name, arguments, current_environment()) }
+    unsafe { exec_path(&EXECVPE, name, arguments, environment::current()) }
 }
 
 unsafe extern "C" fn on_execle(path: *const c_char, arguments: CStringList) -> c_int {
@@ -178,7 +174,7 @@ unsafe extern "C" fn posix_spawnp(
 /// The arguments suit `next`.
 unsafe fn run_shell(next: &'static Next, arguments: [u64; 2]) -> u64 {
     let next = init::ensure_initialized(next);
-    let given = current_environment();
+    let given = environment::current();
     let replace_environment = |old: CStringList, new: CStringList| {
         imports::environ().map(|environ| environ.compare_exchange(old.cast_mut(), new.cast_mut(), Relaxed, Relaxed))
     };

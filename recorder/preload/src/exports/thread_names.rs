@@ -37,11 +37,6 @@ unsafe fn tid_of(target: libc::pthread_t) -> Option<u32> {
     if target == imports::pthread_self() {
         return Some(OWN_TID);
     }
-    let mut clock = 0;
     // SAFETY: passed on to the caller.
-    if unsafe { imports::pthread_getcpuclockid()?(target, &mut clock) } != 0 {
-        return None;
-    }
-    // A thread's CPU clock is its inverted id above three flag bits; nothing else tells another thread's id.
-    Some(!(clock >> 3) as u32)
+    unsafe { imports::tid_of(target) }
 }

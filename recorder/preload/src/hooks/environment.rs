@@ -6,16 +6,21 @@
 use core::ffi::{CStr, c_char};
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use memtrace_shm::{DESCRIPTORS_VARIABLE, SESSION_VARIABLE};
 
 use crate::sys::Mapping;
 use crate::text::{self, CStringList, last_value, variable_value};
-use crate::tls;
+use crate::{imports, tls};
 
 const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 const PRELOAD_PREFIX: &[u8] = b"LD_PRELOAD=";
+
+/// The process's own environment, or null.
+pub fn current() -> CStringList {
+    imports::environ().map_or(core::ptr::null(), |environ| environ.load(Relaxed))
+}
 
 /// `None` if the environment needs no change. It is valid until [`release`], or the thread's next call of this function.
 pub fn prepare<'a>(entries: impl Iterator<Item = &'a CStr> + Clone, wanted: &Wanted) -> Option<CStringList> {

@@ -5,14 +5,13 @@
 //! descriptors, which the program inherits and closes at its start.
 
 use core::ffi::CStr;
-use core::sync::atomic::Ordering::Relaxed;
 
 use memtrace_shm::{PROGRAM_START_BYTES, ProgramKind, Request};
 
 use super::environment::{self, Wanted};
 use crate::descriptors::Descriptors;
 use crate::text::{self, CStringList};
-use crate::{config, events, imports, segment, session, sys};
+use crate::{config, events, segment, session, sys};
 
 /// A longer path in `PATH`, or of a script's interpreter, is not looked at.
 const MAX_PATH_BYTES: usize = 256;
@@ -125,9 +124,9 @@ fn choose_injection_method(program: &CStr, lookup: Lookup) -> InjectionMethod {
 }
 
 fn find_in_path(name: &CStr, path: &mut text::Buffer<MAX_PATH_BYTES>) -> bool {
-    let environment = imports::environ().map_or(core::ptr::null(), |environ| environ.load(Relaxed));
     // SAFETY: `environ` is null or an environment.
-    let folders = text::last_value(unsafe { text::c_strings(environment) }, "PATH").unwrap_or(b"/bin:/usr/bin");
+    let folders =
+        text::last_value(unsafe { text::c_strings(environment::current()) }, "PATH").unwrap_or(b"/bin:/usr/bin");
     folders.split(|&byte| byte == b':').any(|folder| {
         path.set([if folder.is_empty() { b"." } else { folder }, b"/", name.to_bytes()]);
         sys::can_execute_file(path.as_c_str())

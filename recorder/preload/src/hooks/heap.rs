@@ -13,7 +13,8 @@ use super::next::Next;
 use crate::arch::call_site::CallSite;
 use crate::arch::cpu;
 use crate::arch::memory::untagged;
-use crate::tls::{self, Block, ThreadLocals};
+use crate::last_block::LastBlock;
+use crate::tls::{self, ThreadLocals};
 use crate::{config, events, plans, sampling, unwind};
 
 /// glibc keeps a block's size in the word before it.
@@ -57,7 +58,7 @@ pub unsafe fn record(
         Effect::Alloc(size) => {
             let (block, size) = (call(), size.bytes(&arguments));
             // If a new-handler has cleared the flag, the allocator's second try has been recorded as a call of its own.
-            let is_recorded = !is_undisturbed.get() && locals.last_block.get() == Block::new(untagged(block), size);
+            let is_recorded = !is_undisturbed.get() && locals.last_block.get() == LastBlock::new(untagged(block), size);
             if is_recorded { block } else { record_alloc(block, size, site, locals) }
         }
         Effect::AllocInto => {
@@ -150,7 +151,7 @@ pub fn is_within_patched_call(site: &CallSite) -> bool {
 pub fn record_alloc(block: u64, size: u64, site: &CallSite, locals: &ThreadLocals) -> u64 {
     let address = untagged(block);
     if address != 0 {
-        locals.last_block.set(Block::new(address, size));
+        locals.last_block.set(LastBlock::new(address, size));
         if sampling::should_record_alloc(address, size) {
             events::alloc(address, size, site, locals);
         }

@@ -9,7 +9,8 @@ use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use memtrace_shm::plan::Role;
 
-use super::new_modules::{self, Lock};
+use super::module_lock::ModuleLock;
+use super::new_modules;
 use super::next::{self, DLOPEN};
 use super::{allocators, late_binding};
 use crate::arch::call_site::CallSite;
@@ -25,7 +26,7 @@ static HOOK: AtomicPtr<Hook> = AtomicPtr::new(null_mut());
 static IS_CHANGING: AtomicBool = AtomicBool::new(false);
 
 /// `may_patch` is false where the program's code must stay as it is.
-pub fn watch(libraries: &LibraryList, may_patch: bool, others: OtherThreads, _: &Lock) {
+pub fn watch(libraries: &LibraryList, may_patch: bool, others: OtherThreads, _: &ModuleLock) {
     IS_CHANGING.store(config::get().is_loaded_late, Relaxed);
     // SAFETY: the prologue is a single instruction.
     let is_patched = may_patch && hook().or_else(make_hook).is_some_and(|hook| unsafe { hook.switch_on(others) });
@@ -36,7 +37,7 @@ pub fn watch(libraries: &LibraryList, may_patch: bool, others: OtherThreads, _: 
     }
 }
 
-pub fn unwatch(libraries: &LibraryList, _: &Lock) {
+pub fn unwatch(libraries: &LibraryList, _: &ModuleLock) {
     hook().into_iter().for_each(Hook::switch_off);
     late_binding::restore_function(libraries, &DLOPEN, on_dlopen as *const () as u64);
 }
@@ -72,7 +73,7 @@ unsafe extern "C" fn on_event(_: &mut ScratchRegisters, _: &CallSite, _: &Hook) 
 }
 
 fn take_event(libraries: &LibraryList) {
-    let lock = Lock::take();
+    let lock = ModuleLock::take();
     if !config::get().is_loaded_late && session::is_recording() {
         allocators::redirect_deep_bindings(libraries);
     }
@@ -95,7 +96,7 @@ unsafe extern "C" fn on_dlopen(path: u64, flags: u64) -> u64 {
     unsafe {
         let handle = DLOPEN.call([path, flags]);
         if let Some(libraries) = LibraryList::new() {
-            update(&libraries, OtherThreads::Running, &Lock::take());
+            update(&libraries, OtherThreads::Running, &ModuleLock::take());
         }
         handle
     }
@@ -103,7 +104,7 @@ unsafe extern "C" fn on_dlopen(path: u64, flags: u64) -> u64 {
 
 /// # Safety
 /// As for [`new_modules::patch_added`].
-unsafe fn update(libraries: &LibraryList, others: OtherThreads, lock: &Lock) {
+unsafe fn update(libraries: &LibraryList, others: OtherThreads, lock: &ModuleLock) {
     new_modules::refresh(libraries, lock);
     // Before glibc 2.34, some of the functions are in libraries that a program may load late.
     next::resolve(libraries.all().filter(|&library| libraries.added().any(|added| added == library)));

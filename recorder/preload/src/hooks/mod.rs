@@ -12,6 +12,7 @@ pub mod heap;
 pub mod late_binding;
 pub mod loader_events;
 pub mod mappings;
+pub mod module_lock;
 pub mod named;
 pub mod new_modules;
 pub mod next;

@@ -11,7 +11,8 @@ use memtrace_shm::plan::Signature;
 use super::heap;
 use crate::arch::call_site::CallSite;
 use crate::arch::memory::untagged;
-use crate::tls::{self, Block};
+use crate::last_block::LastBlock;
+use crate::tls;
 use crate::{events, sampling};
 
 pub fn record(signature: Signature, arguments: Arguments, site: &CallSite, call: impl FnOnce() -> u64) {
@@ -32,12 +33,12 @@ pub fn record(signature: Signature, arguments: Arguments, site: &CallSite, call:
         return;
     };
     let resized = old.filter(|&old| heap::begin_resize(old));
-    tls::get().last_block.set(Block::default());
+    tls::get().last_block.set(LastBlock::default());
     let new = untagged(call());
     if let Some(old) = resized {
         heap::end_resize(old, new != 0 || size == 0);
     }
-    let is_inner_result = tls::get().last_block.get() == Block::reported(new);
+    let is_inner_result = tls::get().last_block.get() == LastBlock::reported(new);
     if new != 0 && !is_inner_result {
         record_reported_block(new, size, site);
     }
@@ -45,7 +46,7 @@ pub fn record(signature: Signature, arguments: Arguments, site: &CallSite, call:
 
 /// Records a block of the program's own allocator, unless that has merely forwarded the call to malloc.
 pub fn record_reported_block(address: u64, size: u64, site: &CallSite) {
-    let is_malloc_block = tls::get().last_block.replace(Block::reported(address)).serves(address, size);
+    let is_malloc_block = tls::get().last_block.replace(LastBlock::reported(address)).serves(address, size);
     if !is_malloc_block && sampling::should_record_alloc(address | REPORTED_BLOCK, size) {
         events::alloc(address | REPORTED_BLOCK, size, site, tls::get());
     }

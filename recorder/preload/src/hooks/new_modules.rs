@@ -3,57 +3,20 @@
 //! The pool has the plans of all binaries that any process has had so far. For another one, the process asks the
 //! recorder and waits. An attached process finds those of its modules there before it joins.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use memtrace_shm::plan::{Patch, Role};
 use memtrace_shm::{PatchOutcome, PlanKey, Pool};
 
+use super::module_lock::ModuleLock;
 use super::patched;
 use crate::loader::{self, Library, LibraryList, initial_stack};
 use crate::patching::{self, Hook, OtherThreads, slow_switch};
 use crate::plans::{self, LoadedPlan};
-use crate::wiped_on_fork::WipedOnFork;
 use crate::{backpressure, config, events, python, sampling, session, sys, unwind};
 
-const LOCK_RETRY_US: i64 = 100;
-
-/// The loader's own lock does not keep out the thread that the recorder has borrowed.
-#[unsafe(link_section = ".bss.wiped_on_fork")]
-// SAFETY: it is an atomic. A child has none of the threads that may have held it.
-static IS_LOCKED: WipedOnFork<AtomicBool> = unsafe { WipedOnFork::zeroed() };
-
-/// The right to change the tables of modules and plans, and the code of modules.
-pub struct Lock(());
-
-impl Lock {
-    pub fn try_take() -> Option<Self> {
-        // Pairs with the release store in `drop`.
-        (!IS_LOCKED.swap(true, Acquire)).then(|| Self(()))
-    }
-
-    pub fn take() -> Self {
-        loop {
-            match Self::try_take() {
-                Some(lock) => return lock,
-                None => sys::sleep_us(LOCK_RETRY_US),
-            }
-        }
-    }
-
-    /// A forked child then finds it free.
-    pub fn release_in_children() {
-        crate::wiped_on_fork::Wipe::wipe_in_children(&IS_LOCKED);
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        IS_LOCKED.store(false, Release);
-    }
-}
-
-pub fn refresh(libraries: &LibraryList, _: &Lock) {
+pub fn refresh(libraries: &LibraryList, _: &ModuleLock) {
     libraries.refresh(patching::unload);
 }
 
@@ -61,7 +24,7 @@ pub fn refresh(libraries: &LibraryList, _: &Lock) {
 ///
 /// # Safety
 /// `others` is true of those modules.
-pub unsafe fn patch_added(libraries: &LibraryList, others: OtherThreads, _: &Lock) {
+pub unsafe fn patch_added(libraries: &LibraryList, others: OtherThreads, _: &ModuleLock) {
     let Some(pool) = session::open_pool().filter(|_| session::is_recording()) else { return };
     let apply = |library: Library, key: PlanKey, words: &[AtomicU64]| match load(pool, library, key, words) {
         // SAFETY: passed on to the caller.
@@ -88,7 +51,7 @@ pub unsafe fn patch_added(libraries: &LibraryList, others: OtherThreads, _: &Loc
 }
 
 /// Loads the plans that `pool` has for the modules of a process that is running, and leaves their hooks off.
-pub fn load_all(pool: &Pool, libraries: &LibraryList, _: &Lock) {
+pub fn load_all(pool: &Pool, libraries: &LibraryList, _: &ModuleLock) {
     for library in libraries.of_all_namespaces() {
         let loaded = key_of(library).and_then(|key| load(pool, library, key, pool.plans.find(key)?));
         if loaded.is_none() {
@@ -102,12 +65,12 @@ pub fn load_all(pool: &Pool, libraries: &LibraryList, _: &Lock) {
 
 /// # Safety
 /// No other thread is running, or stands within a prologue.
-pub unsafe fn switch_all_on(_: &Lock) {
+pub unsafe fn switch_all_on(_: &ModuleLock) {
     // SAFETY: passed on to the caller.
     plans::all().for_each(|loaded| unsafe { switch_on(loaded, OtherThreads::Absent) });
 }
 
-pub fn switch_all_off(_: &Lock) {
+pub fn switch_all_off(_: &ModuleLock) {
     plans::all().flat_map(patching::hooks_of).for_each(Hook::switch_off);
     // SAFETY: the recorder has stopped this thread outside the allocator.
     plans::all().for_each(|loaded| unsafe { slow_switch::set_in_all_threads(loaded, false) });

@@ -13,8 +13,9 @@ use super::{heap, next};
 use crate::arch::call_site::CallSite;
 use crate::arch::memory::{page_size, untagged};
 use crate::arch::stubs::stub;
+use crate::last_block::LastBlock;
 use crate::python::{self, Python};
-use crate::tls::{self, Block};
+use crate::tls;
 use crate::{config, sampling};
 
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`. The raw domain calls `malloc`.
@@ -67,7 +68,7 @@ unsafe extern "C" fn on_call<const DOMAIN: usize, const FUNCTION: usize>(
     match EFFECTS[FUNCTION] {
         Effect::Alloc(Size::At(0)) if sampling::pass_over_alloc(first) => {
             let block = call();
-            tls::get().last_block.set(Block::new(untagged(block), first));
+            tls::get().last_block.set(LastBlock::new(untagged(block), first));
             block
         }
         Effect::Free if sampling::can_pass_over_free(untagged(first)) => call(),
@@ -126,7 +127,7 @@ unsafe extern "C" fn on_object_event(
             heap::record_free(object, site.return_address(), tls::get());
             heap::record_alloc(object, INTEGER_BYTES, site, tls::get());
         }
-        tls::get().last_block.set(Block::default());
+        tls::get().last_block.set(LastBlock::default());
     }
     0
 }

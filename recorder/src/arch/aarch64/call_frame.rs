@@ -10,6 +10,7 @@
 //! | a second one, at times | the registers of a clean-up call, which returns to the first |
 
 use super::registers::{Registers, VectorRegisters};
+use crate::arch::stack_write::StackWrite;
 use crate::os::system_calls;
 
 /// The size of the scratch area.
@@ -27,12 +28,6 @@ const SVE_RECORD: u32 = 0x5356_4501;
 const VECTOR_BYTES: usize = 32 * 16;
 /// ptrace and the frame both have the scalable registers after a header of this size.
 const SVE_HEADER_BYTES: usize = 16;
-
-/// Bytes that must be written to the thread's stack.
-pub struct StackWrite {
-    pub address: u64,
-    pub bytes: Vec<u8>,
-}
 
 #[derive(Clone, Copy)]
 pub struct CallFrame {

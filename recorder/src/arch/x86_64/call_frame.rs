@@ -14,6 +14,7 @@
 use libc::user_regs_struct;
 
 use super::registers::{NO_SYSTEM_CALL, Registers, VectorRegisters};
+use crate::arch::stack_write::StackWrite;
 use crate::os::system_calls;
 
 /// The size of the scratch area.
@@ -25,12 +26,6 @@ const RETURN_ADDRESS_BYTES: u64 = 8;
 const SYSCALL_INSTRUCTION_BYTES: u64 = 2;
 /// The calling convention wants it clear at a function's entry.
 const DIRECTION_FLAG: u64 = 1 << 10;
-
-/// Bytes that must be written to the thread's stack.
-pub struct StackWrite {
-    pub address: u64,
-    pub bytes: Vec<u8>,
-}
 
 #[derive(Clone, Copy)]
 pub struct CallFrame {

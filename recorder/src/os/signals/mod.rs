@@ -87,14 +87,15 @@ impl Signals {
     /// Takes the next signal from the queue, without waiting for one.
     pub fn receive(&mut self) -> Option<Signal> {
         let mut bytes = [0; size_of::<libc::signalfd_siginfo>()];
-        self.queue.read_exact(&mut bytes).ok()?;
-        // SAFETY: the structure is plain integers.
-        let info: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
-        if info.ssi_signo as c_int == SIGURG {
+        loop {
+            self.queue.read_exact(&mut bytes).ok()?;
+            // SAFETY: the structure is plain integers.
+            let info: libc::signalfd_siginfo = unsafe { std::mem::transmute(bytes) };
+            if info.ssi_signo as c_int != SIGURG {
+                return Some(Signal { number: info.ssi_signo as c_int, sender: info.ssi_pid });
+            }
             self.is_cut_requested = true;
-            return self.receive();
         }
-        Some(Signal { number: info.ssi_signo as c_int, sender: info.ssi_pid })
     }
 
     /// Whether a signal that was just received went to the recorder's whole process group.
