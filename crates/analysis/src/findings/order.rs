@@ -39,12 +39,14 @@ fn explains(earlier: &Finding, other: &Finding) -> bool {
     };
     let is_in_stack =
         |inner: &Finding, outer: &Finding| inner.stack.iter().any(|frame| frame.function == outer.function);
-    // What a program leaves because it does not clean up includes all that has grown.
-    let is_uncleaned = other.is_untold_leak();
+    // What a process leaves because it does not clean up includes all that has grown in it.
+    if other.is_untold_leak() {
+        return is_about_same_memory && other.process == earlier.process;
+    }
     let is_no_larger = other.bytes.unwrap_or(0) / 2 <= earlier.bytes.unwrap_or(0);
     let is_same_code = other.function == earlier.function || (is_no_larger && is_in_stack(other, earlier));
     // Two findings without a function need not have the same cause.
-    is_about_same_memory && (is_uncleaned || (is_same_code && !earlier.function.is_empty()))
+    is_about_same_memory && is_same_code && !earlier.function.is_empty()
 }
 
 fn is_headline(finding: &Finding) -> bool {

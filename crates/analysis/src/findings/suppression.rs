@@ -34,6 +34,11 @@ const RUNTIME_STATE: &str = "
     leak:^std::thread::current::
     leak:^std::sync::mpmc::context::
     leak:^std::backtrace_rs::";
+/// The functions that run a thread's closure. Without debug information, a closure that is inlined has no other frame.
+const CLOSURE_CALLERS: &str = "
+    leak:^std::thread::_State_impl<
+    leak:std::*::__thread_proxy
+    leak:^std::*::__rust_begin_short_backtrace";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SuppressionReason {
@@ -58,6 +63,10 @@ pub fn suppression_reasons(profile: &Profile, suppressions: &Suppressions) -> Ve
     let sets_up_state: Vec<_> = (code.functions.iter())
         .map(|function| function.origin == Origin::Runtime && built_in.matches(&function.name))
         .collect();
+    let closure_callers = Suppressions::parse(CLOSURE_CALLERS).expect("they are well-formed");
+    let is_runtime_only: Vec<_> = (code.functions.iter())
+        .map(|function| function.origin == Origin::Runtime && !closure_callers.matches(&function.name))
+        .collect();
     let matches_function: Vec<_> = (code.functions.iter())
         .map(|function| suppressions.matches(&function.name) || suppressions.matches(&function.module))
         .collect();
@@ -65,7 +74,7 @@ pub fn suppression_reasons(profile: &Profile, suppressions: &Suppressions) -> Ve
 
     let verdicts = profile.fold_stacks(|outer: StackVerdict, frame| {
         let function = frame.function as usize;
-        let is_runtime = code.function_of(frame).origin == Origin::Runtime;
+        let is_runtime = is_runtime_only[function];
         StackVerdict {
             matches_user_pattern: outer.matches_user_pattern
                 || matches_function[function]

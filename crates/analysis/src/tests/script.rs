@@ -202,6 +202,13 @@ impl Script {
         }
     }
 
+    /// Takes a snapshot that finds no pointers.
+    pub fn snapshot(&mut self, pause_ns: u64) {
+        self.builder.begin_snapshot(self.process.id, false);
+        self.advance(pause_ns);
+        self.builder.snapshots.end(self.process.id, Some(pause_ns), None).unwrap();
+    }
+
     /// Replaces the program's image, which drops its memory.
     pub fn exec(&mut self) {
         self.end_process(Ending::Replaced);

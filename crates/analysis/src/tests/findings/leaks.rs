@@ -2,12 +2,12 @@
 
 use memtrace_model::api::Query;
 use memtrace_model::diagnostic;
-use memtrace_model::finding::FindingKind::Leak;
+use memtrace_model::finding::FindingKind::{Growth, Leak};
 use memtrace_model::summary::{Ending, Exit};
 
 use super::service::{assert_findings, link, named, only_finding, service, via_wrappers};
 use crate::Trace;
-use crate::tests::script::{Recording, Script};
+use crate::tests::script::{MILLISECOND, Recording, Script};
 
 /// Loses 14 kB and 2 kB early in the run, and has the C library keep a stream's buffer.
 fn leaking() -> Script {
@@ -103,6 +103,44 @@ fn a_shell_that_does_not_clean_up_is_told_from_a_larger_program_that_leaks() {
 }
 
 #[test]
+fn what_a_shell_leaves_is_no_part_of_its_childs_growth() {
+    let mut script = Script::new(Recording::default());
+    for number in 1..=20 {
+        script.alloc(&format!("main;table_{number}"), number * 1000);
+    }
+    let shell = script.process();
+    let child = script.fork("job");
+    script.switch_to(child);
+    let mut rows = Vec::new();
+    for _ in 0..300 {
+        rows.push(script.alloc("main;collect", 20_000));
+        script.run("main", 5 * MILLISECOND);
+    }
+    script.free(rows);
+    script.end_process(Ending::Exited);
+    script.switch_to(shell);
+    let trace = script.exit();
+    assert_findings(&trace, &[(Growth, "collect"), (Leak, "table_20")]);
+    assert!(!trace.summary().findings[0].counts_as(Leak));
+}
+
+#[test]
+fn a_snapshot_long_before_the_exit_does_not_rule_out_leaks() {
+    let is_judged = |pause_ms, rest_ms, exit| {
+        let mut script = Script::new(Recording::default());
+        script.snapshot(pause_ms * MILLISECOND);
+        script.alloc("main;lose", 5000);
+        script.run("main", rest_ms * MILLISECOND);
+        let trace = script.finish(exit);
+        assert_findings(&trace, &[]);
+        trace.summary().unjudged.iter().flatten().all(|unjudged| unjudged.kind != Leak)
+    };
+    assert!(!is_judged(1, 3000, Some(Exit::Code(0))));
+    assert!(is_judged(3000, 1, Some(Exit::Code(0))), "an exiting process waits until it has been read");
+    assert!(is_judged(1, 3000, None), "one that runs on can have no snapshot at its exit");
+}
+
+#[test]
 fn a_program_that_had_no_chance_to_free_has_no_leak() {
     assert_findings(&leaking().finish(None), &[]);
     assert_findings(&leaking().finish(Some(Exit::Signal(9))), &[]);
@@ -140,6 +178,21 @@ fn own_code_that_the_runtime_calls_is_not_set_aside() {
     script.alloc("main;open_plugin;libc!dlopen;libc!_dl_new_object", 5000);
     script.alloc("main;open_plugin;libc!dlopen;plugin_init", 2000);
     assert_findings(&script.exit(), &[(Leak, "plugin_init")]);
+}
+
+#[test]
+fn a_closure_that_is_inlined_into_the_start_of_its_thread_is_not_set_aside() {
+    for start in [
+        "std::thread::_State_impl<std::thread::_Invoker<std::tuple<main::{lambda()#1}> > >::_M_run()",
+        "std::__1::__thread_proxy<std::__1::tuple<main::$_0> >(void*)",
+        "std::sys::backtrace::__rust_begin_short_backtrace",
+    ] {
+        let mut script = Script::new(Recording::default());
+        script.alloc(&format!("libc!start_thread;{start}"), 5000);
+        script.alloc(&format!("libc!start_thread;{start};libc!puts;libc!_IO_file_doallocate"), 4096);
+        script.alloc("libc!start_thread;libc!__res_init", 4096);
+        assert_findings(&script.exit(), &[(Leak, start)]);
+    }
 }
 
 #[test]
