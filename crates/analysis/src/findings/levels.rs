@@ -42,6 +42,8 @@ pub struct ProcessLevels {
     pub mapped: SiteSteps,
     /// By step.
     pub figures: Vec<ProcessFigures>,
+    /// By step: the highest live bytes, which the means of long steps hide. Empty unless it is a service's instance.
+    pub heap_peaks: Vec<f64>,
     sites: Vec<u32>,
 }
 
@@ -54,6 +56,7 @@ impl ProcessLevels {
             heap: SiteSteps::default(),
             mapped: SiteSteps::default(),
             figures: Vec::new(),
+            heap_peaks: Vec::new(),
             sites: Vec::new(),
         }
     }
@@ -62,7 +65,7 @@ impl ProcessLevels {
     pub fn of_means(life: Range<u64>, heap: SiteSteps, mapped: SiteSteps, figures: Vec<ProcessFigures>) -> Self {
         let steps = figures.len();
         let clock = StepClock { start_ns: life.start, step_ns: (life.end - life.start) / steps.max(1) as u64, steps };
-        Self { clock, end_ns: Some(life.end), has_older_blocks: false, heap, mapped, figures, sites: Vec::new() }
+        Self { clock, end_ns: Some(life.end), heap, mapped, figures, ..Self::starting_at(life.start) }
     }
 
     pub fn of(&self, memory: Memory) -> &SiteSteps {

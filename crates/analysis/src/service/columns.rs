@@ -13,7 +13,7 @@ pub const HELD: &str = Metric::HeldBytes.name();
 pub const UNREACHABLE: &str = Metric::UnreachableBytes.name();
 /// The holders in the first snapshot, which their growth is measured from.
 pub const HELD_AT_FIRST: &str = Metric::HeldGrowth.name();
-/// The live bytes at the peak of a killed instance's last segment. It is no metric.
+/// The live bytes of a killed instance at its death. It is no metric.
 pub const AT_DEATH: &str = "[at death]";
 
 const UNITS: [Unit; 3] = [Unit::Bytes, Unit::Count, Unit::Nanoseconds];

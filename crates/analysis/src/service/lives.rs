@@ -138,6 +138,15 @@ fn figures_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<
     weights.iter().map(figures_of).collect()
 }
 
+/// The last digest is left out, since its peak may be the level at a death, which is compared with these.
+fn peaks_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<f64> {
+    let peak_of = |weights: &Weights| {
+        let earlier = weights.iter().filter(|(index, _)| index + 1 < members.len());
+        earlier.filter_map(|&(index, _)| Some(view.digest(members[index]).heap?.peak)).max().unwrap_or(0) as f64
+    };
+    weights.iter().map(peak_of).collect()
+}
+
 fn process_of(view: &View, instance: &ViewInstance, pid: u32) -> ProcessInfo {
     let digests = || instance.members.iter().map(|&member| view.digest(member));
     let last = digests().find(|digest| digest.is_last);
@@ -220,6 +229,7 @@ fn life_of(
         mapped,
         figures_by_step(view, &members, &weights),
     );
+    levels.heap_peaks = peaks_by_step(view, &members, &weights);
     levels.end_ns = Some(view.offset_ns(end.end_us));
     levels.has_older_blocks = view.digest(last).notes.iter().any(|note| note.code == ATTACHED.code);
     Ok(levels)

@@ -22,6 +22,8 @@ const LEFT_OUT: [DiagnosticKind; 6] = [
     diagnostic::STILL_RUNNING,
 ];
 const SIGKILL: u32 = 9;
+/// The processes of a container that is killed all end within this time.
+const MAX_KILL_SPREAD_NS: u64 = 1_000_000_000;
 const MAX_NOTE_LENGTH: usize = 1000;
 
 pub struct Figures {
@@ -179,8 +181,23 @@ impl Segment<'_> {
             count(columns::ALLOCATED, Unit::Bytes, |counts| counts.allocated),
             count(columns::ALLOCATIONS, Unit::Count, |counts| counts.allocations),
         ];
-        columns.extend(self.is_killed().then(|| self.by_site(columns::AT_DEATH, Unit::Bytes, Merge::Last, at_end)));
+        columns.extend(self.is_killed().then(|| self.live_at_death()));
         columns
+    }
+
+    /// The last levels of the processes that ended with the instance, or outlived it. Its first process stands for it.
+    fn live_at_death(&self) -> Figures {
+        let Profile { processes, sites, summary, .. } = self.profile;
+        let last_image = processes.get(1).and_then(|first| processes.iter().rfind(|image| image.pid == first.pid));
+        let death_ns = last_image.and_then(|image| image.end_ns).unwrap_or(summary.duration_ns);
+        let mut live = vec![0; sites.len()];
+        for (process, levels) in processes.iter().zip(&self.inputs.levels.processes) {
+            let spread_ns = if matches!(process.ending, Some(Ending::Killed { .. })) { MAX_KILL_SPREAD_NS } else { 0 };
+            if process.end_ns.is_none_or(|end_ns| end_ns >= death_ns.saturating_sub(spread_ns)) {
+                levels.heap.last.iter().for_each(|level| live[level.site as usize] = level.bytes as i64);
+            }
+        }
+        self.by_site(columns::AT_DEATH, Unit::Bytes, Merge::Last, |site| live[site])
     }
 
     /// The column of one of the summary's events.

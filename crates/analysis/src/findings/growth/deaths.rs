@@ -78,7 +78,9 @@ fn death(
 
     let (kind, gain, from_ns, to_ns, sites) = match found {
         Some((from, to)) => {
-            let is_new_height = held_bytes > 1.1 * highest(&curve[start_of(&curve).min(from)..=from]);
+            let earlier = start_of(&curve).min(from)..=from;
+            let peaks = levels.heap_peaks.get(earlier.clone()).filter(|_| memory == Memory::Heap);
+            let is_new_height = held_bytes > 1.1 * highest(&curve[earlier]).max(peaks.map_or(0.0, highest));
             let is_burst = last - to <= curve.len() / 8 && is_new_height && is_sudden;
             let gain = floor_of(&curve)[to] - curve[from];
             let late = steps.steps.get(to).unwrap_or(&steps.last);

@@ -9,6 +9,7 @@ use super::store::Store;
 use crate::service::tiers::{DAY_US, HOUR_US};
 
 const MB: u64 = 1_000_000;
+const SECOND_US: i64 = 1_000_000;
 
 /// An instance that lives for twelve hours. Its cache fills in the first, and it leaks so much in each half hour.
 fn life(id: &str, labels: &str, start_hour: i64, leak: u64, signal: Option<u32>) -> Vec<Segment> {
@@ -85,4 +86,47 @@ fn deploys_kills_and_gaps_are_events() {
             [(ServiceEventKind::Gap, 150.0), (ServiceEventKind::Deploy, 720.0), (ServiceEventKind::Kill, 1440.0)];
         assert_eq!(minutes, wanted);
     }
+}
+
+/// An instance that holds 200 MB, and is killed after twenty minutes. `plant` is called in each, and takes a second.
+fn killed(mut plant: impl FnMut(&mut Recorder, u32)) -> Summary {
+    let mut recorder = Recorder::start("one", "", EPOCH_US);
+    recorder.alloc("main;load", 200 * MB);
+    for minute in 0..20 {
+        recorder.advance(MINUTE_US - SECOND_US);
+        plant(&mut recorder, minute);
+        if minute < 19 {
+            recorder.cut(false);
+        }
+    }
+    let mut store = Store::new();
+    store.add(&recorder.finish(Some(9)).0);
+    store.judged(&(EPOCH_US..EPOCH_US + HOUR_US))
+}
+
+#[test]
+fn a_spike_that_was_freed_before_a_kill_is_no_growth() {
+    let summary = killed(|recorder, minute| {
+        let buffer = (minute == 19).then(|| recorder.alloc("main;serve;request", 100 * MB));
+        recorder.advance(SECOND_US / 2);
+        buffer.into_iter().for_each(|buffer| recorder.free(buffer));
+        recorder.advance(SECOND_US / 2);
+    });
+    assert_eq!(findings(&summary), [(FindingKind::Killed, "load")]);
+    assert!(summary.findings[0].message.contains("held 200 MB when"), "{}", summary.findings[0].message);
+}
+
+#[test]
+fn a_spike_at_a_kill_is_growth_only_if_it_is_higher_than_the_earlier_ones() {
+    let killed_in_spike = |last_size| {
+        killed(|recorder, minute| {
+            let buffer = recorder.alloc("main;serve;request", if minute == 19 { last_size } else { 100 * MB });
+            recorder.advance(SECOND_US);
+            if minute < 19 {
+                recorder.free(buffer);
+            }
+        })
+    };
+    assert_eq!(findings(&killed_in_spike(100 * MB)), [(FindingKind::Killed, "request")]);
+    assert_eq!(findings(&killed_in_spike(400 * MB)), [(FindingKind::Growth, "request")]);
 }
