@@ -10,7 +10,8 @@ pub fn shorten(name: &str) -> String {
     }
     let is_in_identifier = |character: char| character.is_alphanumeric() || character == '_';
     let mut short = String::with_capacity(name.len());
-    let mut rest = name;
+    // Only a function template has a return type. The spaces in other names, as in `thunk to f()`, are part of them.
+    let mut rest = if name.contains(">(") { without_return_type(name) } else { name };
     while let Some(first) = rest.chars().next() {
         let length = match first {
             _ if short.strip_suffix("operator").is_some_and(|before| !before.ends_with(is_in_identifier)) => {
@@ -57,6 +58,21 @@ pub fn shorten(name: &str) -> String {
     }
     short.truncate(short.trim_end().len());
     if short.is_empty() { name.into() } else { short }
+}
+
+/// Other tools write a C++ template's return type before its name, as in `void std::swap<int>(int&, int&)`.
+pub fn without_return_type(name: &str) -> &str {
+    let (mut depth, mut start) = (0, 0);
+    for (index, character) in name.char_indices() {
+        match character {
+            _ if depth == 0 && (character == '(' || name[index..].starts_with("operator")) => return &name[start..],
+            '<' | '{' => depth += 1,
+            '>' | '}' => depth -= 1,
+            ' ' if depth == 0 => start = index + 1,
+            _ => {}
+        }
+    }
+    name
 }
 
 /// A lambda loses its parameters. It keeps its number unless it is the first of its function.
@@ -157,6 +173,10 @@ mod tests {
             ("(anonymous namespace)::Cache::get(char const*) const", "Cache::get"),
             ("operator new[](unsigned long)", "operator new[]"),
             ("Parser::parse_operator(std::string const&)", "Parser::parse_operator"),
+            ("void app::split<int>(int)", "app::split<…>"),
+            ("std::pair<int, int> const& (anonymous namespace)::first<int>(int)", "first<…>"),
+            ("void* operator new<Pool>(unsigned long, Pool&)", "operator new<…>"),
+            ("non-virtual thunk to Cache<int>::get()", "non-virtual thunk to Cache<…>::get"),
             ("Matrix::operator<<(int)", "Matrix::operator<<"),
             ("run(int)::{lambda(int)#1}::operator()(int) const", "run::{lambda}::operator()"),
             ("run(int)::{lambda(int)#2}::operator()(int) const", "run::{lambda#2}::operator()"),

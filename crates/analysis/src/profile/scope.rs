@@ -1,5 +1,7 @@
 //! The scopes in the demangled name of a function.
 
+use memtrace_model::names::without_return_type;
+
 /// The path that a name belongs to: for Rust's `<Type as Trait>::method` the type's, or if it has none, the trait's.
 pub fn defining_path(name: &str) -> &str {
     let Some(mut subject) = name.strip_prefix('<').filter(|rest| rest.contains(">::")) else { return name };
@@ -8,21 +10,6 @@ pub fn defining_path(name: &str) -> &str {
     }
     let has_path = subject.split(['<', ' ', '>']).next().is_some_and(|head| head.contains("::"));
     if has_path { subject } else { subject.split_once(" as ").map_or("core::", |(_, of_trait)| of_trait) }
-}
-
-/// Other tools write a C++ template's return type before its name, as in `void std::swap<int>(int&, int&)`.
-fn without_return_type(name: &str) -> &str {
-    let (mut depth, mut start) = (0, 0);
-    for (index, character) in name.char_indices() {
-        match character {
-            _ if depth == 0 && (character == '(' || name[index..].starts_with("operator")) => return &name[start..],
-            '<' | '{' => depth += 1,
-            '>' | '}' => depth -= 1,
-            ' ' if depth == 0 => start = index + 1,
-            _ => {}
-        }
-    }
-    name
 }
 
 /// The outermost namespace, crate or class. The `::` in the arguments of `push<u8, alloc::Global>` makes none.
