@@ -34,7 +34,8 @@ pub struct SnapshotTotals {
     pub unreachable_bytes: u64,
     /// `None` unless the allocator is glibc's, as for `free_bytes`.
     pub duplicate_bytes: Option<u64>,
-    pub zero_bytes: u64,
+    /// `None` for a service, which does not keep it.
+    pub zero_bytes: Option<u64>,
     pub free_bytes: Option<u64>,
     /// The processes that have left blocks unfreed but have no snapshot, so that the figures lack them.
     pub processes_without: u64,

@@ -14,10 +14,10 @@ const MIN_SHARE: f64 = 0.25;
 pub fn find(profile: &Profile) -> Option<Finding> {
     let totals = profile.summary.snapshot_totals.as_ref()?;
     let duplicate_bytes = totals.duplicate_bytes.unwrap_or(0);
-    let (metric, wasted, state, figure): (_, _, _, fn(&SiteFigures) -> u64) = match duplicate_bytes > totals.zero_bytes
-    {
+    let zero_bytes = totals.zero_bytes.unwrap_or(0);
+    let (metric, wasted, state, figure): (_, _, _, fn(&SiteFigures) -> u64) = match duplicate_bytes > zero_bytes {
         true => (Metric::DuplicateBytes, duplicate_bytes, "is in copies of other blocks", |site| site.duplicate_bytes),
-        false => (Metric::ZeroBytes, totals.zero_bytes, "is all zero or was never touched", |site| site.zero_bytes),
+        false => (Metric::ZeroBytes, zero_bytes, "is all zero or was never touched", |site| site.zero_bytes),
     };
     let share = wasted as f64 / totals.bytes as f64;
     if wasted < MIN_BYTES || share < MIN_SHARE {

@@ -151,7 +151,7 @@ impl Profile {
             unreachable_bytes: sum(SiteFigures::unreachable_bytes),
             // Both need the walk of the heap.
             duplicate_bytes: free_bytes.map(|_| sum(|site| site.duplicate_bytes)),
-            zero_bytes: sum(|site| site.zero_bytes),
+            zero_bytes: Some(sum(|site| site.zero_bytes)),
             free_bytes,
             processes_without: lacking.len() as u64,
         })

@@ -7,6 +7,7 @@ use memtrace_model::summary::{EventTotal, MetricInfo, Summary};
 use super::block::damaged;
 use super::code_of_stacks::{ExtractedCode, extract};
 use super::columns::{self, Column, Merge};
+use super::digest::Digest;
 use super::rows;
 use super::spans;
 use super::view::{Member, View, ViewInstance};
@@ -14,6 +15,11 @@ use crate::error::{Error, Result};
 use crate::profile::{ProcessId, Profile, Series, SeriesSum, Site, Thread, ThreadId};
 use crate::store::TraceData;
 use crate::trace::Trace;
+
+/// An instance whose next segment is overdue by more than this has ended without saying so.
+const MAX_DELAY_US: i64 = 600_000_000;
+/// When a whole service is stopped, its instances end within this time.
+const MAX_SHUTDOWN_US: i64 = 60_000_000;
 
 /// By dictionary and its stack. A month of a fleet's areas can exceed 64 bits.
 pub(super) type Sums = Vec<Vec<i128>>;
@@ -116,14 +122,30 @@ pub(super) fn sum_column(view: &View, name: &str) -> Result<Sums> {
     Ok(sums)
 }
 
-/// The instances whose snapshots make a level: those that still ran when the youngest began. One that had ended by
-/// then would count twice, with its successor.
+/// The instances whose snapshots make a level: those that still ran at the end of the latest one that has a snapshot.
 pub(super) fn last_with_snapshots(view: &View) -> impl Iterator<Item = &ViewInstance> {
+    let last_digest = |instance: &ViewInstance| view.digest(instance.members[instance.members.len() - 1]);
+    let has_snapshot =
+        |instance: &&ViewInstance| instance.members.iter().any(|&member| view.digest(member).snapshot.is_some());
+    let latest = view.instances.iter().filter(has_snapshot).map(last_digest).max_by_key(|last| last.extent().end_us);
     let last_us = view.digests().filter_map(|digest| Some(digest.snapshot?.time_us)).max().unwrap_or(i64::MAX);
     let latest_start_us =
         view.instances.iter().map(|instance| instance.info.started_us).filter(|&start_us| start_us <= last_us).max();
-    let end_of = |instance: &ViewInstance| instance.members.last().map(|&member| view.digest(member).extent().end_us);
-    view.instances.iter().filter(move |instance| end_of(instance) > latest_start_us)
+    view.instances.iter().filter(move |instance| {
+        let last = last_digest(instance);
+        // One that had ended when the youngest began would count twice, with its successor.
+        Some(last.extent().end_us) > latest_start_us && latest.is_some_and(|latest| ran_until_end_of(last, latest))
+    })
+}
+
+/// Both digests are the last that the view has of their instances.
+fn ran_until_end_of(own: &Digest, latest: &Digest) -> bool {
+    let allowed_us = match (own.is_last, latest.is_last) {
+        (false, _) => own.recorded_us / own.segments.max(1) as i64 + MAX_DELAY_US,
+        (true, true) => MAX_SHUTDOWN_US,
+        (true, false) => 0,
+    };
+    latest.extent().end_us - own.extent().end_us <= allowed_us
 }
 
 fn sum_snapshots(view: &View, name: &str) -> Result<Sums> {

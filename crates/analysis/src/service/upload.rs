@@ -13,7 +13,7 @@ use super::spans::Span;
 use super::tiers::HOUR_US;
 use crate::build::TraceOrigin;
 use crate::error::{Error, Result};
-use crate::profile::Profile;
+use crate::profile::{Profile, Series};
 
 /// A host's clock may be ahead of the server's by this much.
 const MAX_SKEW_US: i64 = 24 * HOUR_US;
@@ -102,10 +102,26 @@ pub fn recorded_columns(segment: &Segment) -> Vec<Figures> {
     segment.heap_columns().into_iter().chain(of_events).collect()
 }
 
+/// Whether the levels of a profile with a duration are true ones, and not their changes in that time.
+///
+/// The format does not say. Go's `?seconds=` subtracts all figures, while Grafana Alloy subtracts only the counts of
+/// allocations. A stack cannot gain more than it allocates, so one that holds clearly more has a true level.
+fn has_true_levels(profile: &Profile) -> bool {
+    let column_of = |name: &str| {
+        let index = profile.contents.event_metrics.iter().position(|metric| metric.name == name);
+        let amount_of =
+            move |site| index.map_or(0, |index| profile.totals.sum_of(Series::of_event(index), site).amount);
+        (0..profile.sites.len()).map(amount_of)
+    };
+    column_of("inuse_space").all(|held| held >= 0)
+        && column_of("inuse_space").zip(column_of("alloc_space")).any(|(held, allocated)| held / 2 > allocated)
+}
+
 /// A profile with a duration has what happened in that time. One without has levels, and counts since its program's
 /// start, which would be added again with each push and are left out.
 pub fn pushed_columns(segment: &Segment) -> Result<Vec<Figures>> {
     let has_duration = segment.profile.summary.duration_ns > 0;
+    let has_levels = !has_duration || has_true_levels(segment.profile);
     let mut all = Vec::new();
     for (index, metric) in segment.profile.contents.event_metrics.iter().enumerate().take(MAX_PUSHED_COLUMNS) {
         let is_ours =
@@ -118,11 +134,18 @@ pub fn pushed_columns(segment: &Segment) -> Result<Vec<Figures>> {
             "alloc_objects" => (columns::ALLOCATIONS, Merge::Sum),
             name => (name, Merge::Sum),
         };
-        all.push(segment.event_column(index, name, merge));
+        if has_levels || merge != Merge::Area {
+            all.push(segment.event_column(index, name, merge));
+        }
     }
     if all.is_empty() {
-        let message = "the profile has no duration and no inuse_space, so its figures cannot be placed in time; push a \
-                       CPU profile, a heap profile, or the difference of two";
+        let message = if has_duration {
+            "the profile has no counts to add up, and no levels but their changes; push a CPU profile, or one that was \
+             taken without seconds="
+        } else {
+            "the profile has no duration and no inuse_space, so its figures cannot be placed in time; push a CPU \
+             profile, a heap profile, or the difference of two"
+        };
         return Err(Error::Input(message.into()));
     }
     Ok(all)

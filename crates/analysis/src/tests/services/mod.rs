@@ -3,5 +3,7 @@
 mod joining;
 mod judging;
 mod merging;
+mod pushing;
 mod recorder;
+mod snapshots;
 mod store;

@@ -133,6 +133,13 @@ impl Recorder {
         self.encoder.record(&Record::State { state: ThreadState::Blocked, stack });
     }
 
+    /// Takes a snapshot that finds no pointers.
+    pub fn snapshot(&mut self) {
+        let process = ProcessId(1);
+        self.encoder.record(&Record::Snapshot { process, is_partly_recorded: false });
+        self.encoder.record(&Record::SnapshotEnd { process, pause_ns: None, free_bytes: None });
+    }
+
     pub fn advance(&mut self, length_us: i64) {
         self.now_us += length_us;
         self.encoder.advance_to((self.now_us - self.started_us) as u64);
