@@ -97,11 +97,11 @@ impl Summary {
 
     /// Says why its figures cannot be compared with another run's, as the end of a sentence about the trace.
     pub fn flaw(&self) -> Option<String> {
-        if self.complete { self.failure() } else { Some("is incomplete".into()) }
+        if self.complete { self.describe_unsuccessful_exit() } else { Some("is incomplete".into()) }
     }
 
-    /// Says how the program failed, if it did, as the end of a sentence about the trace.
-    pub fn failure(&self) -> Option<String> {
+    /// Says how the program ended, unless that was with status 0, as the end of a sentence about the trace.
+    pub fn describe_unsuccessful_exit(&self) -> Option<String> {
         match self.exit? {
             Exit::Signal(signal) => Some(format!("is of a program that died of signal {signal}")),
             Exit::Code(0) => None,
@@ -172,7 +172,7 @@ pub enum Exit {
 /// SIGHUP, SIGINT, SIGQUIT, SIGPIPE and SIGTERM, by which a healthy process is asked to stop.
 pub const STOP_SIGNALS: [u32; 5] = [1, 2, 3, 13, 15];
 
-/// An unknown signal is none.
+/// Whether the signal asks a process to stop. An unknown signal does not.
 pub fn is_request_to_stop(signal: Option<u32>) -> bool {
     signal.is_some_and(|signal| STOP_SIGNALS.contains(&signal))
 }

@@ -128,7 +128,7 @@ pub struct Moment {
     /// From the start, or from the end if it counts back.
     pub distance: u64,
     pub counts_back: bool,
-    /// `i` or `B` for a count of instructions or of bytes, and `None` for a time.
+    /// `i`, `B` or `dump` for a count of instructions, bytes or dumps, and `None` for a time.
     pub suffix: Option<&'static str>,
 }
 

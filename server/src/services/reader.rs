@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
-use memtrace_analysis::service::tiers::{self, BlockInfo, Resolution, Share};
+use memtrace_analysis::service::tiers::{self, BlockInfo, Coverage, Resolution};
 use memtrace_analysis::service::{Block, Dictionary, Scope, SourceBlock, View};
 use tokio_util::bytes::Bytes;
 
@@ -60,7 +60,7 @@ pub struct ViewRequest {
 struct Sources {
     scope: Scope,
     is_chart: bool,
-    blocks: Vec<(LocalFile, Share, usize)>,
+    blocks: Vec<(LocalFile, Coverage, usize)>,
     /// The parts of each dictionary that is needed.
     parts: Vec<Vec<DictionaryPart>>,
     /// Empty until the question is admitted, so that those in line hold no memory.
@@ -70,8 +70,8 @@ struct Sources {
 
 impl Sources {
     fn open(&self) -> Result<View> {
-        let open = |(file, share, dictionary): &(LocalFile, Share, usize)| {
-            anyhow::Ok(SourceBlock { block: Block::open(&file.path)?, share: *share, dictionary: *dictionary })
+        let open = |(file, coverage, dictionary): &(LocalFile, Coverage, usize)| {
+            anyhow::Ok(SourceBlock { block: Block::open(&file.path)?, coverage: *coverage, dictionary: *dictionary })
         };
         let new = if self.is_chart { View::for_chart } else { View::new };
         Ok(new(self.scope.clone(), self.blocks.iter().map(open).collect::<Result<_>>()?, self.dictionaries.clone()))
@@ -119,8 +119,10 @@ impl ServiceReader {
         let parts: Vec<Vec<DictionaryPart>> = numbers.iter().filter(|_| needs.has_stacks).map(parts_of).collect();
         let files = self.files.service_files(chosen.iter().map(|(block, _)| &block.name)).await?;
         let index_of = |number| numbers.partition_point(|&known| known < number);
-        let blocks =
-            files.into_iter().zip(&chosen).map(|(file, (block, share))| (file, *share, index_of(block.dictionary)));
+        let blocks = files
+            .into_iter()
+            .zip(&chosen)
+            .map(|(file, (block, coverage))| (file, *coverage, index_of(block.dictionary)));
 
         // A part's count includes the stacks of the earlier ones.
         let stacks: u64 = parts.iter().filter_map(|parts| parts.last()).map(|last| last.stacks).sum();

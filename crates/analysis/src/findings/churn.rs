@@ -7,7 +7,7 @@ use memtrace_model::units::count;
 use super::curves::HeapCurves;
 use super::levels::Levels;
 use super::ranking::{FunctionCost, rank_functions};
-use super::wording::{Evidence, about, new_finding, short_name, through_wrapper};
+use super::wording::{FindingLink, about, new_finding, short_name, through_wrapper};
 use crate::profile::{HeapDetail, Profile};
 
 const MIN_ALLOCATIONS: i64 = 100_000;
@@ -34,7 +34,7 @@ pub fn find(profile: &Profile, levels: &Levels, curves: &HeapCurves) -> Option<F
         100.0 * value as f64 / all_allocations as f64,
         through_wrapper(profile, culprit.attribution),
     );
-    let evidence = Evidence::default().metric(Metric::Allocations.name());
+    let evidence = FindingLink::default().metric(Metric::Allocations.name());
     Some(new_finding(profile, FindingKind::Churn, culprit, message, evidence))
 }
 

@@ -7,7 +7,7 @@ use memtrace_model::units::Unit;
 
 use super::attribution::is_real_code;
 use super::ranking::{FunctionCost, rank_functions};
-use super::wording::{Evidence, new_finding, short_name};
+use super::wording::{FindingLink, new_finding, short_name};
 use crate::profile::{Attribution, Profile, Series};
 
 /// An event with a smaller total says too little.
@@ -33,7 +33,7 @@ pub fn find(profile: &Profile, attributions: &[Attribution]) -> Option<Finding> 
         if unit == Unit::Nanoseconds { "time" } else { metric },
         unit.format(value),
     );
-    let evidence = Evidence::default().metric(metric).with("view", "flame");
+    let evidence = FindingLink::default().metric(metric).with("view", "flame");
     Some(new_finding(profile, FindingKind::Hot, culprit, message, evidence))
 }
 

@@ -13,7 +13,7 @@ use super::curves::noise_bytes;
 use super::lost;
 use super::ranking::{FunctionCost, rank_functions};
 use super::suppression::{SuppressionReason, suppression_reasons};
-use super::wording::{Evidence, about, new_finding, short_name, through_wrapper};
+use super::wording::{FindingLink, about, new_finding, short_name, through_wrapper};
 use crate::profile::{HeapDetail, ProcessId, ProcessKey, Profile, add_wrapping, wrapping_sum};
 
 const MIN_LEAK_BYTES: i64 = 1000;
@@ -24,16 +24,16 @@ const MIN_UNCLEANED_RUN_NS: u64 = 5_000_000_000;
 
 /// It needs only the stored profile, so a query can ask again with its own suppressions.
 pub fn find(profile: &Profile, suppressions: &Suppressions) -> Vec<Finding> {
-    let has_lost = !profile.snapshots.list.is_empty() && !profile.summary.may_lack(Data::Heap);
-    let has_unfreed = has_exited(profile) && profile.summary.complete && !profile.attributions.is_empty();
-    if !has_lost && !has_unfreed {
+    let can_find_lost = !profile.snapshots.list.is_empty() && !profile.summary.may_lack(Data::Heap);
+    let can_find_unfreed = has_exited(profile) && profile.summary.complete && !profile.attributions.is_empty();
+    if !can_find_lost && !can_find_unfreed {
         return Vec::new();
     }
     let reasons = suppression_reasons(profile, suppressions);
-    let lost = has_lost.then(|| lost::find(profile, &reasons));
+    let lost = can_find_lost.then(|| lost::find(profile, &reasons));
     let has_failed = profile.summary.diagnostics.iter().any(|diagnostic| diagnostic.code == NO_SNAPSHOT.code);
     let missed_snapshot = has_failed || !profile.snapshots.list.is_empty();
-    let unfreed = has_unfreed.then(|| find_unfreed(profile, &reasons)).into_iter().flatten();
+    let unfreed = can_find_unfreed.then(|| find_unfreed(profile, &reasons)).into_iter().flatten();
     lost.into_iter().flatten().chain(unfreed.map(|finding| Finding { missed_snapshot, ..finding })).collect()
 }
 
@@ -131,7 +131,7 @@ fn describe(profile: &Profile, FunctionCost { culprit, value }: FunctionCost) ->
         bytes(value as u64),
         through_wrapper(profile, culprit.attribution),
     );
-    let evidence = Evidence::default().metric(Metric::LeakedBytes.name());
+    let evidence = FindingLink::default().metric(Metric::LeakedBytes.name());
     Finding { bytes: Some(value as u64), ..new_finding(profile, FindingKind::Leak, culprit, message, evidence) }
 }
 
@@ -145,6 +145,6 @@ fn describe_uncleaned(profile: &Profile, leaks: &[FunctionCost]) -> Finding {
         bytes(value as u64),
         bytes(sum_of(leaks)),
     );
-    let evidence = Evidence::default().metric(Metric::LeakedBytes.name());
+    let evidence = FindingLink::default().metric(Metric::LeakedBytes.name());
     Finding { stack: Vec::new(), ..new_finding(profile, FindingKind::Leak, culprit, message, evidence) }
 }

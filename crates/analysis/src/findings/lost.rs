@@ -7,7 +7,7 @@ use memtrace_model::units::{bytes, counted};
 
 use super::ranking::{FunctionCost, rank_functions};
 use super::suppression::SuppressionReason;
-use super::wording::{Evidence, bare_finding, new_finding, short_name, through_wrapper};
+use super::wording::{FindingLink, bare_finding, new_finding, short_name, through_wrapper};
 use crate::profile::{Profile, SiteFigures};
 
 const MAX_FINDINGS: usize = 3;
@@ -25,7 +25,7 @@ pub fn find(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec<Fin
     let values = recorded.iter().map(|figures| (figures.site as usize, figures.unreachable_bytes() as i64));
     let ranked = rank_functions(profile, &profile.attributions, values);
     let min_bytes = ranked.first().map_or(0, |largest| largest.value / 100);
-    let evidence = || Evidence::default().metric(Metric::UnreachableBytes.name());
+    let evidence = || FindingLink::default().metric(Metric::UnreachableBytes.name());
 
     let describe = |&cost: &FunctionCost| {
         let own: Vec<_> = recorded.iter().copied().filter(|figures| function_of(figures) == cost.function()).collect();
@@ -46,7 +46,7 @@ pub fn find(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec<Fin
     if unrecorded_bytes >= MIN_UNRECORDED_BYTES {
         let message = format!("code that was not recorded lost {}", amounts(&unrecorded));
         let process = (unrecorded.len() == 1).then(|| profile.thread_of(unrecorded[0].site as usize).process);
-        let holders = Evidence::default().metric(Metric::HeldBytes.name()).with("view", "holders");
+        let holders = FindingLink::default().metric(Metric::HeldBytes.name()).with("view", "holders");
         let finding = bare_finding(profile, FindingKind::Leak, process, message, holders.with("holder", UNREACHABLE));
         findings.push(Finding { bytes: Some(unrecorded_bytes), ..finding });
     }

@@ -7,7 +7,7 @@ use memtrace_model::units::{bytes, duration};
 use super::curves::{HeapCurves, function_curves, quantile};
 use super::levels::Levels;
 use super::ranking::{FunctionCost, rank_functions};
-use super::wording::{Evidence, about, new_finding, short_name};
+use super::wording::{FindingLink, about, new_finding, short_name};
 use crate::profile::{HeapDetail, Profile};
 
 const MIN_EXCESS_BYTES: f64 = 4_000_000.0;
@@ -79,6 +79,6 @@ pub fn find(profile: &Profile, levels: &Levels, curves: &HeapCurves) -> Option<F
         bytes(value as u64),
         short_name(profile, culprit.attribution),
     );
-    let evidence = Evidence::default().metric(Metric::PeakBytes.name());
+    let evidence = FindingLink::default().metric(Metric::PeakBytes.name());
     Some(Finding { bytes: Some(value as u64), ..new_finding(profile, FindingKind::Peak, culprit, message, evidence) })
 }

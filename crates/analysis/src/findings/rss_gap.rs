@@ -11,7 +11,7 @@ use super::inputs::FindingInputs;
 use super::levels::{Levels, Memory};
 use super::ranking::{Culprit, FunctionCost, MIN_CULPRIT_SHARE, rank_functions};
 use super::rss_gaps::{ProcessGap, gap_of};
-use super::wording::{Evidence, bare_finding, new_finding, short_name};
+use super::wording::{FindingLink, bare_finding, new_finding, short_name};
 use crate::profile::{Profile, ResidentBytes, Series};
 
 const MIN_GAP_BYTES: u64 = 16_000_000;
@@ -40,7 +40,7 @@ pub fn find(profile: &Profile, inputs: &FindingInputs) -> Option<Finding> {
     let listed: Vec<_> = large_shares.map(|(amount, cause)| format!("{} {cause}", bytes(*amount))).collect();
     let message = format!("{} above the live heap at {}: {}", bytes(gap), duration(time_ns), listed.join(", "));
 
-    let chart = Evidence::default().with("chart", "rss");
+    let chart = FindingLink::default().with("chart", "rss");
     let (culprit, evidence) = if parts.mappings >= parts.allocator.max(parts.remainder) {
         let mapper = mappers.first().map(|largest| largest.culprit);
         (mapper, chart.metric(Metric::MappedBytes.name()).ending_at(time_ns))

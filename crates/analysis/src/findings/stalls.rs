@@ -9,7 +9,7 @@ use memtrace_model::units::duration;
 
 use super::inputs::Wait;
 use super::ranking::Culprit;
-use super::wording::{Evidence, new_finding, short_name};
+use super::wording::{FindingLink, new_finding, short_name};
 use crate::profile::{Attribution, Profile, Series};
 
 const MIN_STALL_NS: u64 = 25_000_000;
@@ -71,7 +71,7 @@ pub fn find(profile: &Profile, longest_waits: &[Wait], attributions: &[Attributi
             short_name(profile, attributions[site]),
             duration(start_ns),
         );
-        let evidence = Evidence::default()
+        let evidence = FindingLink::default()
             .metric(Metric::WaitTime.name())
             .starting_at(start_ns)
             .ending_at(start_ns + length_ns)

@@ -6,7 +6,7 @@ use memtrace_model::units::bytes;
 
 use super::attribution::is_real_code;
 use super::ranking::{FunctionCost, rank_functions};
-use super::wording::{Evidence, new_finding, short_name};
+use super::wording::{FindingLink, new_finding, short_name};
 use crate::profile::{Attribution, Profile, Series};
 
 /// A program touches about this much just to start.
@@ -30,6 +30,6 @@ pub fn find(profile: &Profile, attributions: &[Attribution]) -> Option<Finding> 
         bytes(value as u64),
         bytes(total),
     );
-    let evidence = Evidence::default().metric(metric).with("view", "flame");
+    let evidence = FindingLink::default().metric(metric).with("view", "flame");
     Some(Finding { bytes: Some(value as u64), ..new_finding(profile, FindingKind::RssGap, culprit, message, evidence) })
 }

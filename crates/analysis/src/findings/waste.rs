@@ -5,7 +5,7 @@ use memtrace_model::metric::Metric;
 use memtrace_model::units::bytes;
 
 use super::ranking::rank_functions;
-use super::wording::{Evidence, bare_finding, new_finding, short_name};
+use super::wording::{FindingLink, bare_finding, new_finding, short_name};
 use crate::profile::{Profile, SiteFigures};
 
 const MIN_BYTES: u64 = 10_000_000;
@@ -24,7 +24,7 @@ pub fn find(profile: &Profile) -> Option<Finding> {
         return None;
     }
     let message = format!("{} of the heap ({:.0}%) {state}", bytes(wasted), 100.0 * share);
-    let evidence = Evidence::default().metric(metric.name());
+    let evidence = FindingLink::default().metric(metric.name());
     let sites =
         profile.snapshots.latest().flat_map(|snapshot| &snapshot.sites).filter(|_| !profile.attributions.is_empty());
     let ranked =

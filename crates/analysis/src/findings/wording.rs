@@ -17,13 +17,13 @@ pub const NS_PER_DUMP: u64 = 1_000_000_000;
 
 /// The parameters of the trace's page that show a finding.
 #[derive(Default)]
-pub struct Evidence {
+pub struct FindingLink {
     parameters: BTreeMap<String, String>,
     from_ns: Option<u64>,
     to_ns: Option<u64>,
 }
 
-impl Evidence {
+impl FindingLink {
     pub fn with(mut self, parameter: &str, value: impl Into<String>) -> Self {
         self.parameters.insert(parameter.into(), value.into());
         self
@@ -63,7 +63,7 @@ pub fn bare_finding(
     kind: FindingKind,
     process: Option<ProcessId>,
     message: String,
-    evidence: Evidence,
+    evidence: FindingLink,
 ) -> Finding {
     let named = process.filter(|_| profile.summary.processes > 1).map(|process| &profile.processes[process.0 as usize]);
     Finding {
@@ -91,7 +91,7 @@ pub fn new_finding(
     kind: FindingKind,
     culprit: Culprit,
     message: String,
-    evidence: Evidence,
+    evidence: FindingLink,
 ) -> Finding {
     let FindingFrame { function, file, line, .. } = describe_frame(profile, &culprit.attribution.frame);
     let bare = bare_finding(profile, kind, culprit.process, message, evidence.with("function", &function));
@@ -138,7 +138,7 @@ pub fn moment(profile: &Profile, time_ns: u64) -> String {
     humantime::format_rfc3339_seconds(time).to_string().replace('T', " ").replace('Z', " UTC")
 }
 
-/// What takes hours to show is given by the hour.
+/// The rate per dump if the clock counts dumps, per hour in a trace of an hour or more, and otherwise per second.
 pub fn rate(profile: &Profile, bytes_per_second: f64) -> String {
     match profile.summary.duration_ns >= HOUR_NS {
         _ if profile.summary.counts_dumps() => format!("{} per dump", bytes(bytes_per_second as u64)),

@@ -149,7 +149,7 @@ impl Profile {
         (!latest.is_empty()).then(|| SnapshotTotals {
             bytes: sum(|site| site.bytes),
             unreachable_bytes: sum(SiteFigures::unreachable_bytes),
-            // Both need the walk of the heap.
+            // Duplicates, like free bytes, are known only where glibc's heap was walked.
             duplicate_bytes: free_bytes.map(|_| sum(|site| site.duplicate_bytes)),
             zero_bytes: Some(sum(|site| site.zero_bytes)),
             free_bytes,

@@ -67,7 +67,7 @@ pub fn classify(name: &str, file: Option<&str>, module: &Module) -> Origin {
         || RUNTIME_FUNCTIONS.contains(&name)
         || RUNTIME_PREFIXES.iter().chain(ALLOCATOR_PREFIXES).any(|prefix| name.starts_with(prefix))
         || file.is_some_and(|file| ALLOCATOR_FOLDERS.iter().any(|folder| file.contains(folder)))
-        || (file.is_none_or(static_libc::has_file) && static_libc::has_function(name))
+        || (file.is_none_or(static_libc::may_be_libc_file) && static_libc::has_function(name))
         || RUNTIME_MODULES.iter().any(|prefix| module_name.starts_with(prefix))
     {
         return Origin::Runtime;

@@ -19,7 +19,8 @@ pub fn has_function(name: &str) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix)) || functions.contains(&name)
 }
 
-/// Debian's and Alpine's archives have no debug information, and Rust's musl has.
-pub fn has_file(file: &str) -> bool {
+/// Whether the file may be the C library's. It is empty for Debian's and Alpine's archives, which have no debug
+/// information.
+pub fn may_be_libc_file(file: &str) -> bool {
     file.is_empty() || file.contains("musl") || file.contains("glibc")
 }

@@ -19,10 +19,10 @@ pub const MAGIC: [u8; 8] = *b"\x89MTBLK1\n";
 pub struct Section {
     #[prost(uint64, tag = "1")]
     pub offset: u64,
-    /// The first has each digest's rows.
+    /// The length of the frame with each digest's rows.
     #[prost(uint64, tag = "2")]
     pub rows_length: u64,
-    /// The second has their sum, or is absent.
+    /// The length of the frame with their sum, or 0 if there is none.
     #[prost(uint64, tag = "3")]
     pub sum_length: u64,
 }

@@ -51,7 +51,7 @@ impl BlockWriter {
         self.header.digests[index].absorb(digest);
     }
 
-    /// It comes after all digests. `cells` are by digest.
+    /// Call this only after all digests have been added. `cells` are by digest.
     pub(super) fn add_column(&mut self, column: Column, cells: &[Option<Cell>]) -> Result<()> {
         let mut plain = Vec::new();
         for (digest, cell) in self.header.digests.iter_mut().zip(cells) {

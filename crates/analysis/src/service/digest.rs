@@ -161,9 +161,10 @@ pub struct Digest {
     pub notes: Vec<Note>,
     #[prost(message, optional, tag = "14")]
     pub snapshot: Option<SnapshotMark>,
-    /// The recording ended in it, and did so by a kill.
+    /// The recording ended in this digest.
     #[prost(bool, tag = "15")]
     pub is_last: bool,
+    /// It ended because the instance was killed.
     #[prost(bool, tag = "16")]
     pub is_killed: bool,
 }

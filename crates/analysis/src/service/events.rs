@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::spans;
 use super::view::{View, ViewInstance};
 
-/// Of each kind, the latest.
+/// Only this many of the latest events of each kind are listed.
 const MAX_EVENTS: usize = 200;
 
 fn event(view: &View, kind: ServiceEventKind, instance: &ViewInstance, time_us: i64, text: &str) -> ServiceEvent {

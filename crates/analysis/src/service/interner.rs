@@ -34,8 +34,9 @@ pub struct Interner {
     files: FxHashMap<String, u32>,
     locations: FxHashMap<LocationKey, u32>,
     stacks: FxHashMap<(u32, u32), u32>,
-    /// The addresses that are yet to be named, and for each its id there and in the dictionary.
+    /// The addresses that are yet to be named.
     unnamed: CodeTables,
+    /// Each one's id in `unnamed` and in the dictionary.
     unnamed_ids: Vec<(LocationId, u32)>,
 }
 

@@ -13,7 +13,7 @@ use memtrace_model::units::{bytes, counted};
 use super::columns::{self, Merge};
 use super::events::{events, missing_segments};
 use super::spans::{self, format_time};
-use super::tiers::Share;
+use super::tiers::Coverage;
 use super::view::View;
 use super::{lives, sums, timeline};
 use crate::error::Result;
@@ -151,7 +151,7 @@ fn add_diagnostics(view: &View, summary: &mut Summary) {
             format!("heap figures are estimates, from one sample per {} allocated", bytes(view.sample_bytes()));
         diagnose(summary, diagnostic::ESTIMATED.code, message);
     }
-    if view.members().any(|member| view.blocks[member.block].share == Share::Rounded) {
+    if view.members().any(|member| view.blocks[member.block].coverage == Coverage::Rounded) {
         let message = "only roll-ups are left of this range's ends, so the figures are those of whole hours or days";
         diagnose(summary, diagnostic::ROLLED_UP.code, message.into());
     }

@@ -88,12 +88,12 @@ impl Horizons {
 
 /// How much of a block belongs to a range.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Share {
-    All,
+pub enum Coverage {
+    Whole,
     /// All of it, although its period reaches beyond the range, since nothing finer is left.
     Rounded,
     /// The segments whose middle is in the range.
-    Some,
+    Partial,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,7 +110,7 @@ pub fn choose<'a>(
     horizons: Horizons,
     range: &Range<i64>,
     resolution: Resolution,
-) -> Vec<(&'a BlockInfo, Share)> {
+) -> Vec<(&'a BlockInfo, Coverage)> {
     let with = |tier| choose_up_to(tier, blocks, horizons, range);
     let is_too_fine = |tier, min_range_us| {
         range.end - range.start >= min_range_us
@@ -130,11 +130,11 @@ fn choose_up_to<'a>(
     blocks: &'a [BlockInfo],
     horizons: Horizons,
     range: &Range<i64>,
-) -> Vec<(&'a BlockInfo, Share)> {
+) -> Vec<(&'a BlockInfo, Coverage)> {
     let period_of =
         |time_us: i64, length_us: i64| time_us / length_us * length_us..(time_us / length_us + 1) * length_us;
     let is_within = |period: &Range<i64>| range.start <= period.start && period.end <= range.end;
-    let share_of = |block: &BlockInfo| {
+    let coverage_of = |block: &BlockInfo| {
         let (day, hour) = (period_of(block.period_us, DAY_US), period_of(block.period_us, HOUR_US));
         let (tier, period) = if day.start < horizons.hours_us || (wanted == Tier::Days && is_within(&day)) {
             (Tier::Days, day)
@@ -145,12 +145,12 @@ fn choose_up_to<'a>(
         };
         let counts = block.tier == tier || (block.tier < tier && !block.is_rolled);
         (counts && period.start < range.end && range.start < period.end).then(|| match tier {
-            _ if is_within(&period) => Share::All,
-            Tier::Segments => Share::Some,
-            Tier::Hours | Tier::Days => Share::Rounded,
+            _ if is_within(&period) => Coverage::Whole,
+            Tier::Segments => Coverage::Partial,
+            Tier::Hours | Tier::Days => Coverage::Rounded,
         })
     };
-    blocks.iter().filter_map(|block| Some((block, share_of(block)?))).collect()
+    blocks.iter().filter_map(|block| Some((block, coverage_of(block)?))).collect()
 }
 
 /// Some blocks, and the one that is to be made of them.

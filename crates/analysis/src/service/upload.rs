@@ -26,7 +26,7 @@ const ID_LENGTH: usize = 12;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PushedAs {
     pub received_us: i64,
-    /// For a profile, which has neither: its instance's labels and id.
+    /// The instance's labels and id, for a pushed profile. A segment carries its own.
     pub labels: BTreeMap<String, String>,
     pub instance: String,
     /// For a profile of levels, which has no duration: the time until the next one.

@@ -12,7 +12,7 @@ use super::columns::Column;
 use super::dictionary::Dictionary;
 use super::digest::{Digest, InstanceInfo, Total};
 use super::spans::{self, Span};
-use super::tiers::Share;
+use super::tiers::Coverage;
 use crate::error::Result;
 
 /// What a question about a service selects.
@@ -27,7 +27,7 @@ pub struct Scope {
 
 pub struct SourceBlock {
     pub block: Block,
-    pub share: Share,
+    pub coverage: Coverage,
     /// An index into the view's dictionaries.
     pub dictionary: usize,
 }
@@ -79,9 +79,9 @@ impl View {
         let mut members = Vec::new();
         for (block, source) in blocks.iter().enumerate() {
             let all = (0..source.block.header.digests.len()).map(|index| Member { block, index });
-            members.extend(
-                all.filter(|member| source.share != Share::Some || is_in(&scope.range, digest_of(member).extent())),
-            );
+            members.extend(all.filter(|member| {
+                source.coverage != Coverage::Partial || is_in(&scope.range, digest_of(member).extent())
+            }));
         }
         members.sort_by_key(|member| digest_of(member).extent());
         let mut by_id = IndexMap::<&str, ViewInstance>::new();

@@ -147,7 +147,8 @@ pub fn blame<F: OwnFrames, E: Evidence>(frames: &F, costs: &[(F::Node, E)]) -> V
     climbers.into_iter().map(|climber| climber.blame).collect()
 }
 
-/// By the functions that are blamed so far, in the order of the stacks, in which their memory is visited and freed fastest.
+/// The usage of each function that is blamed so far. The map keeps the order of insertion, which makes walking and
+/// dropping it cache-friendly.
 fn usages<F: OwnFrames, E: Evidence>(
     frames: &F,
     climbers: &[Climber<F::Node>],

@@ -81,7 +81,7 @@ impl Run {
             let losses = self.losses();
             return Err(UnfitTrace(format!("{role} is incomplete: {losses}; fix that, or pass --allow-incomplete")));
         }
-        match self.summary.failure() {
+        match self.summary.describe_unsuccessful_exit() {
             Some(failure) if !self.allowances.allow_failed => {
                 Err(UnfitTrace(format!("{role} {failure}: fix that, or pass --allow-failed")))
             }

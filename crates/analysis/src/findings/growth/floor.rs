@@ -82,8 +82,9 @@ fn lasting_pace(rises: &[f64], min_span: usize) -> Option<(usize, f64)> {
 
     let (earlier, last_part) = span.split_at(if is_random { span.len() / 2 } else { span.len() * 2 / 3 });
     let keeps_pace = mean(last_part) >= 0.5 * mean(earlier);
-    let is_habit = stretches.len() != 2 || stretches.iter().any(|stretch| stretch.len() >= min_span);
-    (span.len() >= min_span && is_still_rising && keeps_pace && is_habit).then_some((first_rise, mean(span)))
+    // Exactly two short bursts are separate events, and no trend.
+    let is_two_bursts = stretches.len() == 2 && stretches.iter().all(|stretch| stretch.len() < min_span);
+    (span.len() >= min_span && is_still_rising && keeps_pace && !is_two_bursts).then_some((first_rise, mean(span)))
 }
 
 /// Growth in steps that do not shrink, and whose next one is not overdue. A vector that doubles has steps that come

@@ -1,4 +1,4 @@
-//! Memory that has risen in one process, and the sites whose it is.
+//! Memory that has risen in one process, and the sites that allocated it.
 
 use rustc_hash::FxHashMap;
 

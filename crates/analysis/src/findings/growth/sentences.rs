@@ -12,7 +12,7 @@ use super::rise::Rise;
 use crate::findings::levels::Memory;
 use crate::findings::ranking::Culprit;
 use crate::findings::wording::{
-    Evidence, about, bare_finding, in_process, moment, new_finding, rate, short_name, through_wrapper,
+    FindingLink, about, bare_finding, in_process, moment, new_finding, rate, short_name, through_wrapper,
 };
 use crate::profile::{HeapDetail, ProcessId, Profile};
 
@@ -49,7 +49,7 @@ pub fn growth(profile: &Profile, cause: &Cause, other_processes: usize, death: O
         message += &format!(", and {name}{} with it by {rate}", if has_further { " and others" } else { "" });
     }
     if let Some(death) = death {
-        message += &format!("; {}", holdings(profile, death));
+        message += &format!("; {}", describe_memory_at_death(profile, death));
     }
     if other_processes > 0 {
         message += &in_process(profile, process);
@@ -74,7 +74,7 @@ pub fn death(profile: &Profile, death: &Death, cause: &Cause) -> Finding {
     let attribution = cause.main.culprit.attribution;
     let name = short_name(profile, attribution);
     let gain = format!("{}{}", about(profile), bytes(cause.main.gain as u64));
-    let held = holdings(profile, death);
+    let held = describe_memory_at_death(profile, death);
     let through = through_wrapper(profile, attribution);
     let verb = if memory == Memory::Heap { "took" } else { "mapped" };
     let (kind, message, evidence) = match death.kind {
@@ -116,14 +116,14 @@ pub fn other_deaths(profile: &Profile, findings: &[Finding]) -> Option<Finding> 
         0 => String::new(),
         count => format!(" and {}", counted(count as u64, "other")),
     };
-    let message = format!("a process {} at {}", manner(signal), moment(profile, end_ns));
-    let mut finding = bare_finding(profile, FindingKind::Killed, Some(ProcessId(id)), message, Evidence::default());
+    let message = format!("a process {} at {}", describe_kill(signal), moment(profile, end_ns));
+    let mut finding = bare_finding(profile, FindingKind::Killed, Some(ProcessId(id)), message, FindingLink::default());
     finding.message += &others;
     Some(finding)
 }
 
 /// What the process held when it died.
-fn holdings(profile: &Profile, death: &Death) -> String {
+fn describe_memory_at_death(profile: &Profile, death: &Death) -> String {
     let mut held = format!("{}{}", about(profile), bytes(death.heap_bytes as u64));
     if death.rise.memory == Memory::Mapped {
         held += &format!(" of heap and {} of mappings", bytes(death.mapped_bytes as u64));
@@ -131,13 +131,13 @@ fn holdings(profile: &Profile, death: &Death) -> String {
     if profile.summary.diagnostics.iter().any(|diagnostic| diagnostic.code == ATTACHED.code) {
         held += " from after the attach";
     }
-    format!("the process held {held} when it {}", manner(death.signal))
+    format!("the process held {held} when it {}", describe_kill(death.signal))
 }
 
-fn manner(signal: Option<u32>) -> String {
+fn describe_kill(signal: Option<u32>) -> String {
     signal.map_or("was killed".into(), |signal| format!("was killed by signal {signal}"))
 }
 
-fn evidence(memory: Memory) -> Evidence {
-    Evidence::default().metric(if memory == Memory::Heap { Metric::GrowthBytes } else { Metric::MappedBytes }.name())
+fn evidence(memory: Memory) -> FindingLink {
+    FindingLink::default().metric(if memory == Memory::Heap { Metric::GrowthBytes } else { Metric::MappedBytes }.name())
 }

@@ -78,7 +78,8 @@ impl Store {
 
     pub fn view(&self, range: &Range<i64>, labels: &[LabelFilter], resolution: Resolution) -> View {
         let chosen = tiers::choose(&self.blocks, self.horizons, range, resolution);
-        let blocks = chosen.iter().map(|&(block, share)| SourceBlock { block: self.open(block), share, dictionary: 0 });
+        let blocks =
+            chosen.iter().map(|&(block, coverage)| SourceBlock { block: self.open(block), coverage, dictionary: 0 });
         let scope = Scope { project: "p".into(), name: "app".into(), range: range.clone(), labels: labels.to_vec() };
         View::new(scope, blocks.collect(), vec![Arc::new(Dictionary::read(&self.parts).unwrap())])
     }
