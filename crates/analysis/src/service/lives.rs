@@ -7,17 +7,16 @@ use memtrace_model::summary::{Ending, ProcessInfo, Summary};
 use super::block::{ColumnRows, damaged};
 use super::code_of_stacks::{ExtractedCode, extract};
 use super::columns;
+use super::resample::{MIN_DIGESTS, Weights, resample};
 use super::rows;
 use super::sums::sum_column;
 use super::view::{Member, View, ViewInstance};
 use crate::error::Result;
-use crate::findings::{Levels, MAX_STEPS, MIN_POINTS, ProcessFigures, ProcessLevels, SiteMean, SiteSteps};
+use crate::findings::{Levels, ProcessFigures, ProcessLevels, SiteMean, SiteSteps};
 use crate::profile::{
     HeapCounts, HeapDetail, ProcessId, Profile, Series, Site, StackId, Thread, ThreadId, get_or_grow,
 };
 
-/// A line through fewer digests would look like growth whatever they are.
-const MIN_DIGESTS: usize = 8;
 const NO_SITE: u32 = u32::MAX;
 
 /// Instance `i` of the view is process `i + 1`, and has that number as its `pid`.
@@ -90,37 +89,6 @@ impl Reader<'_> {
         let steps = weights.iter().map(&mut blend).collect();
         Ok(SiteSteps::of_means(steps, blend(&vec![(members.len() - 1, 1.0)])))
     }
-}
-
-/// The digests that make one step, each with its share.
-type Weights = Vec<(usize, f64)>;
-
-/// Cuts a life into equal steps. Each digest's mean stands at its middle, and the level runs straight between those.
-fn resample(middles_us: &[i64]) -> Vec<Weights> {
-    let count = middles_us.len();
-    if count < MIN_DIGESTS {
-        return (0..count).map(|digest| vec![(digest, 1.0)]).collect();
-    }
-    let steps = count.clamp(MIN_POINTS + MIN_DIGESTS, MAX_STEPS);
-    let points_per_step = 2 * count.div_ceil(steps);
-    let length_us = (middles_us[count - 1] - middles_us[0]) as f64;
-    let weights_of = |step: usize| {
-        let mut weights = Weights::new();
-        for point in step * points_per_step..(step + 1) * points_per_step {
-            let time_us = middles_us[0] + (length_us * (point as f64 + 0.5) / (steps * points_per_step) as f64) as i64;
-            let after = middles_us.partition_point(|&middle_us| middle_us <= time_us).clamp(1, count - 1);
-            let share =
-                (time_us - middles_us[after - 1]) as f64 / (middles_us[after] - middles_us[after - 1]).max(1) as f64;
-            for (digest, share) in [(after - 1, 1.0 - share), (after, share)] {
-                match weights.iter_mut().rev().take(2).find(|(known, _)| *known == digest) {
-                    Some((_, weight)) => *weight += share / points_per_step as f64,
-                    None => weights.push((digest, share / points_per_step as f64)),
-                }
-            }
-        }
-        weights
-    };
-    (0..steps).map(weights_of).collect()
 }
 
 fn figures_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<ProcessFigures> {

@@ -1,12 +1,13 @@
 //! Reduces one segment, or one pushed profile, to its digest and its columns.
 
 use memtrace_model::diagnostic::{self, DiagnosticKind};
-use memtrace_model::summary::{Ending, Exit, is_request_to_stop};
+use memtrace_model::summary::Ending;
 use memtrace_model::units::Unit;
 
 use super::columns::{self, Column, Merge};
-use super::digest::{Digest, Gauge, KillInfo, MAX_KILLS, Note, SnapshotMark, Total};
+use super::digest::{Digest, Gauge, Note, SnapshotMark, Total};
 use super::interner::Interner;
+use super::kills;
 use super::rows::Row;
 use super::spans::Span;
 use crate::findings::FindingInputs;
@@ -21,7 +22,6 @@ const LEFT_OUT: [DiagnosticKind; 6] = [
     diagnostic::LIMIT_REACHED,
     diagnostic::STILL_RUNNING,
 ];
-const SIGKILL: u32 = 9;
 /// The processes of a container that is killed all end within this time.
 const MAX_KILL_SPREAD_NS: u64 = 1_000_000_000;
 const MAX_NOTE_LENGTH: usize = 1000;
@@ -58,7 +58,7 @@ impl Segment<'_> {
             recorded_us: self.span.length_us(),
             sample_bytes: self.profile.contents.sample_bytes,
             resident: self.resident(),
-            kills: self.kills(),
+            kills: kills::kills(self.profile, self.span, self.is_killed()),
             notes,
             snapshot: self.snapshot(),
             is_last: self.is_last,
@@ -85,57 +85,8 @@ impl Segment<'_> {
         Some(Gauge { area: self.seconds() * if count > 0.0 { sum / count } else { peak as f64 }, peak })
     }
 
-    /// Whether the instance has ended by a kill. An attached one has no exit, so its first process tells.
     fn is_killed(&self) -> bool {
-        let is_first_killed = || {
-            let ending = self.profile.processes.get(1).and_then(|process| process.ending);
-            matches!(ending, Some(Ending::Killed { signal }) if !is_request_to_stop(signal))
-        };
-        self.is_last
-            && match self.profile.summary.exit {
-                Some(Exit::Signal(signal)) => !is_request_to_stop(Some(signal)),
-                Some(Exit::Code(_)) => false,
-                None => self.profile.summary.message_of(diagnostic::TRUNCATED).is_some() || is_first_killed(),
-            }
-    }
-
-    fn kills(&self) -> Vec<KillInfo> {
-        let oom = self.profile.summary.message_of(diagnostic::OOM_KILLED);
-        let diagnostics = &self.profile.summary.diagnostics;
-        let mut kills = Vec::new();
-        for process in &self.profile.processes {
-            let Some(Ending::Killed { signal }) = process.ending else { continue };
-            let subject = format!("process {} ", process.pid);
-            let of_oom = diagnostics.iter().filter(|found| found.code == diagnostic::OOM_KILLED.code);
-            let by_kernel = of_oom.filter_map(|found| found.message.strip_prefix(&subject)).next();
-            let by_signal = signal.map_or("was killed".into(), |signal| format!("was killed by signal {signal}"));
-            kills.extend((!is_request_to_stop(signal)).then(|| KillInfo {
-                time_us: process.end_ns.map_or(self.span.end_us, |end_ns| self.time_us(end_ns)),
-                signal,
-                is_oom: by_kernel.is_some(),
-                message: format!("{} (pid {}) {}", process.name, process.pid, by_kernel.unwrap_or(&by_signal)),
-            }));
-        }
-        let at_end = |signal, is_oom, message: &str| KillInfo {
-            time_us: self.span.end_us,
-            signal,
-            is_oom,
-            message: message.into(),
-        };
-        match (oom, self.profile.summary.exit) {
-            (Some(message), _) if !kills.iter().any(|kill| kill.is_oom) => {
-                kills.push(at_end(Some(SIGKILL), true, message))
-            }
-            _ if !kills.is_empty() || !self.is_killed() => {}
-            (_, Some(Exit::Signal(signal))) => {
-                kills.push(at_end(Some(signal), false, &format!("the program was killed by signal {signal}")))
-            }
-            _ => {
-                kills.push(at_end(None, false, "the recorder was killed, as happens with its whole container or host"))
-            }
-        }
-        kills.drain(..kills.len().saturating_sub(MAX_KILLS));
-        kills
+        self.is_last && kills::is_killed(self.profile)
     }
 
     fn snapshot(&self) -> Option<SnapshotMark> {
