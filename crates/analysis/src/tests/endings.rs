@@ -1,10 +1,10 @@
 //! How each process of an `.mtrace` file has ended, also where the file does not say.
 
-use memtrace_format::{Chunk, Encoder, ProcessEnding, ProcessId, Record, Writer};
+use memtrace_format::{Chunk, Encoder, ProcessEnding, ProcessId, Record};
 use memtrace_model::api::Query;
 use memtrace_model::summary::Ending;
 
-use super::files::read;
+use super::files::{file_of, read};
 
 fn start(pid: u32, parent: u32, command: &str) -> Record {
     Record::Process { pid, parent: ProcessId(parent), command: command.into() }
@@ -21,10 +21,7 @@ fn endings(records: &[Record]) -> Vec<Option<Ending>> {
     for record in records {
         encoder.record(record);
     }
-    let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file).unwrap();
-    writer.write(&mut encoder.swap_chunk(Chunk::default())).unwrap();
-    writer.finish().unwrap();
+    let file = file_of([encoder.swap_chunk(Chunk::default())]);
     read(&file).unwrap().processes(&Query::default()).unwrap().iter().map(|process| process.ending).collect()
 }
 

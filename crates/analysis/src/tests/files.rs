@@ -2,9 +2,18 @@
 
 use std::io::Cursor;
 
+use memtrace_format::{Chunk, Writer};
 use memtrace_model::api::Query;
 
 use crate::{Input, NoFiles, ReadMode, Result, Trace};
+
+pub fn file_of(chunks: impl IntoIterator<Item = Chunk>) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file).unwrap();
+    chunks.into_iter().for_each(|mut chunk| writer.write(&mut chunk).unwrap());
+    writer.finish().unwrap();
+    file
+}
 
 pub fn read(bytes: &[u8]) -> Result<Trace> {
     read_in_mode(bytes, ReadMode::History)

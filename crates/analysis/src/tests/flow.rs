@@ -1,10 +1,10 @@
 //! Control flow from two CPUs, on one timeline with the heap.
 
-use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, StackId, ThreadId, Writer};
+use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, StackId, ThreadId};
 use memtrace_model::api::Query;
 use memtrace_pt::{ExecutionMode, Instruction};
 
-use super::files::{export, read, save_fuzz_seed};
+use super::files::{export, file_of, read, save_fuzz_seed};
 
 /// Calls the `ret` at its end, makes a system call, and starts again.
 const CODE: &[u8] = b"\xe8\x04\0\0\0\x0f\x05\xeb\xf7\xc3";
@@ -16,9 +16,7 @@ const FIRST_TSC: u64 = (3 << 56) + 1000;
 
 /// Two threads take turns of 10 µs on two CPUs and swap CPUs each time. The second makes twice as many calls.
 fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
-    let mut file = Vec::new();
     let mut encoder = Encoder::default();
-    let mut writer = Writer::new(&mut file).unwrap();
     let thread = |tid| Record::Thread { process: ProcessId(1), tid, name: b"app".into() };
     let start = [
         Record::Start { command: b"./app".into(), host: Vec::new(), unix_ns: 0 },
@@ -69,9 +67,7 @@ fn file(turns: u64, loses_packets: bool) -> Vec<u8> {
         encoder.record(&Record::FlowContext { time: time + 9000, stream, is_running: false });
         encoder.record(&Record::FlowData { stream, follows_loss, packets: cpu.take_bytes() });
     }
-    writer.write(&mut encoder.swap_chunk(Chunk::default())).unwrap();
-    writer.finish().unwrap();
-    file
+    file_of([encoder.swap_chunk(Chunk::default())])
 }
 
 fn query(thread: &str, from: &str, to: &str) -> Query {

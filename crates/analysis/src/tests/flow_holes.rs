@@ -1,9 +1,9 @@
 //! Control flow of a thread whose packets are missing on one CPU and kept on another.
 
-use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, ThreadId, Writer};
+use memtrace_format::{Chunk, Encoder, FlowSetup, ModuleId, ProcessId, Record, ThreadId};
 use memtrace_pt::{ExecutionMode, Instruction};
 
-use super::files::read;
+use super::files::{file_of, read};
 use crate::Trace;
 
 /// Makes a system call, and starts again.
@@ -61,10 +61,7 @@ fn trace_of(turns: &[Turn]) -> Trace {
         encoder.record(&Record::FlowContext { time: turn.to * MS + 100, stream, is_running: false });
         encoder.record(&Record::FlowData { stream, follows_loss: turn.follows_loss, packets: cpu.take_bytes() });
     }
-    let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file).unwrap();
-    writer.write(&mut encoder.swap_chunk(Chunk::default())).unwrap();
-    writer.finish().unwrap();
+    let file = file_of([encoder.swap_chunk(Chunk::default())]);
     read(&file).unwrap()
 }
 

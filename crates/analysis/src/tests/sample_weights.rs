@@ -1,11 +1,11 @@
 //! What a sample weighs if it was taken by frequency, so that the kernel chose its period.
 
-use memtrace_format::{Chunk, Encoder, Record, Writer};
+use memtrace_format::{Chunk, Encoder, Record};
 use memtrace_model::diagnostic::UNKNOWN_PERIODS;
 use memtrace_perf::kind;
 use memtrace_perf::sample_type::{IP, PERIOD, TID};
 
-use super::files::read;
+use super::files::{file_of, read};
 use super::perf_fixtures::Order;
 use crate::Trace;
 
@@ -55,10 +55,7 @@ fn a_recording_by_cycles_warns_of_its_cpu_time() {
         let mut encoder = Encoder::default();
         encoder.record(&Record::Start { command: b"./app".into(), host: Vec::new(), unix_ns: 0 });
         encoder.record(&Record::Cpu { period_ns: 1000, event: event.into() });
-        let mut file = Vec::new();
-        let mut writer = Writer::new(&mut file).unwrap();
-        writer.write(&mut encoder.swap_chunk(Chunk::default())).unwrap();
-        writer.finish().unwrap();
+        let file = file_of([encoder.swap_chunk(Chunk::default())]);
         read(&file).unwrap()
     };
     assert_eq!(["cycles", "cpu-clock"].map(|event| has_warning(&recording(event))), [true, false]);

@@ -156,13 +156,8 @@ impl Script {
         }
     }
 
-    /// Maps pages directly, and keeps them.
-    pub fn map(&mut self, stack: &str, size: u64) {
-        self.map_pages(stack, size);
-    }
-
     /// Maps pages directly, and returns them for [`Self::unmap`].
-    pub fn map_pages(&mut self, stack: &str, size: u64) -> Range<u64> {
+    pub fn map(&mut self, stack: &str, size: u64) -> Range<u64> {
         let stack = self.stack(stack);
         let start = self.next_address.next_multiple_of(PAGE_BYTES);
         self.next_address = start + size;

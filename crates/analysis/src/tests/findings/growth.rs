@@ -98,7 +98,7 @@ fn growth_shows_under_a_sawtooth_of_the_same_line() {
 
 #[test]
 fn direct_mappings_grow_too() {
-    let trace = service(Recording::default(), |script, _, _| script.map("main;map_more:47", 1 << 16)).exit();
+    let trace = service(Recording::default(), |script, _, _| _ = script.map("main;map_more:47", 1 << 16)).exit();
     let finding = only_finding(&trace, Growth, "map_more");
     assert_eq!(finding.message, "map_more maps a further 13.1 MB/s since 30.0 ms");
     assert_eq!(finding.evidence["metric"], "mapped_bytes");

@@ -173,7 +173,7 @@ impl Service {
     pub fn map(&mut self, stack: &'static str, bytes: u64) -> Range<u64> {
         let bytes = bytes * self.variant.scale;
         self.processes[self.current].memory.mapped_bytes += bytes;
-        self.script.map_pages(&whole_stack(stack), bytes)
+        self.script.map(&whole_stack(stack), bytes)
     }
 
     pub fn unmap(&mut self, pages: Range<u64>) {

@@ -7,6 +7,7 @@ use memtrace_format::segments::{Boundary, Cutter};
 use memtrace_format::*;
 use memtrace_model::api::Query;
 
+use crate::tests::files::file_of;
 use crate::{Input, NoFiles, ReadMode, Trace, export};
 
 pub const MINUTE_US: i64 = 60_000_000;
@@ -32,14 +33,6 @@ pub struct Recorder {
     segment_start_us: i64,
     uncut: Vec<Chunk>,
     pub segments: Vec<Segment>,
-}
-
-fn file_of(chunks: Vec<Chunk>) -> Vec<u8> {
-    let mut file = Vec::new();
-    let mut writer = Writer::new(&mut file).unwrap();
-    chunks.into_iter().for_each(|mut chunk| writer.write(&mut chunk).unwrap());
-    writer.finish().unwrap();
-    file
 }
 
 pub fn input_of(file: &[u8]) -> Input {
