@@ -63,7 +63,7 @@ pub fn run(options: &ReportOptions) -> Result<()> {
             Some(name) => lines.extend(focus_rows(name, &functions, &function_in_focus(&source, &query, name)?, rows)),
             None => lines.extend(function_rows(&functions)),
         }
-        let has_only_calls = summary.diagnostics.iter().any(|note| note.code == CALLS_WITHOUT_STACKS.code);
+        let has_only_calls = summary.message_of(CALLS_WITHOUT_STACKS).is_some();
         if has_only_calls && given(&query.focus).is_none() {
             lines.extend(total_rows(source.functions(&query, u32::MAX as usize)?, rows));
         }

@@ -2,10 +2,11 @@
 
 use memtrace_model::diagnostic::{Data, NO_WAIT_STACKS, PEAK_WITHOUT_STACKS};
 use memtrace_model::finding::{FindingKind, GrowthVerdict, Unjudged};
-use memtrace_model::summary::{Ending, Exit, Summary};
+use memtrace_model::summary::{Ending, Summary};
 
 use super::hot;
 use super::inputs::FindingInputs;
+use super::leaks::has_exited;
 use crate::profile::{HeapDetail, Profile};
 
 const NO_HEAP: &str = "the trace has no heap";
@@ -74,15 +75,11 @@ fn killed_reason(profile: &Profile) -> Option<String> {
 
 fn leak_reason(profile: &Profile) -> Option<&'static str> {
     let summary = &profile.summary;
-    let has_exited = match summary.exit {
-        Some(exit) => matches!(exit, Exit::Code(_)),
-        None => !profile.contents.records_exit,
-    };
     if !summary.complete {
         Some("leaks are not looked for where data is missing")
     } else if summary.partial_run().is_some() {
         Some("the trace covers only a part of the run, so blocks may yet be freed; use --fail-on growth")
-    } else if !has_exited {
+    } else if !has_exited(profile) {
         Some("the program did not exit, and so had no chance to free its blocks")
     } else if profile.processes.iter().any(|process| matches!(process.ending, Some(Ending::Killed { .. }))) {
         Some("one of the processes was killed, and so had no chance to free its blocks")

@@ -25,13 +25,16 @@ const MIN_UNCLEANED_RUN_NS: u64 = 5_000_000_000;
 /// It needs only the stored profile, so a query can ask again with its own suppressions.
 pub fn find(profile: &Profile, suppressions: &Suppressions) -> Vec<Finding> {
     let can_find_lost = !profile.snapshots.list.is_empty() && !profile.summary.may_lack(Data::Heap);
-    let can_find_unfreed = has_exited(profile) && profile.summary.complete && !profile.attributions.is_empty();
+    // These formats have the heap only at some moments of the run.
+    let has_last_blocks = ![HeapDetail::Dumps, HeapDetail::Snapshots].contains(&profile.contents.heap);
+    let can_find_unfreed =
+        has_exited(profile) && has_last_blocks && profile.summary.complete && !profile.attributions.is_empty();
     if !can_find_lost && !can_find_unfreed {
         return Vec::new();
     }
     let reasons = suppression_reasons(profile, suppressions);
     let lost = can_find_lost.then(|| lost::find(profile, &reasons));
-    let has_failed = profile.summary.diagnostics.iter().any(|diagnostic| diagnostic.code == NO_SNAPSHOT.code);
+    let has_failed = profile.summary.message_of(NO_SNAPSHOT).is_some();
     let missed_snapshot = has_failed || !profile.snapshots.list.is_empty();
     let unfreed = can_find_unfreed.then(|| find_unfreed(profile, &reasons)).into_iter().flatten();
     lost.into_iter().flatten().chain(unfreed.map(|finding| Finding { missed_snapshot, ..finding })).collect()
@@ -111,16 +114,9 @@ fn sum_of(leaks: &[FunctionCost]) -> u64 {
 }
 
 /// A program that was killed or is still running has had no chance to free. Where the format does not say how the
-/// program ended, it is taken to have exited, unless the format has only the heap at some moments of its run.
-fn has_exited(profile: &Profile) -> bool {
-    match profile.summary.exit {
-        Some(Exit::Code(_)) => true,
-        Some(Exit::Signal(_)) => false,
-        None => {
-            !profile.contents.records_exit
-                && ![HeapDetail::Dumps, HeapDetail::Snapshots].contains(&profile.contents.heap)
-        }
-    }
+/// program ended, it is taken to have exited.
+pub fn has_exited(profile: &Profile) -> bool {
+    profile.summary.exit.map_or(!profile.contents.records_exit, |exit| matches!(exit, Exit::Code(_)))
 }
 
 fn describe(profile: &Profile, FunctionCost { culprit, value }: FunctionCost) -> Finding {

@@ -4,7 +4,7 @@ use memtrace_model::finding::{Finding, FindingKind};
 use memtrace_model::metric::Metric;
 use memtrace_model::units::{bytes, duration};
 
-use super::curves::{HeapCurves, function_curves, quantile};
+use super::curves::{HeapCurves, function_curves, median, quantile};
 use super::levels::Levels;
 use super::ranking::{FunctionCost, rank_functions};
 use super::wording::{FindingLink, about, new_finding, short_name};
@@ -49,7 +49,7 @@ pub fn find(profile: &Profile, levels: &Levels, curves: &HeapCurves) -> Option<F
     let by_function = function_curves(profile, levels, holders.iter().map(FunctionCost::function));
     let spikes = holders.into_iter().map(|cost| Spike {
         cost,
-        usual_bytes: if curves.are_usable { quantile(&by_function[&cost.function()], 0.5) } else { 0.0 },
+        usual_bytes: if curves.are_usable { median(&by_function[&cost.function()]) } else { 0.0 },
     });
     let spike = spikes.max_by(|a, b| a.excess_bytes().total_cmp(&b.excess_bytes()))?;
     if spike.excess_bytes() < MIN_EXCESS_BYTES.max(curves.noise_bytes) {

@@ -2,7 +2,10 @@
 
 use memtrace_model::timeline::RssParts;
 
+use super::columns::add_wrapping;
+use super::metrics::Series;
 use super::rss::{RssLevels, RssPart};
+use super::totals::Totals;
 
 /// The state at one moment, summed over sites.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,6 +33,16 @@ pub struct ResidentBytes {
 }
 
 impl Gauges {
+    /// Adds a site's levels, and leaves the counts as they are.
+    #[inline]
+    pub fn add_site(&mut self, totals: &Totals, site: usize) {
+        add_wrapping(&mut self.live, totals.heap_of(site).live);
+        add_wrapping(&mut self.mapped, totals.sum_of(Series::MAPPED, site).amount);
+        for part in RssPart::ALL {
+            add_wrapping(&mut self.rss[part], totals.sum_of(Series::of_rss(part), site).amount);
+        }
+    }
+
     /// Splits RSS into parts that add up.
     ///
     /// The breakdown is older than the other figures, so each part gets at most what is left of the anonymous bytes.

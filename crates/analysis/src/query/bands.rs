@@ -44,22 +44,26 @@ pub fn bands(trace: &TraceData, selection: &Selection, steps: &[IntervalStats], 
         }
     }
 
-    let mut curves: Vec<_> = curves.into_iter().collect();
-    curves.sort_by_key(|(function, curve)| (Reverse(curve.iter().copied().max()), *function));
-    curves.truncate(max_bands.min(MAX_BANDS));
-    // The steadiest lie lowest, so that they do not ride on the others' spikes.
-    curves.sort_by_key(|(_, curve)| Reverse(steadiness(curve)));
     let band = |(function, curve): (usize, Vec<u64>)| Band {
         function: profile.code.functions[function].name.clone(),
         live: curve.into_iter().zip(&changes).map(|(live, visited)| visited.is_some().then_some(live)).collect(),
     };
-    Ok(curves.into_iter().map(band).collect())
+    Ok(arrange_bands(curves.into_iter().collect(), max_bands).into_iter().map(band).collect())
 }
 
-/// The area under a curve, relative to its height.
-fn steadiness(curve: &[u64]) -> u128 {
-    let area: u128 = curve.iter().map(|&live| u128::from(live)).sum();
-    area * 100 / u128::from(curve.iter().copied().max().unwrap_or(0).max(1))
+/// The highest `max_bands` curves, from the bottom of the chart up. Their keys decide between equal heights.
+pub fn arrange_bands<Key: Ord, Point: Copy + Into<Option<u64>>>(
+    mut curves: Vec<(Key, Vec<Point>)>,
+    max_bands: usize,
+) -> Vec<(Key, Vec<Point>)> {
+    let height = |curve: &[Point]| curve.iter().filter_map(|&point| point.into()).max().unwrap_or(0);
+    let area = |curve: &[Point]| curve.iter().filter_map(|&point| point.into()).map(u128::from).sum::<u128>();
+    curves.sort_by(|a, b| a.0.cmp(&b.0));
+    curves.sort_by_cached_key(|(_, curve)| Reverse(height(curve)));
+    curves.truncate(max_bands.min(MAX_BANDS));
+    // The steadiest lie lowest, so that they do not ride on the others' spikes.
+    curves.sort_by_cached_key(|(_, curve)| Reverse(area(curve) * 100 / u128::from(height(curve).max(1))));
+    curves
 }
 
 fn function_of(profile: &Profile, site: usize) -> usize {

@@ -3,7 +3,7 @@
 use super::selection::Selection;
 use super::steps::Steps;
 use crate::error::Result;
-use crate::profile::{Gauges, RssPart, Series, add_wrapping};
+use crate::profile::Gauges;
 use crate::store::TraceData;
 use crate::store::history::{Cursor, IntervalStats};
 
@@ -70,11 +70,7 @@ pub fn gauges_at_start(trace: &TraceData, selection: &Selection) -> Result<Gauge
     let totals = trace.totals_at(Some(selection.start.position))?;
     let mut gauges = Gauges::default();
     for site in (0..trace.profile.sites.len()).filter(|&site| selection.has_site(site)) {
-        add_wrapping(&mut gauges.live, totals.heap_of(site).live);
-        add_wrapping(&mut gauges.mapped, totals.sum_of(Series::MAPPED, site).amount);
-        for part in RssPart::ALL {
-            add_wrapping(&mut gauges.rss[part], totals.sum_of(Series::of_rss(part), site).amount);
-        }
+        gauges.add_site(&totals, site);
     }
     Ok(gauges)
 }

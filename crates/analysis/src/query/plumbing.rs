@@ -12,19 +12,11 @@ use memtrace_model::api::{Query, given};
 use memtrace_model::name_match::WantedName;
 use memtrace_model::stacks::{Function, Origin, Stacks, StacksBuilder};
 
+use super::drafts::{Draft, insert_needed};
 use crate::profile::is_plumbing;
 
 const RUNTIME: &str = "[runtime]";
 const ROOT: usize = 0;
-
-/// A node that the new tree may need.
-#[derive(Clone, Copy, Default)]
-struct Draft {
-    parent: usize,
-    /// A frame of the old tree, or `None` for the marker.
-    frame: Option<u32>,
-    value: i64,
-}
 
 /// The drafts that stand for one node of the old tree.
 #[derive(Clone, Copy, Default)]
@@ -54,7 +46,14 @@ enum Role {
 
 /// Adds the stacks to `tree` without their plumbing. The function in the query's focus stays, even if it is plumbing.
 pub fn insert_without_plumbing(stacks: &Stacks, query: &Query, tree: &mut StacksBuilder) {
-    insert_needed(stacks, &draft(stacks, &roles(stacks, query)), tree);
+    let mut new_frames = vec![None; stacks.frames.len()];
+    insert_needed(&draft(stacks, &roles(stacks, query)), tree, |tree, label| match label {
+        Some(id) => *new_frames[id as usize].get_or_insert_with(|| {
+            let frame = stacks.frames[id as usize];
+            tree.frame(stacks.function_of_frame(id), stacks.file_of(frame), frame.line)
+        }),
+        None => tree.marker(RUNTIME),
+    });
 }
 
 pub fn is_in_focus(function: &Function, query: &Query) -> bool {
@@ -89,12 +88,13 @@ fn roles(stacks: &Stacks, query: &Query) -> Vec<Role> {
     stacks.functions.iter().zip(files).map(role_of).collect()
 }
 
-fn draft(stacks: &Stacks, roles: &[Role]) -> Vec<Draft> {
+/// A label is a frame of the old tree, or `None` for the marker.
+fn draft(stacks: &Stacks, roles: &[Role]) -> Vec<Draft<Option<u32>>> {
     let mut drafts = vec![Draft::default()];
     let mut paths = vec![Paths::default(); stacks.nodes.len()];
     for (index, node) in stacks.nodes.iter().enumerate().skip(1) {
-        let mut add = |parent, frame| {
-            drafts.push(Draft { parent, frame, value: 0 });
+        let mut add = |parent, label| {
+            drafts.push(Draft { parent, label, value: 0 });
             drafts.len() - 1
         };
         let outer = paths[node.parent as usize];
@@ -127,25 +127,4 @@ fn draft(stacks: &Stacks, roles: &[Role]) -> Vec<Draft> {
         drafts[paths[index].as_leaf].value = node.value;
     }
     drafts
-}
-
-/// Inserts the drafts that bear a cost, and their callers. Equal paths merge.
-fn insert_needed(stacks: &Stacks, drafts: &[Draft], tree: &mut StacksBuilder) {
-    let mut is_needed: Vec<_> = drafts.iter().map(|draft| draft.value != 0).collect();
-    for (index, draft) in drafts.iter().enumerate().rev() {
-        is_needed[draft.parent] |= is_needed[index];
-    }
-    let mut new_frames = vec![None; stacks.frames.len()];
-    let mut nodes = vec![0; drafts.len()];
-    for (index, draft) in drafts.iter().enumerate().skip(1).filter(|(index, _)| is_needed[*index]) {
-        let frame = match draft.frame {
-            Some(id) => *new_frames[id as usize].get_or_insert_with(|| {
-                let frame = stacks.frames[id as usize];
-                tree.frame(stacks.function_of_frame(id), stacks.file_of(frame), frame.line)
-            }),
-            None => tree.marker(RUNTIME),
-        };
-        nodes[index] = tree.child(nodes[draft.parent], frame);
-        tree.add(nodes[index], draft.value);
-    }
 }

@@ -8,8 +8,7 @@ use super::selection::Selection;
 use super::values::values_by_site;
 use crate::error::Result;
 use crate::profile::{
-    Column, EntryKind, Gauges, HeapDetail, HeapField, Measure, ProcessPeaks, Profile, RssPart, Series, Thread,
-    add_wrapping,
+    Column, EntryKind, Gauges, HeapDetail, HeapField, Measure, ProcessPeaks, Profile, Thread, add_wrapping,
 };
 use crate::store::TraceData;
 
@@ -90,11 +89,7 @@ fn peaks_in_range(trace: &TraceData, selection: &Selection) -> Result<Vec<Proces
     let totals = trace.totals_at(Some(selection.start.position))?;
     let mut levels = vec![Gauges::default(); profile.processes.len()];
     for site in 0..profile.sites.len() {
-        let gauges = &mut levels[process_index(profile, site)];
-        add_wrapping(&mut gauges.live, totals.heap_of(site).live);
-        for part in RssPart::ALL {
-            add_wrapping(&mut gauges.rss[part], totals.sum_of(Series::of_rss(part), site).amount);
-        }
+        levels[process_index(profile, site)].add_site(&totals, site);
     }
     let mut peaks = vec![ProcessPeaks::default(); levels.len()];
     for (peaks, gauges) in peaks.iter_mut().zip(&levels) {

@@ -7,6 +7,7 @@ use memtrace_model::stacks::{Stacks, StacksBuilder};
 use memtrace_model::units::duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::drafts::{Draft, insert_needed};
 use super::selection::{Selection, sites_in_focus};
 use crate::error::{Error, Result};
 use crate::profile::{Profile, Share, Snapshot, SnapshotField, ThreadId, add_wrapping};
@@ -116,7 +117,7 @@ pub fn holder_stacks(profile: &Profile, field: SnapshotField, selection: &Select
     let is_selected = |site: usize| selection.has_site(site) && is_in_focus.as_ref().is_none_or(|sites| sites[site]);
     let hidden: Vec<_> = given(&query.hide).unwrap_or_default().lines().map(WantedName::new).collect();
     // All snapshots' rows are merged first, so that those without a cost can be left out.
-    let mut merged = vec![(0, 0, 0i64)];
+    let mut merged = vec![Draft::default()];
     let mut merged_rows = FxHashMap::default();
     for (snapshot, sign) in terms(profile, field, selection)? {
         let mut places = vec![0];
@@ -127,26 +128,17 @@ pub fn holder_stacks(profile: &Profile, field: SnapshotField, selection: &Select
             places.push(match is_hidden {
                 true => parent,
                 false => *merged_rows.entry((parent, row.name)).or_insert_with(|| {
-                    merged.push((parent, row.name, 0));
+                    merged.push(Draft { parent, label: row.name, value: 0 });
                     merged.len() - 1
                 }),
             });
         }
         for share in shares_under(profile, snapshot, query).filter(|share| is_selected(share.site as usize)) {
-            add_wrapping(&mut merged[places[share.row as usize]].2, sign * share.bytes as i64);
+            add_wrapping(&mut merged[places[share.row as usize]].value, sign * share.bytes as i64);
         }
     }
-    let mut has_cost: Vec<_> = merged.iter().map(|&(_, _, value)| value != 0).collect();
-    for (index, &(parent, ..)) in merged.iter().enumerate().rev() {
-        has_cost[parent] |= has_cost[index];
-    }
     let mut tree = StacksBuilder::default();
-    let mut nodes = vec![0; merged.len()];
-    for (index, &(parent, name, value)) in merged.iter().enumerate().skip(1).filter(|&(index, _)| has_cost[index]) {
-        let frame = tree.frame(&profile.snapshots.names[name as usize], None, 0);
-        nodes[index] = tree.child(nodes[parent], frame);
-        tree.add(nodes[index], value);
-    }
+    insert_needed(&merged, &mut tree, |tree, name| tree.frame(&profile.snapshots.names[name as usize], None, 0));
     Ok(tree.finish())
 }
 

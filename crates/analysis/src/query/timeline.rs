@@ -61,7 +61,7 @@ pub fn timeline(trace: &TraceData, query: &Query, steps: usize, max_bands: usize
 fn why_no_breakdown(summary: &Summary) -> String {
     if summary.format != "mtrace" {
         format!("{} files have only the total of RSS; memtrace-record measures its parts", summary.format)
-    } else if summary.diagnostics.iter().any(|note| note.code == diagnostic::ATTACHED.code) {
+    } else if summary.message_of(diagnostic::ATTACHED).is_some() {
         "after attaching, older blocks cannot be told from the allocator's free space; record from the start".into()
     } else {
         "the recorder does not break down a process that is very brief, has under 1 MB or maps over 8 GB".into()

@@ -1,7 +1,5 @@
 //! A view's heap over time, split by function or by a label, or narrowed to the stacks through one function.
 
-use std::cmp::Reverse;
-
 use memtrace_model::api::{Query, given};
 use memtrace_model::timeline::{Band, Level, Timeline};
 use rustc_hash::FxHashMap;
@@ -14,9 +12,7 @@ use super::view::View;
 use super::{columns, rows};
 use crate::error::Result;
 use crate::findings;
-use crate::query::sites_in_focus;
-
-const MAX_BANDS: usize = 32;
+use crate::query::{arrange_bands, sites_in_focus};
 
 pub enum Split {
     Function,
@@ -68,13 +64,8 @@ pub fn split_timeline(
     let min_bytes = heap.iter().flatten().map(|level| level.max).max().unwrap_or(0)
         / if matches!(split, Split::Function) { 100 } else { 1000 };
     curves.retain(|(_, curve)| highest(curve) > min_bytes);
-    curves.sort_by_cached_key(|(name, curve)| (Reverse(highest(curve)), name.clone()));
-    curves.truncate(max_bands.min(MAX_BANDS));
-    // The steadiest lie lowest, so that they do not ride on the others' changes.
-    curves.sort_by_cached_key(|(_, curve)| {
-        Reverse(curve.iter().flatten().map(|&bytes| u128::from(bytes)).sum::<u128>() * 100 / u128::from(highest(curve)))
-    });
-    whole.bands = curves.into_iter().map(|(function, live)| Band { function, live }).collect();
+    whole.bands =
+        arrange_bands(curves, max_bands).into_iter().map(|(function, live)| Band { function, live }).collect();
     Ok(whole)
 }
 

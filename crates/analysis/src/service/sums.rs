@@ -13,6 +13,7 @@ use super::spans;
 use super::view::{Member, View, ViewInstance};
 use crate::error::{Error, Result};
 use crate::profile::{ProcessId, Profile, Series, SeriesSum, Site, Thread, ThreadId};
+use crate::query::missing_metric;
 use crate::store::TraceData;
 use crate::trace::Trace;
 
@@ -62,12 +63,8 @@ fn choose<'a>(view: &'a View, query: &Query) -> Result<(&'a Column, MetricInfo)>
         ));
     }
     let name = given(&query.metric).unwrap_or(&all[0].1.name);
-    all.iter().find(|(_, info)| info.name == name).cloned().ok_or_else(|| {
-        let names: Vec<_> = all.iter().map(|(_, info)| info.name.as_str()).collect();
-        let flag = Metric::named(name).and_then(|metric| metric.source().recorder_flag());
-        let remedy = flag.map(|flag| format!(". Record with {flag}")).unwrap_or_default();
-        Error::Query(format!("this range of the service has no metric {name:?}; it has: {}{remedy}", names.join(", ")))
-    })
+    let found = all.iter().find(|(_, info)| info.name == name);
+    found.cloned().ok_or_else(|| missing_metric("this range of the service", name, all.iter().map(|(_, info)| info)))
 }
 
 /// The metric that a query asks for, or the default.

@@ -95,7 +95,7 @@ impl<'a> Life<'a> {
     }
 
     pub fn older_blocks(&self) -> OlderBlocks {
-        let is_attached = self.profile.summary.diagnostics.iter().any(|diagnostic| diagnostic.code == ATTACHED.code);
+        let is_attached = self.profile.summary.message_of(ATTACHED).is_some();
         let is_hidden = self.sample_bytes > 0.0 && (is_attached || self.levels.has_older_blocks);
         if is_hidden { OlderBlocks::Hidden } else { OlderBlocks::Counted }
     }

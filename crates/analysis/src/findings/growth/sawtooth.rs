@@ -2,7 +2,7 @@
 
 use super::envelope::{changes_of, highest, largest_fall};
 use super::shape::{Growth, start_of};
-use crate::findings::curves::quantile;
+use crate::findings::curves::median;
 
 /// It grows if its troughs rise, in its second half too. It needs at least three of them, at about equal distances.
 pub fn growth(curve: &[f64]) -> Option<Growth> {
@@ -16,14 +16,14 @@ pub fn growth(curve: &[f64]) -> Option<Growth> {
     let pace = |from: usize, to: usize| (levels[to] - levels[from]) / (troughs[to] - troughs[from]) as f64;
 
     let periods: Vec<_> = troughs.windows(2).map(|pair| (pair[1] - pair[0]) as f64).collect();
-    let period = quantile(&periods, 0.5);
+    let period = median(&periods);
     let to = curve.len() - 1;
     let is_regular = periods.iter().all(|length| (length - period).abs() <= period / 3.0 + 1.0)
         && (to - troughs[last]) as f64 <= 1.5 * period + 1.0;
 
     // A trough's level is known only to within the usual move from one point to the next.
     let moves: Vec<_> = changes_of(&curve[start..]).into_iter().map(f64::abs).collect();
-    let uncertainty = quantile(&moves, 0.5);
+    let uncertainty = median(&moves);
     let gain = levels[last] - levels[first];
     // A few troughs are easily in order by chance, and teeth that are small beside the gain are mere noise.
     let min_gain = height * if troughs.len() < 5 { 0.6 } else { 0.3 };

@@ -128,7 +128,7 @@ fn describe_memory_at_death(profile: &Profile, death: &Death) -> String {
     if death.rise.memory == Memory::Mapped {
         held += &format!(" of heap and {} of mappings", bytes(death.mapped_bytes as u64));
     }
-    if profile.summary.diagnostics.iter().any(|diagnostic| diagnostic.code == ATTACHED.code) {
+    if profile.summary.message_of(ATTACHED).is_some() {
         held += " from after the attach";
     }
     format!("the process held {held} when it {}", describe_kill(death.signal))

@@ -11,7 +11,7 @@ use super::envelope::{changes_of, floor_of, largest_fall, without_tallest_spike}
 use super::floor::{frequent_rises, rare_steps};
 use super::sawtooth;
 use super::shape::{Growth, start_of};
-use crate::findings::curves::{MIN_POINTS, quantile};
+use crate::findings::curves::{MIN_POINTS, median, quantile};
 
 /// A curve is smooth if its gain is this many times its largest fall.
 const SMOOTH_GAIN_PER_FALL: f64 = 25.0;
@@ -49,9 +49,9 @@ fn noisy_growth(curve: &[f64], count: usize) -> Option<Growth> {
         return None;
     }
     let first = curve.len() - count * width;
-    let medians: Vec<_> = curve[first..].chunks(width).map(|block| quantile(block, 0.5)).collect();
+    let medians: Vec<_> = curve[first..].chunks(width).map(median).collect();
     let rises = changes_of(&medians);
-    let pace = quantile(&rises[rises.len() - 3..], 0.5);
+    let pace = median(&rises[rises.len() - 3..]);
     let run: Vec<_> = rises.iter().copied().rev().take_while(|&rise| rise > pace / 3.0).collect();
     // A jump is no sign that the noise around it is growth.
     let usual_rises = run.iter().filter(|&&rise| rise < 4.0 * pace).count();
