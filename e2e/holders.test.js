@@ -110,8 +110,9 @@ test("a running program does not notice its snapshots, and its growth names its 
   const trace = record([holders, "serve"], {
     flags: ["--snapshot=every=50ms", "--cpu"].slice(0, needsAbility("CPU samples").skip ? 1 : 2),
   });
-  const { findings, snapshots, processes } = trace.report();
+  const { findings, snapshots, processes, unjudged } = trace.report();
   assert.ok(snapshots.length >= 3 && processes === 1, JSON.stringify([snapshots, processes]));
+  assert.match(JSON.stringify(unjudged), /exited after its last snapshot/);
   // The other thread loses its array when it ends.
   const whileRunning = snapshots.filter(({ time_ns }) => time_ns < 1.1e9);
   assert.deepEqual(

@@ -34,6 +34,7 @@ pub struct RawArea {
 pub struct RawSnapshot {
     pub process: ProcessId,
     pub time_ns: u64,
+    pub is_mid_run: bool,
     pub pause_ns: Option<u64>,
     pub free_bytes: Option<u64>,
     /// The site for the blocks that only the snapshot knows, if those count.
@@ -125,10 +126,11 @@ impl RawSnapshots {
         &mut self,
         process: ProcessId,
         time_ns: u64,
+        is_mid_run: bool,
         unrecorded_site: Option<SiteId>,
         mut blocks: Vec<RecordedBlock>,
     ) {
-        let mut snapshot = RawSnapshot { process, time_ns, unrecorded_site, ..RawSnapshot::default() };
+        let mut snapshot = RawSnapshot { process, time_ns, is_mid_run, unrecorded_site, ..RawSnapshot::default() };
         // Of two at one address, the outer one comes first.
         blocks.sort_unstable_by_key(|block| (block.address, !block.size));
         for part in blocks.chunks(BLOCKS_PER_PART) {

@@ -234,6 +234,8 @@ pub enum Record {
     Snapshot {
         process: ProcessId,
         is_partly_recorded: bool,
+        /// The process was not exiting.
+        is_mid_run: bool,
     },
     /// The next part of one of the lists of the process's snapshot.
     SnapshotPart {

@@ -121,8 +121,8 @@ pub fn encode(record: &Record, out: &mut Vec<u8>) {
         Record::PageFaults { period } => write(PAGE_FAULTS, &[*period], &[]),
         Record::Touch { stack, bytes } => write(TOUCH, &[stack.0.into(), *bytes], &[]),
         Record::Fork { process, parent } => write(FORK, &[process.0.into(), parent.0.into()], &[]),
-        Record::Snapshot { process, is_partly_recorded } => {
-            write(SNAPSHOT, &[process.0.into(), (*is_partly_recorded).into()], &[])
+        Record::Snapshot { process, is_partly_recorded, is_mid_run } => {
+            write(SNAPSHOT, &[process.0.into(), (*is_partly_recorded).into(), (*is_mid_run).into()], &[])
         }
         Record::SnapshotPart { process, list, pairs } => {
             write(SNAPSHOT_PART, &[process.0.into(), *list as u64], &[pairs])
@@ -225,7 +225,11 @@ pub fn decode(input: &mut &[u8]) -> Result<Option<Record>, Malformed> {
         PAGE_FAULTS => Record::PageFaults { period: take(body)? },
         TOUCH => Record::Touch { stack: StackId(take_u32(body)?), bytes: take(body)? },
         FORK => Record::Fork { process: ProcessId(take_u32(body)?), parent: ProcessId(take_u32(body)?) },
-        SNAPSHOT => Record::Snapshot { process: ProcessId(take_u32(body)?), is_partly_recorded: take_bool(body)? },
+        SNAPSHOT => Record::Snapshot {
+            process: ProcessId(take_u32(body)?),
+            is_partly_recorded: take_bool(body)?,
+            is_mid_run: !body.is_empty() && take_bool(body)?,
+        },
         SNAPSHOT_PART => {
             let process = ProcessId(take_u32(body)?);
             let Some(&list) = SnapshotList::ALL.get(take_u32(body)? as usize) else { return Ok(None) };

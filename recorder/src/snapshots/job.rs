@@ -86,7 +86,7 @@ pub struct Job {
     /// It is dropped when the scan is over, or to end that.
     progress: Option<Receiver<Progress>>,
     outcome: Result<()>,
-    // These two are dropped in this order, so that an exiting thread is on its way before the others run again.
+    // These two are dropped in this request, so that an exiting thread is on its way before the others run again.
     exit: Option<WaitingExit>,
     stopped: Option<StoppedProcess>,
     /// How long the process stood still, unless it still does.
@@ -129,14 +129,14 @@ impl Job {
 
         let is_partly_recorded = image.known_blocks == KnownBlocks::Partial;
         let pause = since.elapsed();
-        trace.writer.write(Record::Snapshot { process, is_partly_recorded });
+        trace.writer.write(Record::Snapshot { process, is_partly_recorded, is_mid_run: exit.is_none() });
         let frozen_tid = copy.as_ref().map_or(original_tid, ProcessCopy::pid);
-        let order = ScanRequest { original_tid, frozen_tid, image, registers };
+        let request = ScanRequest { original_tid, frozen_tid, image, registers };
         let (sender, receiver) = sync_channel(MAX_QUEUED_PARTS);
         // If no thread can be had, the closed channel says so.
         let _ = std::thread::Builder::new().spawn(move || {
             let cancelled = |_| memtrace_snapshot::Error::Cancelled;
-            let result = scan(order, &mut |list, pairs| sender.send(Progress::Part(list, pairs)).map_err(cancelled));
+            let result = scan(request, &mut |list, pairs| sender.send(Progress::Part(list, pairs)).map_err(cancelled));
             let _ = sender.send(Progress::Done(result));
         });
         let (progress, last_room_check) = (Some(receiver), Instant::now());

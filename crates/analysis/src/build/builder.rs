@@ -276,7 +276,7 @@ impl Builder {
 
     /// Notes the process's live blocks, for the snapshot whose lists will follow. With `is_partly_recorded`, the blocks
     /// that only those lists have count too, without a stack.
-    pub fn begin_snapshot(&mut self, process: ProcessId, is_partly_recorded: bool) {
+    pub fn begin_snapshot(&mut self, process: ProcessId, is_partly_recorded: bool, is_mid_run: bool) {
         let thread = self.processes.threads_of(process).first().copied().filter(|_| is_partly_recorded);
         let unrecorded_site = thread.map(|thread| self.sites.intern(thread, StackId(0)));
         self.metadata.contents.has_unrecorded_blocks |= is_partly_recorded;
@@ -284,7 +284,7 @@ impl Builder {
         self.heap.for_each_in_memory(process, |address, block| {
             blocks.push(RecordedBlock { address: address & !REPORTED_BLOCK, size: block.size, site: block.site });
         });
-        self.snapshots.begin(process, self.costs.time_ns(), unrecorded_site, blocks);
+        self.snapshots.begin(process, self.costs.time_ns(), is_mid_run, unrecorded_site, blocks);
     }
 
     /// Declares a kind of sample. `metric` is the name to query it by, which is made unique.

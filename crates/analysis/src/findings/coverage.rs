@@ -10,8 +10,6 @@ use super::leaks::has_exited;
 use crate::profile::{HeapDetail, Profile};
 
 const NO_HEAP: &str = "the trace has no heap";
-/// A trace does not say why a snapshot was taken. One at an exit is followed by the end of its process within this time.
-const MAX_EXIT_NS: u64 = 1_000_000_000;
 
 /// The profile must have its verdict on growth.
 pub fn unjudged(profile: &Profile, inputs: &FindingInputs) -> Vec<Unjudged> {
@@ -31,8 +29,8 @@ fn reason(kind: FindingKind, profile: &Profile, inputs: &FindingInputs) -> Optio
         FindingKind::Waste => {
             summary.snapshot_totals.is_none().then_some("the trace has no snapshot; record with --snapshot")
         }
-        FindingKind::Leak if has_exited_long_after_snapshot(profile) => {
-            Some("a process exited long after its last snapshot, and may have leaked since; add --snapshot exit")
+        FindingKind::Leak if has_exited_after_snapshot(profile) => {
+            Some("a process exited after its last snapshot, and may have leaked since; add --snapshot exit")
         }
         FindingKind::Leak if has_snapshots_of_all(summary) => None,
         _ if summary.heap.is_none() => Some(NO_HEAP),
@@ -50,12 +48,9 @@ fn reason(kind: FindingKind, profile: &Profile, inputs: &FindingInputs) -> Optio
 }
 
 /// The leaks of a process with a snapshot are only those that the snapshot has found.
-fn has_exited_long_after_snapshot(profile: &Profile) -> bool {
+fn has_exited_after_snapshot(profile: &Profile) -> bool {
     profile.snapshots.latest().any(|snapshot| {
-        let process = &profile.processes[snapshot.process as usize];
-        let resumed_ns = snapshot.info.time_ns.saturating_add(snapshot.info.pause_ns.unwrap_or(0));
-        process.ending == Some(Ending::Exited)
-            && process.end_ns.is_some_and(|end_ns| end_ns.saturating_sub(resumed_ns) > MAX_EXIT_NS)
+        snapshot.is_mid_run && profile.processes[snapshot.process as usize].ending == Some(Ending::Exited)
     })
 }
 

@@ -60,7 +60,7 @@ pub fn analyse(profile: &Profile, raw: &RawSnapshot, lists: &mut ListFile, names
         unreachable_bytes: sites.iter().map(SiteFigures::unreachable_bytes).sum(),
         free_bytes: raw.free_bytes,
     };
-    Ok(Snapshot { process: raw.process.0, info, holders, shares, paths, sites })
+    Ok(Snapshot { process: raw.process.0, is_mid_run: raw.is_mid_run, info, holders, shares, paths, sites })
 }
 
 /// Counts all bytes, and those in duplicates and in zeros. The ranges of each list ascend, so none counts twice.

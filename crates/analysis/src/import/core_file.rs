@@ -60,7 +60,7 @@ fn convert(file: &[u8], out: impl Write) -> Result<()> {
     for &tid in &core.tids {
         trace.write(Record::Thread { process: PROCESS, tid, name: core.name.clone() })?;
     }
-    trace.write(Record::Snapshot { process: PROCESS, is_partly_recorded: true })?;
+    trace.write(Record::Snapshot { process: PROCESS, is_partly_recorded: true, is_mid_run: true })?;
 
     let mut written = Ok(());
     let snapshot = memtrace_snapshot::take(&core.image, &core, 0, &mut |list, pairs| {

@@ -15,6 +15,8 @@ pub struct Snapshots {
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
     pub process: u32,
+    /// The process was not exiting.
+    pub is_mid_run: bool,
     pub info: SnapshotInfo,
     /// The tree of who holds what. Row 0 is its root, and a parent comes before its children.
     pub holders: Vec<HolderRow>,

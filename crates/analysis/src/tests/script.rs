@@ -198,10 +198,9 @@ impl Script {
     }
 
     /// Takes a snapshot that finds no pointers.
-    pub fn snapshot(&mut self, pause_ns: u64) {
-        self.builder.begin_snapshot(self.process.id, false);
-        self.advance(pause_ns);
-        self.builder.snapshots.end(self.process.id, Some(pause_ns), None).unwrap();
+    pub fn snapshot(&mut self, is_mid_run: bool) {
+        self.builder.begin_snapshot(self.process.id, false, is_mid_run);
+        self.builder.snapshots.end(self.process.id, None, None).unwrap();
     }
 
     /// Replaces the program's image, which drops its memory.

@@ -316,9 +316,9 @@ impl<'a> EventReader<'a> {
             }
 
             // Snapshots.
-            Record::Snapshot { process, is_partly_recorded } => {
+            Record::Snapshot { process, is_partly_recorded, is_mid_run } => {
                 self.check_process(process)?;
-                self.builder.begin_snapshot(process, is_partly_recorded);
+                self.builder.begin_snapshot(process, is_partly_recorded, is_mid_run);
             }
             Record::SnapshotPart { process, list, pairs } => {
                 self.builder.snapshots.add_part(process, list, &pairs).ok_or(Malformed)?;

@@ -125,19 +125,19 @@ fn what_a_shell_leaves_is_no_part_of_its_childs_growth() {
 }
 
 #[test]
-fn a_snapshot_long_before_the_exit_does_not_rule_out_leaks() {
-    let is_judged = |pause_ms, rest_ms, exit| {
+fn a_snapshot_before_the_exit_does_not_rule_out_leaks() {
+    let is_judged = |is_mid_run, exit| {
         let mut script = Script::new(Recording::default());
-        script.snapshot(pause_ms * MILLISECOND);
+        script.snapshot(is_mid_run);
         script.alloc("main;lose", 5000);
-        script.run("main", rest_ms * MILLISECOND);
+        script.run("main", MILLISECOND);
         let trace = script.finish(exit);
         assert_findings(&trace, &[]);
         trace.summary().unjudged.iter().flatten().all(|unjudged| unjudged.kind != Leak)
     };
-    assert!(!is_judged(1, 3000, Some(Exit::Code(0))));
-    assert!(is_judged(3000, 1, Some(Exit::Code(0))), "an exiting process waits until it has been read");
-    assert!(is_judged(1, 3000, None), "one that runs on can have no snapshot at its exit");
+    assert!(!is_judged(true, Some(Exit::Code(0))));
+    assert!(is_judged(false, Some(Exit::Code(0))));
+    assert!(is_judged(true, None), "one that runs on can have no snapshot at its exit");
 }
 
 #[test]

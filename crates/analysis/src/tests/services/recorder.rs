@@ -129,7 +129,7 @@ impl Recorder {
     /// Takes a snapshot that finds no pointers.
     pub fn snapshot(&mut self) {
         let process = ProcessId(1);
-        self.encoder.record(&Record::Snapshot { process, is_partly_recorded: false });
+        self.encoder.record(&Record::Snapshot { process, is_partly_recorded: false, is_mid_run: true });
         self.encoder.record(&Record::SnapshotEnd { process, pause_ns: None, free_bytes: None });
     }
 
