@@ -7,7 +7,7 @@ import { test } from "node:test";
 
 import { attach, service } from "./support/attaching.js";
 import { JEMALLOC, MUSL, TCMALLOC, oldGlibc } from "./support/linking.js";
-import { assertNear, build, needs, needsAbility, output, record, scratch } from "./support/programs.js";
+import { assertNear, build, needs, needsAbility, output, record, scratch, source } from "./support/programs.js";
 
 const needsAttach = needsAbility("attach");
 const HIDDEN = "-Wl,--exclude-libs,ALL";
@@ -141,6 +141,12 @@ test("a malloc of the program's own is recorded, unless it is inlined, with or w
       /inlining causes, as in site_/,
     );
   }
+});
+
+test("the operators of the program's own allocator are recorded too", () => {
+  const trace = record([build("own_allocator.c", "-fno-inline", source("own_operators.cpp"), "-lstdc++")]);
+  trace.assertComplete();
+  assert.deepEqual(trace.figures("site_new"), [101, 163_200, 3200]);
 });
 
 const INLINED = ["site_inlined", "site_called"];

@@ -115,7 +115,8 @@ impl<'a> Evidence<'a> {
         let is_entry = match name {
             _ if name.starts_with("mi_") => self.has_mimalloc,
             _ if name.starts_with("tc_") || name.starts_with("TCMalloc") => self.has_tcmalloc,
-            _ if name.starts_with("_Z") => is_well_known,
+            // Beside the C library's malloc, the operators only call that.
+            _ if name.starts_with("_Z") => is_well_known || (self.has_malloc && !self.has_libc_malloc),
             _ => self.has_malloc && (usize::from(index) < STANDARD_COUNT || replaces_malloc),
         };
         // An `*expand` function may be a leaf, so a compiler may keep values in scratch registers across a call of it.

@@ -1,0 +1,16 @@
+// Linked with own_allocator.c, these operators take their blocks from the same allocator without calling malloc.
+#include "awkward/common.h"
+
+static char arena[1 << 20];
+static size_t used;
+
+FRAME void *take_for_new(size_t n) { return arena + (used += n) - n; }
+void *operator new(size_t n) { void *p = take_for_new(n); KEEP(p); return p; }
+void operator delete(void *p) noexcept { KEEP(p); used += 16; }
+
+SITE_OF(site_new, operator new(n))
+
+__attribute__((constructor)) static void allocate() {
+    REPEAT(100) operator delete(site_new(1600));
+    site_new(3200);
+}
