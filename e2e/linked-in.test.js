@@ -27,6 +27,14 @@ test("a library that is loaded late is patched before its constructor runs", () 
   expectPlugin(record([build("plugins.c"), "plain", library], { env: ROOM_FOR_TLS }));
 });
 
+test("a library that exports its allocator keeps its own mappings", () => {
+  const library = plugin(...JEMALLOC);
+  const trace = record([build("plugins.c", "-Wl,--no-as-needed", library), "plain", library]);
+  assert.deepEqual(trace.figures("site_plugin"), [300, 30_000, 0]);
+  const mapped = trace.folded("mapped_bytes").rows.map(({ frames, value }) => [frames.at(-1), value]);
+  assert.deepEqual(mapped, [["site_mapped", 3 << 20]]);
+});
+
 test("two allocators in one process, one under a prefix, each count once", () => {
   const [archive, renamings] = [scratch("libprefixed.a"), []];
   for (const name of ["malloc", "calloc", "realloc", "free", "mallocx", "rallocx", "sdallocx"]) {

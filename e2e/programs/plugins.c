@@ -1,7 +1,8 @@
 // With -DPLUGIN, a library that allocates with TAKE and frees with GIVE. Otherwise a program that loads one, in the way
-// that its first argument says, and does so three times.
+// that its first argument says, and does so three times. With a third argument, it first waits for input.
 #include "awkward/common.h"
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #ifdef PLUGIN
 #ifdef TAKE
@@ -11,18 +12,22 @@ void *mallocx(size_t, int);
 #endif
 SITE_OF(site_constructor, TAKE)
 SITE_OF(site_plugin, TAKE)
+SITE_OF(site_mapped, mmap(NULL, n, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))
 static void *early;
 
 __attribute__((constructor)) static void begin(void) { early = site_constructor(700); }
 void plugin_work(void) {
     REPEAT(100) free(site_plugin(100));
     free(early);
+    early = NULL;
+    site_mapped(1 << 20);
 }
 void plugin_consume(void *block) { free(block); }
 #else
 SITE(site_host)
 
 int main(int count, char **arguments) {
+    if (count > 3) say("ready\n"), getchar();
     int is_deep = strcmp(arguments[1], "deep") == 0;
     REPEAT(3) {
 #ifdef __GLIBC__

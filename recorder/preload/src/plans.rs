@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use memtrace_shm::PlanKey;
-use memtrace_shm::plan::{self, InferredRule, Plan};
+use memtrace_shm::plan::{self, InferredRule, Patch, Plan, Role};
 
 const MAX_PLANS: usize = 256;
 
@@ -105,6 +105,17 @@ fn locate(return_address: u64) -> Option<(&'static Plan<'static>, u64)> {
 #[inline(never)]
 pub fn is_allocator_call(return_address: u64) -> bool {
     locate(return_address).is_some_and(|(plan, address)| plan::has_call(plan.allocator_code, address))
+}
+
+/// Whether a call comes from a module that has a patched allocator among other code, even if it exports that.
+pub fn has_linked_in_allocator(return_address: u64) -> bool {
+    let is_linked_in =
+        |patch: &Patch| matches!(patch.role(), Some(Role::EntryPoint(_))) && !patch.has(Patch::IS_ONLY_EXPORTED);
+    let is_patched = |loaded: &&LoadedPlan| !loaded.hooks.is_empty();
+    slot_at(return_address)
+        .and_then(Slot::plan)
+        .filter(is_patched)
+        .is_some_and(|loaded| loaded.plan.patches.iter().any(is_linked_in))
 }
 
 /// Whether a call comes from where a static C library maps the stacks of threads.

@@ -14,7 +14,7 @@ const MAP_FAILED: u64 = u64::MAX;
 /// An allocator's mappings hold blocks that are counted already.
 fn is_from_allocator(site: &CallSite) -> bool {
     let caller = site.return_address();
-    config::get().is_in_allocator(caller)
+    (config::get().is_in_allocator(caller) && !plans::has_linked_in_allocator(caller))
         || tls::get().in_python_allocator.get()
         || heap::is_allocators_tail_call(caller, tls::get())
         || plans::is_allocator_call(caller)
