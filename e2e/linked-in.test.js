@@ -7,7 +7,19 @@ import { test } from "node:test";
 
 import { attach, service } from "./support/attaching.js";
 import { JEMALLOC, MUSL, TCMALLOC, oldGlibc } from "./support/linking.js";
-import { assertNear, build, needs, needsAbility, output, record, scratch, source } from "./support/programs.js";
+import {
+  assertNear,
+  build,
+  needs,
+  needsAbility,
+  output,
+  record,
+  recorder,
+  scratch,
+  source,
+  start,
+  until,
+} from "./support/programs.js";
 
 const needsAttach = needsAbility("attach");
 const HIDDEN = "-Wl,--exclude-libs,ALL";
@@ -25,6 +37,22 @@ function expectPlugin(trace, loads = 3) {
 test("a library that is loaded late is patched before its constructor runs", () => {
   const library = plugin("-DTAKE=mallocx(n,0)", ...JEMALLOC, HIDDEN);
   expectPlugin(record([build("plugins.c"), "plain", library], { env: ROOM_FOR_TLS }));
+});
+
+test("an attach finds late libraries in a program that an earlier recorder launched", needsAttach, async (context) => {
+  const command = [build("plugins.c"), "plain", plugin(...JEMALLOC, HIDDEN), "wait"];
+  const env = { ...process.env, ...ROOM_FOR_TLS };
+  const first = start(context, [recorder, "-o", scratch("first.mtrace"), "--duration=100ms", "--", ...command], {
+    env,
+  });
+  await first.said(/ready/);
+  await until("the first trace", () => first.stderr.includes("wrote"));
+  const children = readFileSync(`/proc/${first.child.pid}/task/${first.child.pid}/children`, "utf8").split(" ");
+  const pid = children.find((child) => child && readFileSync(`/proc/${child}/comm`, "utf8") === "plugins\n");
+  const trace = await attach(context, pid);
+  first.child.stdin.write("\n");
+  assert.deepEqual([await first.ended, await trace.running.ended], [0, 0]);
+  expectPlugin(trace);
 });
 
 test("a library that exports its allocator keeps its own mappings", () => {

@@ -64,12 +64,13 @@ fn make_hook() -> Option<&'static Hook> {
 
 /// # Safety
 /// The loader calls it, with its lock held.
-unsafe extern "C" fn on_event(_: &mut ScratchRegisters, _: &CallSite, _: &Hook) -> Continuation {
+unsafe extern "C" fn on_event(_: &mut ScratchRegisters, _: &CallSite, hook: &Hook) -> Continuation {
     // SAFETY: passed on to the caller.
     if let Some(libraries) = unsafe { LibraryList::new() } {
         take_event(&libraries);
     }
-    Continuation::RETURN
+    // In a program that was launched by an earlier recorder, that leads to the hook of the preloaded copy.
+    Continuation::jump_to(hook.original())
 }
 
 fn take_event(libraries: &LibraryList) {

@@ -8,7 +8,7 @@ use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
 use memtrace_shm::effect::Arguments;
-use memtrace_shm::prologue::{JUMP_BYTES, Prologue, RETURN};
+use memtrace_shm::prologue::{Dependence, JUMP_BYTES, Prologue, RETURN};
 
 use crate::arch::route;
 
@@ -184,8 +184,9 @@ pub unsafe fn write_code(
     })
 }
 
-/// The offset and the prologue of a function that does nothing.
+/// The offset and the prologue of a function that does nothing, or that another copy of this library has patched.
 pub fn empty_function(code: &[u8; 16]) -> Option<(u64, Prologue)> {
     let prologue = Prologue::new(code);
-    (prologue.replaced() == RETURN).then_some((0, prologue))
+    let is_patched = matches!(Dependence::of(prologue.replaced(), 0), Dependence::Jump(_));
+    (is_patched || prologue.replaced() == RETURN).then_some((0, prologue))
 }

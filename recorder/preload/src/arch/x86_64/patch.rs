@@ -220,10 +220,11 @@ fn has_shadow_stack() -> bool {
     pointer != 0
 }
 
-/// The offset and the prologue of the `ret` in a function that does nothing, if padding follows it. No thread can be in
-/// the middle of such a prologue.
+/// The offset and the prologue of the `ret` in a function that does nothing, if padding follows it, or of the jump that
+/// another copy of this library has put there. No thread can be in the middle of such a prologue.
 pub fn empty_function(code: &[u8; 16]) -> Option<(u64, Prologue)> {
     const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+    const JUMP: u8 = 0xe9;
     const RETURNS: [&[u8]; 2] = [&[0xc3], &[0xf3, 0xc3]];
     // These are the starts of the long forms of `nop`, and runs of `nop` and `int3`.
     const PADDINGS: [&[u8]; 7] = [
@@ -236,10 +237,14 @@ pub fn empty_function(code: &[u8; 16]) -> Option<(u64, Prologue)> {
         &[0xcc; 4],
     ];
     let body = code.strip_prefix(ENDBR64).unwrap_or(code);
+    let (offset, mut prologue) = ((code.len() - body.len()) as u64, Prologue::new(body));
+    if body.starts_with(&[JUMP]) {
+        prologue.push(JUMP_BYTES, Dependence::Jump, [1, size_of::<i32>()]);
+        return Some((offset, prologue));
+    }
     let rest = RETURNS.into_iter().find_map(|instruction| body.strip_prefix(instruction))?;
-    let mut prologue = Prologue::new(body);
     prologue.push(body.len() - rest.len(), Dependence::None, [0, 0]);
-    PADDINGS.iter().any(|padding| rest.starts_with(padding)).then_some(((code.len() - body.len()) as u64, prologue))
+    PADDINGS.iter().any(|padding| rest.starts_with(padding)).then_some((offset, prologue))
 }
 
 #[cfg(test)]
