@@ -94,6 +94,23 @@ test(
   },
 );
 
+test(
+  "a finer sampling rate holds at once, also for threads that an earlier attach sampled",
+  needsAttach,
+  async (context) => {
+    const target = await service(context, [build("idle_threads.c")]);
+    const estimates = [];
+    for (const rate of ["64MiB", "1KiB"]) {
+      const trace = await attach(context, target.pid, `--heap-sample=${rate}`);
+      await target.ask("allocate");
+      await trace.stop();
+      estimates.push(trace.report().heap.allocated_bytes);
+    }
+    assertNear(estimates[1], 8_000_000, 0.1);
+    await target.quit();
+  },
+);
+
 const needsLocking = { skip: needsAttach.skip || needsRoot.skip };
 test("a process that has locked its memory has named stacks in each attach", needsLocking, async (context) => {
   const target = await service(context, [build("service.c", source("lock_memory.c")), "read"]);

@@ -36,8 +36,9 @@ pub unsafe fn join<'a>(pool: &'static Pool, arguments: impl Iterator<Item = &'a 
     pool.control.last_process.fetch_max(earlier_number, Relaxed);
     // The fast path ignores its caller, so it would count an allocator's own calls of malloc too.
     let allows_fast_path = !config::get().has_allocators() && !config::get().is_injected;
+    let mean = pool.control.sample_bytes.load(Relaxed);
     // SAFETY: passed on to the caller.
-    unsafe { sampling::configure(pool.control.sample_bytes.load(Relaxed), allows_fast_path) };
+    unsafe { sampling::configure(mean, sampling::is_only_mean_so_far(mean) && allows_fast_path) };
     // SAFETY: the pool fills whole pages, and this only keeps it out of core dumps.
     unsafe { sys::advise(pool, libc::MADV_DONTDUMP) };
     for table in wiped_on_fork() {

@@ -36,6 +36,8 @@ pub struct ThreadLocals {
     pub resizing_block: Cell<Option<NonZeroU64>>,
     /// One more than the bytes that the thread may allocate before its next sample; 0 before the first is drawn.
     pub sample_countdown: Cell<u64>,
+    /// The mean with which that was drawn. A later attach may have another.
+    pub countdown_mean: Cell<u64>,
 }
 
 arch::tls::define_block!(size_of::<ThreadLocals>());

@@ -19,7 +19,7 @@ mod tests;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::tls;
+use crate::tls::{self, ThreadLocals};
 use crate::wiped_on_fork::WipedOnFork;
 use address_set::AddressSet;
 use random::SplitMix64;
@@ -35,6 +35,8 @@ pub static FAST_PATH_ENABLED: AtomicBool = AtomicBool::new(false);
 pub static TRACKED_ADDRESSES: WipedOnFork<AddressSet> = unsafe { WipedOnFork::zeroed() };
 
 static MEAN_INTERVAL_BYTES: AtomicU64 = AtomicU64::new(0);
+/// The mean of the last sampled recording, or `u64::MAX` once there have been different ones.
+static EARLIER_MEAN: AtomicU64 = AtomicU64::new(0);
 static GENERATOR: SplitMix64 = SplitMix64::new();
 
 /// A mean of 0 records every block.
@@ -44,6 +46,15 @@ static GENERATOR: SplitMix64 = SplitMix64::new();
 pub unsafe fn configure(mean_interval_bytes: u64, allows_fast_path: bool) {
     MEAN_INTERVAL_BYTES.store(mean_interval_bytes, Relaxed);
     FAST_PATH_ENABLED.store(mean_interval_bytes != 0 && allows_fast_path, Relaxed);
+}
+
+/// The fast path does not ask with which mean a thread's countdown was drawn, so it suits only a process that has had one.
+pub fn is_only_mean_so_far(mean_interval_bytes: u64) -> bool {
+    let is_only = [0, mean_interval_bytes].contains(&EARLIER_MEAN.load(Relaxed));
+    if mean_interval_bytes != 0 {
+        EARLIER_MEAN.store(if is_only { mean_interval_bytes } else { u64::MAX }, Relaxed);
+    }
+    is_only
 }
 
 /// Makes every call enter its hook from now on.
@@ -80,8 +91,9 @@ pub fn should_record_free(address: u64) -> bool {
 /// Counts a block that is about to be allocated, if it will not be sampled, and returns whether it did.
 #[inline(always)]
 pub fn pass_over_alloc(size: u64) -> bool {
-    let countdown = &tls::get().sample_countdown;
-    let is_unsampled = is_enabled() && countdown.get().saturating_sub(size) > 1;
+    let ThreadLocals { sample_countdown: countdown, countdown_mean, .. } = tls::get();
+    let is_unsampled =
+        countdown_mean.get() == MEAN_INTERVAL_BYTES.load(Relaxed) && countdown.get().saturating_sub(size) > 1;
     if is_unsampled {
         countdown.set(countdown.get() - size - 1);
     }
@@ -109,8 +121,10 @@ fn untrack(address: u64) -> bool {
 /// Returns whether the block is sampled.
 #[inline(never)]
 fn count_down(address: u64, size: u64) -> bool {
-    let countdown = &tls::get().sample_countdown;
-    let before = if countdown.get() == 0 { draw_countdown() } else { countdown.get() };
+    let ThreadLocals { sample_countdown: countdown, countdown_mean, .. } = tls::get();
+    let mean = MEAN_INTERVAL_BYTES.load(Relaxed);
+    let before =
+        if countdown_mean.replace(mean) != mean || countdown.get() == 0 { draw_countdown() } else { countdown.get() };
     let after = before.saturating_sub(size.saturating_add(1));
     if after > 0 {
         countdown.set(after);
