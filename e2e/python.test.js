@@ -120,6 +120,18 @@ for (const minor of [9, 10, 11, 12, 13, 14]) {
     await target.quit();
   });
 
+  it("objects are recorded again after tracemalloc has taken the wrappers out", needsAttach, async (context) => {
+    const target = await service(context, [program, "-X", "tracemalloc", modes, "service"]);
+    let trace;
+    for (const command of ["untrace", "more"]) {
+      trace = await attach(context, target.pid, "--python-objects");
+      await target.ask(command);
+      await trace.stop();
+    }
+    assert.ok(trace.folded("leaked_bytes").under("remember") > 285_000);
+    await target.quit();
+  });
+
   it("samples and waits have its functions, or the trace says why not", needsPerf, () => {
     const trace = record([program, modes, "timed"], { flags: ["--cpu", "--waits"] });
     assert.deepEqual(heaviest(trace.folded("peak_bytes").rows).slice(-3), ["<module>", "timed", "in_child"]);

@@ -6,6 +6,7 @@ import sqlite3
 import sys
 import threading
 import time
+import tracemalloc
 
 KEPT = []
 
@@ -96,6 +97,8 @@ def service():
     for number, line in enumerate(sys.stdin, 1):
         if line == "quit\n":
             return
+        if line == "untrace\n":
+            tracemalloc.stop()
         remember()
         exec("pass")
         print(f"ready {number}", flush=True)

@@ -36,6 +36,8 @@ struct Allocator {
 }
 
 static IS_WRAPPED: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
+/// What was wrapped had a context, and so was another tool's wrapper. Python's own allocators have none.
+static WRAPS_WRAPPER: [AtomicBool; 2] = [const { AtomicBool::new(false) }; 2];
 static ORIGINALS: [[AtomicU64; 4]; 2] = [const { [const { AtomicU64::new(0) }; 4] }; 2];
 
 macro_rules! wrappers {
@@ -157,7 +159,8 @@ pub unsafe fn wrap(python: Python) -> bool {
         // The fast path ignores its caller, so it would count an allocator's own calls of malloc too.
         sampling::disable_fast_path();
         if !IS_WRAPPED[index].swap(true, Relaxed) {
-            let exchange = |functions: [u64; 4]| {
+            let exchange = |&Allocator { context, functions }: &Allocator| {
+                WRAPS_WRAPPER[index].store(context != 0, Relaxed);
                 ORIGINALS[index]
                     .iter()
                     .zip(functions)
@@ -177,15 +180,17 @@ pub unsafe fn wrap(python: Python) -> bool {
     has_wrapped
 }
 
-/// Leaves the wrappers where another tool, such as tracemalloc, has wrapped them in turn.
+/// Leaves the wrappers where another tool, such as tracemalloc, has wrapped them in turn. One that was there first has
+/// taken them out with its own when it stopped.
 ///
 /// # Safety
 /// The interpreter is running.
 pub unsafe fn unwrap(python: Python) {
     for index in (0..DOMAINS.len()).filter(|&index| IS_WRAPPED[index].load(Relaxed)) {
-        let restore = |functions: [u64; 4]| {
+        let restore = |&Allocator { context, functions }: &Allocator| {
             let is_outermost = functions == wrappers()[index];
-            IS_WRAPPED[index].store(!is_outermost, Relaxed);
+            let is_taken_out = WRAPS_WRAPPER[index].load(Relaxed) && context == 0;
+            IS_WRAPPED[index].store(!is_outermost && !is_taken_out, Relaxed);
             if is_outermost { ORIGINALS[index].each_ref().map(|original| original.load(Relaxed)) } else { functions }
         };
         // SAFETY: passed on to the caller.
@@ -195,13 +200,13 @@ pub unsafe fn unwrap(python: Python) {
 
 /// # Safety
 /// The interpreter is running, and the new functions do what the old ones did.
-unsafe fn change(python: Python, domain: u64, replace: impl FnOnce([u64; 4]) -> [u64; 4]) {
+unsafe fn change(python: Python, domain: u64, replace: impl FnOnce(&Allocator) -> [u64; 4]) {
     let (mut allocator, functions) = (Allocator::default(), python.functions());
     if functions.set_allocator != 0 {
         // SAFETY: passed on to the caller.
         unsafe {
             python.call(functions.get_allocator, [domain, &raw mut allocator as u64]);
-            allocator.functions = replace(allocator.functions);
+            allocator.functions = replace(&allocator);
             python.call(functions.set_allocator, [domain, &raw mut allocator as u64]);
         }
     }
