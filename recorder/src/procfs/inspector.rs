@@ -36,6 +36,8 @@ pub trait Inspector {
     /// How a process that is gone has ended, if the kernel still tells.
     fn exit_status(&self, pid: u32, pidfd: Option<BorrowedFd>) -> Option<ExitStatus>;
     fn command_line(&self, pid: u32) -> Option<Vec<u8>>;
+    /// It differs after each exec.
+    fn program_nonce(&self, pid: u32) -> Option<[u64; 2]>;
     fn threads(&self, pid: u32) -> Vec<u32>;
     fn thread_name(&self, pid: u32, tid: u32) -> Option<Vec<u8>>;
     /// Empty if they cannot be read.
@@ -91,6 +93,10 @@ impl Inspector for Procfs {
 
     fn command_line(&self, pid: u32) -> Option<Vec<u8>> {
         process::command_line(pid)
+    }
+
+    fn program_nonce(&self, pid: u32) -> Option<[u64; 2]> {
+        process::program_nonce(pid)
     }
 
     fn threads(&self, pid: u32) -> Vec<u32> {

@@ -91,6 +91,11 @@ pub fn auxiliary_values(pid: u32) -> Option<FxHashMap<u64, u64>> {
     Some(words.as_chunks().0.iter().map(|&[key, value]| (key, value)).collect())
 }
 
+/// The random bytes that the kernel has given the process's program. Each exec brings new ones.
+pub fn program_nonce(pid: u32) -> Option<[u64; 2]> {
+    super::memory::words(pid, *auxiliary_values(pid)?.get(&libc::AT_RANDOM)?)
+}
+
 /// Where the process's program begins. `None` once the process has ended.
 pub fn entry_point(pid: u32) -> Option<u64> {
     auxiliary_values(pid)?.get(&libc::AT_ENTRY).copied()

@@ -79,11 +79,13 @@ fn a_repeated_hello_is_ignored_and_a_different_one_is_an_exec() {
 }
 
 #[test]
-fn the_same_hello_from_a_thread_that_has_reported_is_an_exec() {
+fn the_same_hello_is_an_exec_only_with_a_new_nonce() {
     let mut script = Script::new();
-    hello(&mut script, "/no/app");
-    report(&mut script, Message::ALLOC, 0xa, 8, &[0]);
-    hello(&mut script, "/no/app");
+    for nonce in [Some([1, 1]), Some([1, 1]), None, Some([2, 2])] {
+        script.world.proc.process(10).program_nonce = nonce;
+        hello(&mut script, "/no/app");
+        report(&mut script, Message::ALLOC, 0xa, 8, &[0]);
+    }
 
     assert_eq!(script.finish().lines("end"), ["end p1 Replaced", "end p2"]);
 }

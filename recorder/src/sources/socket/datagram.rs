@@ -8,7 +8,7 @@ const HEADER_BYTES: usize = 6 * size_of::<u64>();
 pub enum Datagram {
     AdmitUser { uid: u32 },
     NoAddressSpace { pid: u32 },
-    Hello { pid: u32, tid: u32, hello: Hello },
+    Hello { pid: u32, hello: Hello },
     Report { pid: u32, report: Report },
 }
 
@@ -51,11 +51,7 @@ impl Datagram {
         let size = words.next()?;
         Some(if message == Message::HELLO {
             // Here the size is the parent's process id after a fork.
-            Self::Hello {
-                pid,
-                tid,
-                hello: Hello { entry: address, is_fork: size != 0, path: bytes[HEADER_BYTES..].into() },
-            }
+            Self::Hello { pid, hello: Hello { entry: address, is_fork: size != 0, path: bytes[HEADER_BYTES..].into() } }
         } else {
             Self::Report { pid, report: Report { message, tid, address, size, return_addresses: words.collect() } }
         })

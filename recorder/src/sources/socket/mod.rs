@@ -74,7 +74,7 @@ impl SocketSource {
         match datagram {
             Datagram::AdmitUser { uid } => shared_memory::admit_user(self.session_info.segment, uid),
             Datagram::NoAddressSpace { pid } => trace.blind_spots.programs.note_no_address_space(pid),
-            Datagram::Hello { pid, tid, hello } => self.begin_reporter(pid, tid, hello, processes, trace),
+            Datagram::Hello { pid, hello } => self.begin_reporter(pid, hello, processes, trace),
             Datagram::Report { pid, report } => {
                 if let Some(reporter) = self.reporters.get_mut(&pid) {
                     reporter.take(&report, processes, trace);
@@ -83,14 +83,15 @@ impl SocketSource {
         }
     }
 
-    fn begin_reporter(&mut self, pid: u32, tid: u32, hello: Hello, processes: &mut ProcessTable, trace: &mut Trace) {
+    fn begin_reporter(&mut self, pid: u32, hello: Hello, processes: &mut ProcessTable, trace: &mut Trace) {
         // Any other hello from a known process means an exec.
-        if !self.reporters.get(&pid).is_some_and(|known| known.is_repeated(&hello, tid, processes)) {
+        let nonce = processes.inspector().program_nonce(pid);
+        if !self.reporters.get(&pid).is_some_and(|known| known.is_repeated(&hello, nonce)) {
             if let Some(known) = self.reporters.get(&pid) {
                 known.set_replaced(processes);
             }
             self.end_reporter(pid, processes, trace);
-            self.reporters.insert(pid, Reporter::begin(pid, hello, processes, trace));
+            self.reporters.insert(pid, Reporter::begin(pid, hello, nonce, processes, trace));
         }
     }
 

@@ -68,6 +68,7 @@ impl BlockSampler {
 /// A process that reports through the socket.
 pub struct Reporter {
     hello: Hello,
+    nonce: Option<[u64; 2]>,
     process: ProcessHandle,
     /// The program is the only module that is known. This is empty if its file cannot be read.
     program_addresses: Range<u64>,
@@ -76,7 +77,13 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    pub fn begin(pid: u32, hello: Hello, processes: &mut ProcessTable, trace: &mut Trace) -> Self {
+    pub fn begin(
+        pid: u32,
+        hello: Hello,
+        nonce: Option<[u64; 2]>,
+        processes: &mut ProcessTable,
+        trace: &mut Trace,
+    ) -> Self {
         let process = processes.add_socket_process(pid);
         let heap = processes.heap(process);
         heap.reports_blocks = true;
@@ -92,7 +99,8 @@ impl Reporter {
 
         let sampler =
             BlockSampler { sample_bytes: trace.writer.totals.sample_bytes, live_samples: FxHashSet::default() };
-        let mut reporter = Self { hello, process, program_addresses: 0..0, program_bias: KeyBias::default(), sampler };
+        let mut reporter =
+            Self { hello, nonce, process, program_addresses: 0..0, program_bias: KeyBias::default(), sampler };
         if let Some(LoadedProgram { build_id, load_bias, addresses }) = LoadedProgram::find(&reporter.hello) {
             let path = &reporter.hello.path;
             let module = trace.add_reported_module(ReportedModule { path, build_id, pid: Some(pid), is_program: true });
@@ -103,10 +111,10 @@ impl Reporter {
         reporter
     }
 
-    /// Several threads may each send the same hello, but only before their own first report. A program that executes
-    /// itself sends it again later.
-    pub fn is_repeated(&self, hello: &Hello, tid: u32, processes: &mut ProcessTable) -> bool {
-        self.hello == *hello && !processes.heap(self.process).threads.contains_key(&tid)
+    /// Several threads or modules may each send the same hello. So does a program that executes itself, and only its
+    /// nonce tells that apart.
+    pub fn is_repeated(&self, hello: &Hello, nonce: Option<[u64; 2]>) -> bool {
+        self.hello == *hello && self.nonce.zip(nonce).is_none_or(|(old, new)| old == new)
     }
 
     pub fn is_gone(&self, processes: &mut ProcessTable) -> bool {

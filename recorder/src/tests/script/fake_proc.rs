@@ -22,6 +22,7 @@ pub struct FakeProcess {
     pub is_gone: bool,
     pub exit_status: Option<ExitStatus>,
     pub command: Option<&'static str>,
+    pub program_nonce: Option<[u64; 2]>,
     pub threads: Vec<(u32, &'static str)>,
     pub rss: Option<Rss>,
     /// Its highest RSS, if that is above `rss`.
@@ -81,6 +82,10 @@ impl Inspector for FakeProc {
 
     fn command_line(&self, pid: u32) -> Option<Vec<u8>> {
         self.process(pid).command.map(Vec::from)
+    }
+
+    fn program_nonce(&self, pid: u32) -> Option<[u64; 2]> {
+        self.process(pid).program_nonce
     }
 
     fn threads(&self, pid: u32) -> Vec<u32> {
