@@ -109,6 +109,12 @@ test(
   },
 );
 
+test("a static musl program can spawn another through the longest PATH", needsPtrace, () => {
+  const env = { PATH: `${process.env.PATH}:/${"x".repeat(5000)}` };
+  const trace = record([build("spawn_in_path.c", MUSL, "-static"), "true"], { env });
+  assert.equal(trace.report().processes, 2);
+});
+
 test("a static program has snapshots while it runs, and can be sampled", needsPtrace, () => {
   const program = build("workloads/churn.c", "-static");
   const watched = record([program, 1_000_000], { flags: ["--snapshot=every=10ms"] }).report();

@@ -10,6 +10,7 @@ use memtrace_shm::{PROGRAM_START_BYTES, ProgramKind, Request};
 
 use super::environment::{self, Wanted};
 use crate::descriptors::Descriptors;
+use crate::sys::Mapping;
 use crate::text::{self, CStringList};
 use crate::{config, events, segment, session, sys};
 
@@ -100,20 +101,33 @@ fn receive_descriptors() -> Option<Descriptors> {
     Descriptors::receive(|socket| events::request(Request::Descriptors, socket))
 }
 
+/// All zeros are valid.
+struct Buffers {
+    path: text::Buffer<MAX_PATH_BYTES>,
+    start: [u8; PROGRAM_START_BYTES],
+}
+
+/// The buffers are mapped, since musl's `posix_spawn` runs its child on a few kilobytes of the parent's stack.
 #[inline(never)]
 fn choose_injection_method(program: &CStr, lookup: Lookup) -> InjectionMethod {
-    let mut path = text::Buffer::<MAX_PATH_BYTES>::new();
+    let Some(memory) = Mapping::anonymous(size_of::<Buffers>()) else { return InjectionMethod::Preloading };
+    // SAFETY: the memory is new, zeroed and of that size.
+    let method = inspect_program(program, lookup, unsafe { &mut *memory.as_ptr().cast() });
+    memory.unmap();
+    method
+}
+
+fn inspect_program(program: &CStr, lookup: Lookup, Buffers { path, start }: &mut Buffers) -> InjectionMethod {
     let is_searched = lookup == Lookup::InPath && !program.to_bytes().contains(&b'/');
-    if is_searched && !find_in_path(program, &mut path) {
+    if is_searched && !find_in_path(program, path) {
         return InjectionMethod::Preloading;
     }
-    let mut start = [0; PROGRAM_START_BYTES];
     let mut file = if is_searched { path.as_c_str() } else { program };
-    let mut length = sys::read_file_start(file, &mut start).unwrap_or(0);
+    let mut length = sys::read_file_start(file, start).unwrap_or(0);
     if let ProgramKind::Script { interpreter } = ProgramKind::of(&start[..length]) {
         path.set([interpreter]);
         file = path.as_c_str();
-        length = sys::read_file_start(file, &mut start).unwrap_or(0);
+        length = sys::read_file_start(file, start).unwrap_or(0);
     }
     match ProgramKind::of(&start[..length]) {
         ProgramKind::Foreign => InjectionMethod::None,

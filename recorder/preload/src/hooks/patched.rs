@@ -19,12 +19,14 @@ use crate::text::{self, CStringList};
 use crate::{config, events, plans, sys, tls};
 
 stub!(conventional_stub => on_conventional_call);
+stub!(execve_stub => on_execve);
 exit_stub!(patched_exit_stub => on_exit);
 
 pub fn route(patch: &Patch, role: Role) -> Route<Hook> {
     match role {
         Role::EntryPoint(_) if patch.has(Patch::IS_CONVENTIONAL) => Route::Conventional(conventional_stub),
         Role::Libc(LibcFunction::Exit) => Route::Conventional(patched_exit_stub),
+        Role::Libc(LibcFunction::Execve) => Route::Conventional(execve_stub),
         _ => Route::KeepingRegisters(on_call),
     }
 }
@@ -35,6 +37,33 @@ unsafe extern "C" fn on_exit(status: u64, own_frames_end: u64, hook: &Hook) {
     process_calls::before_exit(own_frames_end);
     // SAFETY: the function takes any status.
     unsafe { next::call(hook.original(), [status]) };
+}
+
+/// It saves no registers, since musl's `posix_spawn` may leave it only a kilobyte of stack.
+///
+/// # Safety
+/// The arguments are the program's, for `execve`.
+#[allow(clippy::too_many_arguments, reason = "the stub passes six registers, the call site and the hook")]
+unsafe extern "C" fn on_execve(
+    path: u64,
+    arguments: u64,
+    given: u64,
+    _: u64,
+    _: u64,
+    _: u64,
+    _: &CallSite,
+    hook: &Hook,
+) -> u64 {
+    // SAFETY: passed on to the caller. The environment is as good as the given one.
+    unsafe {
+        let call = |environment: CStringList| next::call(hook.original(), [path, arguments, environment as u64]);
+        exec::replace_program(
+            text::c_string_or_empty(path as *const c_char),
+            Lookup::AsGiven,
+            given as CStringList,
+            call,
+        )
+    }
 }
 
 /// # Safety
@@ -96,16 +125,8 @@ unsafe extern "C" fn on_call(registers: &mut ScratchRegisters, site: &CallSite, 
         Role::Libc(LibcFunction::Mremap) => _ = mappings::mremap(arguments, site, call),
         Role::Libc(LibcFunction::Munmap) => _ = mappings::munmap(arguments, site, call),
         Role::Libc(LibcFunction::Prctl) => _ = process_calls::prctl(arguments[0] as c_int, call),
-        // It has a route of its own.
-        Role::Libc(LibcFunction::Exit) => _ = call(),
-        // SAFETY: these are the arguments of `execve`, with an environment that is as good as the given one.
-        Role::Libc(LibcFunction::Execve) => unsafe {
-            let program = text::c_string_or_empty(arguments[0] as *const c_char);
-            exec::replace_program(program, Lookup::AsGiven, arguments[2] as CStringList, |environment| {
-                registers.arguments[2] = environment as u64;
-                registers.call(hook.original(), &[])
-            });
-        },
+        // These have routes of their own.
+        Role::Libc(LibcFunction::Exit | LibcFunction::Execve) => _ = call(),
     }
     Continuation::RETURN
 }
