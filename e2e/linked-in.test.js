@@ -45,10 +45,8 @@ test("an attach finds late libraries in a program that an earlier recorder launc
   const first = start(context, [recorder, "-o", scratch("first.mtrace"), "--duration=100ms", "--", ...command], {
     env,
   });
-  await first.said(/ready/);
+  const [, pid] = await first.said(/ready (\d+)\n/);
   await until("the first trace", () => first.stderr.includes("wrote"));
-  const children = readFileSync(`/proc/${first.child.pid}/task/${first.child.pid}/children`, "utf8").split(" ");
-  const pid = children.find((child) => child && readFileSync(`/proc/${child}/comm`, "utf8") === "plugins\n");
   const trace = await attach(context, pid);
   first.child.stdin.write("\n");
   assert.deepEqual([await first.ended, await trace.running.ended], [0, 0]);

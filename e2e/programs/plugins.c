@@ -27,7 +27,7 @@ void plugin_consume(void *block) { free(block); }
 SITE(site_host)
 
 int main(int count, char **arguments) {
-    if (count > 3) say("ready\n"), getchar();
+    if (count > 3) dprintf(1, "ready %d\n", getpid()), getchar();
     int is_deep = strcmp(arguments[1], "deep") == 0;
     REPEAT(3) {
 #ifdef __GLIBC__
