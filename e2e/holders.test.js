@@ -169,6 +169,7 @@ test("threads hold their blocks where their stacks share a mapping, and in a sta
 for (const [mode, what] of [
   ["timeouts", "timeouts run out, and never early"],
   ["message", "a message is received whole"],
+  ["idle", "a reader goes on waiting for its message"],
   ...(process.arch === "x64" && !process.env.E2E_HOST ? [["rseq", "a restartable sequence stays protected"]] : []),
 ]) {
   test(`under frequent snapshots, ${what}`, options, () => {

@@ -57,6 +57,19 @@ static void whole_message(void) {
     usleep(TIMEOUT_MS * 1000);
 }
 
+static void leave(int signal) { _exit(0); }
+
+// Waits for a message that never comes.
+static void idle_reader(void) {
+    int ends[2];
+    char message[PART_BYTES];
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    signal(SIGALRM, leave);
+    alarm(3);
+    recv(ends[0], message, sizeof message, MSG_WAITALL);
+    abort();
+}
+
 #ifdef __x86_64__
 #include <sys/rseq.h>
 
@@ -79,6 +92,7 @@ static void restartable_sequence(void) {
 int main(int argc, char **argv) {
     KEEP(malloc(1));
     if (!strcmp(argv[1], "timeouts")) timeouts();
+    if (!strcmp(argv[1], "idle")) idle_reader();
     if (!strcmp(argv[1], "message")) whole_message();
 #ifdef __x86_64__
     if (!strcmp(argv[1], "rseq")) restartable_sequence();

@@ -2,6 +2,7 @@
 //! the preload library into a static program.
 
 mod borrowed_thread;
+mod idle_threads;
 mod image;
 mod libc;
 mod new_program;

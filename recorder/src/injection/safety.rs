@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::idle_threads::is_idle;
 use crate::arch::registers::{Registers, has_shadow_stack};
 use crate::os::system_calls;
 use crate::procfs::{self, Mapping, Status};
@@ -33,8 +34,10 @@ pub fn check_may_call(thread: &Tracee) -> Result<()> {
 
 /// Whether the thread is blocked in a system call that a stop would cut short.
 pub fn is_harmed_by_stop(pid: u32, tid: u32) -> bool {
-    procfs::blocked_thread(pid, tid)
-        .is_some_and(|thread| system_calls::is_harmed_by_stop(thread.system_call, thread.arguments))
+    procfs::blocked_thread(pid, tid).is_some_and(|thread| {
+        system_calls::is_harmed_by_stop(thread.system_call)
+            || (system_calls::awaits_whole_message(thread.system_call, thread.arguments) && !is_idle(tid))
+    })
 }
 
 /// A coroutine's stack may be tiny, so only a thread's own stack will do. That is recognised by the thread's descriptor

@@ -72,7 +72,8 @@ fn is_busy(pid: u32, tid: u32, is_exiting: bool) -> bool {
 impl StoppedProcess {
     /// A process that is exiting has nothing to lose by a system call that is cut short.
     pub fn stop(pid: u32, mappings: &[Mapping], is_exiting: bool) -> Result<Self, StopError> {
-        if let Some(tid) = procfs::threads(pid).into_iter().find(|&tid| is_busy(pid, tid, is_exiting)) {
+        // All are asked, so that idle readers are watched at the same time.
+        if let Some(tid) = procfs::threads(pid).into_iter().filter(|&tid| is_busy(pid, tid, is_exiting)).min() {
             return Err(StopError::Transient(anyhow!(
                 "its thread {tid} is in a system call that a stop would disturb"
             )));

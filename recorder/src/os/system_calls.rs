@@ -7,14 +7,18 @@ pub const MMAP: i64 = libc::SYS_mmap;
 pub const SIGRETURN: i64 = libc::SYS_rt_sigreturn;
 pub const WAIT: i64 = libc::SYS_wait4;
 
-/// Whether a stop would make the call return after a part of its work.
-pub fn is_harmed_by_stop(number: i64, arguments: [u64; 6]) -> bool {
+/// Whether the call waits until its buffer is full. A stop makes it return what it has by then, if that is anything.
+pub fn awaits_whole_message(number: i64, arguments: [u64; 6]) -> bool {
     let receive_flags = match number {
         libc::SYS_recvmsg => arguments[2],
         libc::SYS_recvfrom | libc::SYS_recvmmsg => arguments[3],
         _ => 0,
     };
-    let awaits_whole_message = receive_flags & libc::MSG_WAITALL as u64 != 0;
+    receive_flags & libc::MSG_WAITALL as u64 != 0
+}
+
+/// Whether a stop would make the call return after a part of its work.
+pub fn is_harmed_by_stop(number: i64) -> bool {
     let sends_data = matches!(
         number,
         libc::SYS_write
@@ -26,7 +30,7 @@ pub fn is_harmed_by_stop(number: i64, arguments: [u64; 6]) -> bool {
             | libc::SYS_sendfile
             | libc::SYS_splice
     );
-    sends_data || awaits_whole_message || !can_be_repeated(number)
+    sends_data || !can_be_repeated(number)
 }
 
 /// Whether the call may be made again after it has failed with EINTR. The others have had their effect by then.

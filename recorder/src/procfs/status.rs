@@ -81,6 +81,11 @@ impl Status {
         self.field("NSpid")?.split_whitespace().last()?.parse().ok()
     }
 
+    /// How often the thread has blocked.
+    pub fn voluntary_switches(&self) -> Option<u64> {
+        self.field("voluntary_ctxt_switches")?.parse().ok()
+    }
+
     /// The process that has it under ptrace, if any.
     pub fn tracer(&self) -> Option<u32> {
         self.field("TracerPid")?.parse().ok().filter(|&tracer| tracer != 0)

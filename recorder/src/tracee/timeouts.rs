@@ -42,7 +42,7 @@ fn waits() -> MutexGuard<'static, BTreeMap<u32, Wait>> {
 }
 
 fn switches_of(tid: u32) -> Option<u64> {
-    Status::of(tid)?.field("voluntary_ctxt_switches")?.parse().ok()
+    Status::of(tid)?.voluntary_switches()
 }
 
 /// Notes a stop of a thread. `repeating` are the registers with which it is to repeat a call, if it is. If that call's
