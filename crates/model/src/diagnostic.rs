@@ -150,6 +150,10 @@ diagnostics! {
     PSS_UNREADABLE = "pss_unreadable", Note, prominent, lasting;
     /// The heap was sampled, so its figures are estimates.
     ESTIMATED = "estimated", Note;
+    /// The sampled heap has blocks that the program reported. They would not end with a pool, but none was seen.
+    SAMPLED_REPORTS = "sampled_reports", Note;
+    /// The sampled heap has reported blocks within pools, so both count, and the ends of the blocks may be missing.
+    SAMPLED_POOLS = "sampled_pools", DataLoss(&[Data::Heap]);
     /// The format keeps only snapshots, so the true peak may be higher.
     SNAPSHOTS = "snapshots", Note;
     /// The heap is known only at the moments of an allocator's dumps.

@@ -11,6 +11,7 @@ use super::costs::{CostRecorder, MAX_BYTES};
 use super::live_blocks::LiveBlockTable;
 use super::metadata::Metadata;
 use super::pools::{PoolTracker, Pools};
+use super::sampled_pools::SampledPoolDetector;
 use super::sampling::SampleScaler;
 use super::sites::SiteTable;
 use crate::findings::ProcessFigures;
@@ -71,6 +72,7 @@ pub struct HeapTracker {
     counts: Vec<CallCounts>,
     /// It stays empty unless all blocks are recorded.
     pools: PoolTracker,
+    sampled_pools: SampledPoolDetector,
     /// The processes whose blocks a later segment brings again.
     interrupted: FxHashSet<ProcessId>,
     threads: Vec<HeapThread>,
@@ -252,6 +254,14 @@ impl HeapTracker {
             self.end_overwritten_block(process, old, reuse, costs);
         }
         costs.record_alloc(site, block.size);
+        self.watch_for_sampled_pools(process, address);
+    }
+
+    #[inline(always)]
+    fn watch_for_sampled_pools(&mut self, process: ProcessId, new_address: u64) {
+        if new_address & REPORTED_BLOCK != 0 && self.sample_bytes() != 0 {
+            self.sampled_pools.note_reported_block(&self.tables[process.0 as usize], self.scaler.sample_bytes);
+        }
     }
 
     /// Enters a block that was allocated before the trace or its segment began.
@@ -265,6 +275,7 @@ impl HeapTracker {
             self.end_overwritten_block(process, old, AddressReuse::FreesOldBlock, costs);
         }
         costs.record_live_change(site, block.size as i64);
+        self.watch_for_sampled_pools(process, address);
         if costs.time_ns() == 0 {
             add_wrapping(get_or_grow(&mut self.at_opening, site.0 as usize), block.size as i64);
         }
@@ -343,6 +354,7 @@ impl HeapTracker {
     pub fn release(&mut self, process: ProcessId, costs: &mut CostRecorder) {
         self.pools.release(process);
         let table = std::mem::take(&mut self.tables[process.0 as usize]);
+        self.sampled_pools.search(&table, self.scaler.sample_bytes);
         let kind = if self.interrupted.remove(&process) { EntryKind::Free } else { EntryKind::Release };
         table.for_each(|_, block| self.end_block(block, kind, costs));
     }
@@ -353,7 +365,11 @@ impl HeapTracker {
         costs.record_block_end(block, kind);
     }
 
-    pub fn diagnose_missed_events(&self, metadata: &mut Metadata) {
+    pub fn diagnose_missed_events(&mut self, metadata: &mut Metadata) {
+        for table in &self.tables {
+            self.sampled_pools.search(table, self.scaler.sample_bytes);
+        }
+        self.sampled_pools.diagnose(metadata);
         if self.missed_allocations > 0 {
             let message = format!(
                 "{} freed without a recorded allocation, so an allocator has a way in that is not patched: an inlined \

@@ -19,6 +19,7 @@ mod pools;
 mod processes;
 mod reported_bytes;
 mod rss;
+mod sampled_pools;
 mod sampling;
 mod sites;
 mod summary;

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 use memtrace_format::REPORTED_BLOCK;
+use memtrace_model::diagnostic::{SAMPLED_POOLS, SAMPLED_REPORTS};
 use memtrace_model::metric::Metric;
 use memtrace_model::summary::Summary;
 
@@ -87,4 +88,23 @@ fn a_named_free_that_is_passed_on_to_free_is_not_unknown() {
     program.free(0x1000 | REPORTED_BLOCK);
     program.free(0x1000);
     assert!(program.summary().complete);
+}
+
+#[test]
+fn a_sampled_heap_is_incomplete_only_if_it_is_seen_to_have_pools() {
+    let summary = |blocks_at: u64| {
+        let mut program = Program::new();
+        program.builder.declare_heap_sampling(64 << 10);
+        program.alloc(1 << 20, 1 << 20);
+        // This stands for 64 KiB, but has only 16 bytes in which a block could lie.
+        program.alloc(4 << 20, 16);
+        for index in 0..10 {
+            program.alloc((blocks_at + index * 1000) | REPORTED_BLOCK, 1000);
+        }
+        program.free(1 << 20);
+        program.summary()
+    };
+    let (within, apart) = (summary(1 << 20), summary((4 << 20) + 16));
+    assert!(!within.complete && within.message_of(SAMPLED_POOLS).is_some());
+    assert!(apart.complete && apart.message_of(SAMPLED_REPORTS).is_some());
 }
