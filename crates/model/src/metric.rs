@@ -435,7 +435,7 @@ impl Metric {
         let MetricSpec { name, label, unit, source, .. } = *self.spec();
         let folds =
             matches!(source, Source::Heap | Source::Pages | Source::Snapshot | Source::Waits | Source::PageFaults);
-        MetricInfo { name: name.into(), label: label.into(), unit, folds }
+        MetricInfo { name: name.into(), label: label.into(), unit, folds, is_at_peak: false }
     }
 }
 

@@ -39,6 +39,9 @@ pub struct SnapshotTotals {
     pub free_bytes: Option<u64>,
     /// The processes that have left blocks unfreed but have no snapshot, so that the figures lack them.
     pub processes_without: u64,
+    /// The processes that ran on after that snapshot and then exited, so that their later leaks are missing.
+    #[serde(default)]
+    pub processes_exited_since: u64,
 }
 
 /// One way from a root to blocks of some kind.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::{Data, DiagnosticKind, Effect};
+use crate::diagnostic::{ATTACHED, Data, DiagnosticKind, Effect};
 use crate::finding::{Finding, GrowthVerdict, Unjudged};
+use crate::names::file_name;
 use crate::service::ServiceRange;
 use crate::snapshot::{SnapshotInfo, SnapshotTotals};
 use crate::units::{DUMP_SUFFIX, Unit, duration};
@@ -16,6 +17,11 @@ pub struct Summary {
     pub complete: bool,
     pub diagnostics: Vec<Diagnostic>,
     pub duration_ns: u64,
+    /// Only for a part of a trace: from the first start of its processes to their last end, cut to its range, on the
+    /// trace's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Vec<u64>>))]
+    pub selected_span: Option<(u64, u64)>,
     pub exit: Option<Exit>,
     /// Whether the heap figures come from samples.
     pub estimated: bool,
@@ -131,6 +137,23 @@ impl Summary {
         self.diagnostics.iter().find(|diagnostic| effect_of(diagnostic) == Some(Effect::PartialRun))
     }
 
+    /// How to record so that each process has a snapshot at its exit. An attached process can have none.
+    pub fn exit_snapshot_advice(&self) -> &'static str {
+        match self.message_of(ATTACHED) {
+            Some(_) => "launch the program under the recorder with --snapshot exit, in place of --pid",
+            None => "record with --snapshot exit",
+        }
+    }
+
+    /// The file name of a module for which `other` has the names or the lines that this trace lacks.
+    pub fn module_with_worse_symbols(&self, other: &Self) -> Option<&str> {
+        let best = |summary: &Self, name: &str| {
+            summary.modules.iter().filter(|module| file_name(&module.path) == name).map(ModuleStatus::detail).max()
+        };
+        let mut names = self.modules.iter().map(|module| file_name(&module.path));
+        names.find(|name| best(other, name) > best(self, name).max(Some(SymbolStatus::Exports)))
+    }
+
     /// The share of code addresses that have a function name.
     pub fn named_share(&self) -> f64 {
         let all: u64 = self.modules.iter().map(|module| module.frames).sum();
@@ -244,6 +267,9 @@ pub struct MetricInfo {
     /// more than how that works; time in memcpy is worth seeing as such.
     #[serde(default)]
     pub folds: bool,
+    /// Whether this level was read at its peak and not at an end, because the program gave it back as it shut down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_at_peak: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -255,6 +281,16 @@ pub struct ModuleStatus {
     /// Distinct code addresses of this module in the trace, and how many of them have a function name.
     pub frames: u64,
     pub named_frames: u64,
+}
+
+impl ModuleStatus {
+    /// What its frames have. Without its file, that may be the names that the recorder has put into the trace.
+    fn detail(&self) -> SymbolStatus {
+        match self.symbols {
+            SymbolStatus::Missing | SymbolStatus::Mismatch if self.named_frames > 0 => SymbolStatus::Names,
+            symbols => symbols,
+        }
+    }
 }
 
 /// From worst to best.

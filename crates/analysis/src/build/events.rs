@@ -33,7 +33,7 @@ impl EventTable {
             .filter(|known| matches!(known.source(), Source::Cpu | Source::Waits | Source::PageFaults))
         {
             Some(known) => MetricInfo { unit, ..known.info() },
-            None => MetricInfo { name: unique.clone(), label: unique.clone(), unit, folds: false },
+            None => MetricInfo { name: unique.clone(), label: unique.clone(), unit, folds: false, is_at_peak: false },
         };
         self.metrics.push(info);
         self.totals.push(EventTotal { name: name.into(), metric: unique, samples: 0, period: 0 });

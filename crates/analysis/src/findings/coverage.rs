@@ -29,8 +29,9 @@ fn reason(kind: FindingKind, profile: &Profile, inputs: &FindingInputs) -> Optio
         FindingKind::Waste => {
             summary.snapshot_totals.is_none().then_some("the trace has no snapshot; record with --snapshot")
         }
-        FindingKind::Leak if has_exited_after_snapshot(profile) => {
-            Some("a process exited after its last snapshot, and may have leaked since; add --snapshot exit")
+        FindingKind::Leak if has_exited_after_snapshot(summary) => {
+            let advice = summary.exit_snapshot_advice();
+            return Some(format!("a process exited after its last snapshot, and may have leaked since; {advice}"));
         }
         FindingKind::Leak if has_snapshots_of_all(summary) => None,
         _ if summary.heap.is_none() => Some(NO_HEAP),
@@ -48,10 +49,8 @@ fn reason(kind: FindingKind, profile: &Profile, inputs: &FindingInputs) -> Optio
 }
 
 /// The leaks of a process with a snapshot are only those that the snapshot has found.
-fn has_exited_after_snapshot(profile: &Profile) -> bool {
-    profile.snapshots.latest().any(|snapshot| {
-        snapshot.is_mid_run && profile.processes[snapshot.process as usize].ending == Some(Ending::Exited)
-    })
+fn has_exited_after_snapshot(summary: &Summary) -> bool {
+    summary.snapshot_totals.as_ref().is_some_and(|totals| totals.processes_exited_since > 0)
 }
 
 fn has_snapshots_of_all(summary: &Summary) -> bool {

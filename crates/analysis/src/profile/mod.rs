@@ -146,6 +146,8 @@ impl Profile {
         };
         let lacking: FxHashSet<_> =
             unfreed_sites.map(|site| self.thread_of(site).process.0).filter(is_lacking).collect();
+        let has_exited_since =
+            |last: &&&Snapshot| last.is_mid_run && self.processes[last.process as usize].ending == Some(Ending::Exited);
         (!latest.is_empty()).then(|| SnapshotTotals {
             bytes: sum(|site| site.bytes),
             unreachable_bytes: sum(SiteFigures::unreachable_bytes),
@@ -154,6 +156,7 @@ impl Profile {
             zero_bytes: Some(sum(|site| site.zero_bytes)),
             free_bytes,
             processes_without: lacking.len() as u64,
+            processes_exited_since: latest.iter().filter(has_exited_since).count() as u64,
         })
     }
 

@@ -5,6 +5,7 @@
 
 use memtrace_model::api::{Query, given};
 use memtrace_model::metric::Metric;
+use memtrace_model::summary::MetricInfo;
 use memtrace_model::units::duration;
 
 use super::intervals;
@@ -41,8 +42,13 @@ impl DefaultMoment {
         }
     }
 
-    /// The metric's `label`, with the moment.
-    pub fn label(&self, profile: &Profile, label: &str) -> String {
+    /// Makes the metric's description say at which moment it is read.
+    pub fn describe_in(&self, info: &mut MetricInfo, profile: &Profile) {
+        info.label = self.label(profile, &info.label);
+        info.is_at_peak = matches!(self.moment.kind, MomentKind::Peak);
+    }
+
+    fn label(&self, profile: &Profile, label: &str) -> String {
         let time = duration(self.moment.time_ns);
         let time = if profile.summary.has_real_times() { format!(" at {time}") } else { String::new() };
         match (self.metric, self.moment.kind) {

@@ -10,7 +10,7 @@ use super::values::values_by_site;
 use super::{intervals, slices, snapshots, timeline};
 use crate::error::Result;
 use crate::findings::{find_leaks, replace_leaks};
-use crate::profile::{HeapDetail, Measure, wrapping_sum};
+use crate::profile::{HeapDetail, Measure, Profile, ThreadId, wrapping_sum};
 use crate::store::TraceData;
 use crate::store::history::IntervalStats;
 
@@ -29,6 +29,7 @@ pub fn summary(trace: &TraceData, query: &Query) -> Result<Summary> {
         return Ok(summary);
     }
 
+    summary.selected_span = profile.summary.timed.then(|| selected_span(profile, &selection));
     (summary.snapshots, summary.snapshot_totals) = snapshots::narrow(profile, &selection);
     let extremes = intervals::whole_range(trace, &selection)?;
     summary.heap = summary.heap.map(|whole| narrow_heap(trace, &selection, &whole, &extremes)).transpose()?;
@@ -46,12 +47,26 @@ pub fn summary(trace: &TraceData, query: &Query) -> Result<Summary> {
     Ok(summary)
 }
 
+/// It is empty if the selected processes did not run in the range.
+fn selected_span(profile: &Profile, selection: &Selection) -> (u64, u64) {
+    if !selection.filters_sites() {
+        return (selection.from_ns, selection.to_ns);
+    }
+    let threads = (0..).zip(&profile.threads).skip(1).filter(|(id, _)| selection.has_thread(ThreadId(*id)));
+    let processes = threads.map(|(_, thread)| profile.process_of(thread));
+    let lives = processes.map(|process| (process.start_ns, process.end_ns.unwrap_or(u64::MAX)));
+    let lives = lives.filter(|&(start, end)| selection.touches(start, end));
+    let (start, end) = lives.reduce(|span, life| (span.0.min(life.0), span.1.max(life.1))).unwrap_or_default();
+    let cut = |time: u64| time.max(selection.from_ns).min(selection.to_ns);
+    (cut(start), cut(end))
+}
+
 /// Gives the query's metric the label that its stacks have, which says at which moment they are.
 fn name_moment(trace: &TraceData, query: &Query, selection: &Selection, summary: &mut Summary) -> Result<()> {
     if let Some(info) = summary.metrics.iter_mut().find(|info| Some(&info.name) == query.metric.as_ref())
         && let Some(moment) = DefaultMoment::of(trace, &info.name, query, selection)?
     {
-        info.label = moment.label(&trace.profile, &info.label);
+        moment.describe_in(info, &trace.profile);
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ pub fn values_for_query(trace: &TraceData, query: &Query) -> Result<(MetricInfo,
     };
     if let Some(moment) = DefaultMoment::of(trace, &metric.info.name, query, &selection)? {
         moment.rewind(&mut values);
-        metric.info.label = moment.label(&trace.profile, &metric.info.label);
+        moment.describe_in(&mut metric.info, &trace.profile);
     }
     if let Some(is_in_focus) = sites_in_focus(&trace.profile, query) {
         clear_unless(&mut values, |site| is_in_focus[site]);

@@ -52,7 +52,8 @@ impl Column {
     /// `is_sampled` says whether the heap's figures are estimates.
     pub fn info(&self, is_sampled: bool) -> MetricInfo {
         let unit = UNITS.get(self.unit as usize).copied().unwrap_or(Unit::Count);
-        let own = || MetricInfo { name: self.name.clone(), label: self.name.clone(), unit, folds: false };
+        let own =
+            || MetricInfo { name: self.name.clone(), label: self.name.clone(), unit, folds: false, is_at_peak: false };
         let mut info = Metric::named(&self.name).map_or_else(own, |metric| MetricInfo { unit, ..metric.info() });
         if self.name == LIVE {
             info.label = "Live".into();

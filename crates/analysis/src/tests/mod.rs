@@ -3,6 +3,7 @@
 mod answers;
 mod bad_input;
 mod call_graphs;
+mod comparisons;
 mod endings;
 mod files;
 mod findings;

@@ -9,11 +9,12 @@ mod overlay;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Tree;
-use crate::metric::{Aggregation, Metric};
+use crate::metric::{Aggregation, Metric, Source};
 use crate::names::file_name;
 use crate::service::ServiceRange;
 use crate::stacks::Stacks;
 use crate::summary::{MetricInfo, Summary, SymbolStatus};
+use crate::units::counted;
 
 pub use change::Change;
 pub use overlay::Overlay;
@@ -42,7 +43,13 @@ impl Diff {
         }
         let mut warnings = Vec::new();
         for (summary, side) in summaries.into_iter().zip(["before", "after"]) {
-            warnings.extend(caveats(summary).map(|caveat| format!("the trace {side} {caveat}")));
+            warnings.extend(caveats(summary, &after.metric).map(|caveat| format!("the trace {side} {caveat}")));
+        }
+        if before.metric.is_at_peak != after.metric.is_at_peak {
+            let side = if before.metric.is_at_peak { "before" } else { "after" };
+            warnings.push(format!(
+                "only the trace {side} is read at its peak, and the other at its end; choose one moment with --to"
+            ));
         }
         warnings.extend(Self::inlining_mismatch(summaries));
 
@@ -111,10 +118,21 @@ fn module_without_lines<'a>(summary: &'a Summary, other: &Summary) -> Option<&'a
 }
 
 /// What makes this trace hard to compare. Each completes a sentence that begins with "the trace".
-fn caveats(summary: &Summary) -> impl Iterator<Item = String> {
+fn caveats(summary: &Summary, metric: &MetricInfo) -> impl Iterator<Item = String> + use<> {
     let has_few_names = summary.named_share() < 0.5;
+    // A range of a service is always a part of a run, and is scaled to the other.
+    let partial_run = summary.partial_run().filter(|_| summary.service.is_none());
+    let metric = Metric::named(&metric.name);
+    let is_of_snapshots = metric.is_some_and(|metric| metric.source() == Source::Snapshot);
+    let snapshots = summary.snapshot_totals.clone().filter(|_| is_of_snapshots).unwrap_or_default();
+    let (without, exited) = (snapshots.processes_without, snapshots.processes_exited_since);
     let caveats = [
         summary.flaw(),
+        partial_run.map(|cause| format!("covers only a part of the run: {}", cause.message)),
+        (without > 0).then(|| format!("has no snapshot of {}", counted(without, "process"))),
+        (exited > 0 && metric == Some(Metric::UnreachableBytes)).then(|| {
+            format!("lacks what {} leaked between the last snapshot and the exit", counted(exited, "process"))
+        }),
         summary.estimated.then(|| "has estimated heap figures, so small differences are noise".into()),
         has_few_names.then(|| "has few function names, and addresses match only within one build".into()),
     ];

@@ -141,6 +141,16 @@ fn a_snapshot_before_the_exit_does_not_rule_out_leaks() {
 }
 
 #[test]
+fn an_attached_program_is_not_told_just_to_add_a_snapshot_at_its_exit() {
+    let mut script = Script::new(Recording::default());
+    script.attach();
+    script.snapshot(true);
+    let trace = script.exit();
+    let unjudged = trace.summary().unjudged.iter().flatten().find(|unjudged| unjudged.kind == Leak).unwrap();
+    assert!(unjudged.reason.contains("launch the program under the recorder"), "{}", unjudged.reason);
+}
+
+#[test]
 fn a_program_that_had_no_chance_to_free_has_no_leak() {
     assert_findings(&leaking().finish(None), &[]);
     assert_findings(&leaking().finish(Some(Exit::Signal(9))), &[]);
