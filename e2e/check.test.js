@@ -3,7 +3,7 @@
 
 import assert from "node:assert/strict";
 import { chmodSync, copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { test } from "node:test";
 
 import { openPage, shows } from "./support/browser.js";
@@ -12,6 +12,7 @@ import { serve } from "./support/server.js";
 
 const healthyProgram = build("benchmark.c");
 const growingProgram = build("benchmark.c", "-DGROWS");
+const limitsProgram = build("limits.c", "-w");
 const healthy = record([healthyProgram]).path;
 const growing = record([growingProgram]).path;
 const leaky = record([build("shapes.c"), "leaks"]).path;
@@ -152,6 +153,71 @@ test("a limit on growth that holds only through the frees at exit is warned of",
   assert.match(warnings(growing, "--baseline", healthy, "--max=growth_bytes=+500kB"), /only because/);
   assert.equal(warnings(growing, "--max=growth_bytes=1GB"), "");
   assert.equal(warnings(healthy, limit), "");
+
+  const script = record(["sh", "-c", `${growingProgram}; sleep 0.5`]).path;
+  const step = [script, limit, "--process", basename(growingProgram)];
+  const [, cut] = warnings(...step).match(/only because.* (--to=\S+)/);
+  assert.equal(judge(...step, cut).verdict, "fail");
+});
+
+test("a duration is that of the selection", () => {
+  const { path } = record(["sh", "-c", "sleep 0.1; true"]);
+  const limit = [path, "--max=duration_ns=1h"];
+  const duration = (...flags) => judge(...limit, ...flags).rules[0].figures.value;
+  const sleep = JSON.parse(output([memtrace, "processes", path, "--json"])).find(({ name }) => name === "sleep");
+  assert.equal(duration("--process=sleep"), sleep.end_ns - sleep.start_ns);
+  assert.equal(duration("--from=10ms", "--to=-20ms"), duration() - 30e6);
+  for (const flag of ["--thread=sleep", "--to=50ms", "--from=-50ms"]) {
+    assert.deepEqual(verdicts(...limit, flag), ["cannot_judge"], flag);
+  }
+});
+
+test("a snapshot from the middle of a run decides no limit that later leaks could turn", () => {
+  const command = [limitsProgram, 1, 700, 0, 1e6];
+  const [early, atExit] = [["--snapshot=every=400ms"], []].map((flags) => record(command, { flags }).path);
+  const limit = "--max=unreachable_bytes=100kB";
+  assert.match(
+    judge(early, limit).reasons.join(),
+    /between the last snapshot and the exit; record with --snapshot exit/,
+  );
+  assert.match(judge(early, limit, "--allow-incomplete").rules[0].warnings.join(), /lacks what 1 process leaked/);
+  assert.deepEqual(verdicts(early, limit, "--to=-1ms"), ["pass"]);
+  assert.deepEqual(verdicts(early, "--max=held_bytes=1GB"), ["pass"]);
+  assert.deepEqual(verdicts(atExit, "--baseline", early, "--max=unreachable_bytes=+100kB"), ["cannot_judge"]);
+});
+
+test("mappings at their peak are not held against those at the end", () => {
+  const atPeak = record([limitsProgram, 100, 1000, 0, 0], { flags: ["--snapshot=none"] }).path;
+  const atEnd = record(["sh", "-c", `${limitsProgram} 100 0 0 0; sleep 0.3`]).path;
+  const against = (trace, baseline) => verdicts(trace, "--baseline", baseline, "--max=mapped_bytes=+10%");
+  assert.deepEqual([...against(atPeak, atEnd), ...against(atEnd, atPeak)], ["cannot_judge", "cannot_judge"]);
+  assert.deepEqual(against(atPeak, atPeak), ["pass"]);
+});
+
+test("a suppression that the baseline has no symbols for makes no room for new leaks", () => {
+  const [withoutLines, withLines] = [build("limits.c", "-w", "-g0"), limitsProgram];
+  const baseline = record([withoutLines, 1, 0, 5e6, 1000]).path;
+  const [same, worse] = [1000, 3e6].map((bytes) => record([withLines, 1, 0, 5e6, bytes]).path);
+  const rules = ["--baseline", baseline, "--max=leaked_bytes=+10%", "--max=unreachable_bytes=+10kB"];
+  const [byFile, byName] = ["third_party/", "lose_known"].map((text) => `--suppressions=${fileWith(`leak:${text}`)}`);
+  assert.deepEqual(verdicts(worse, ...rules, byFile), ["cannot_judge", "cannot_judge"]);
+  assert.deepEqual(verdicts(worse, ...rules, byName), ["fail", "fail"]);
+  assert.deepEqual(verdicts(same, ...rules, byName), ["pass", "pass"]);
+});
+
+test("a function in focus does not pass silently by losing its name", () => {
+  // Each build replaces the one before, whose trace is left with the names that it holds itself.
+  const program = scratch("limits");
+  const [named, renamed, stripped] = [[], ["-Dlose_new=lose_more"], ["-s"]].map((flags) => {
+    copyFileSync(build("limits.c", "-w", "-g0", ...flags), program);
+    return record([program, 1, 0, 0, 1e5]).path;
+  });
+  const rule = ["--focus=lose_new", "--max=allocations=+10%"];
+  assert.match(judge(stripped, "--baseline", named, ...rule).reasons.join(), /no stack of .* full symbols/);
+  assert.deepEqual(verdicts(named, "--baseline", stripped, ...rule), ["cannot_judge"]);
+  const [{ verdict, warnings }] = judge(renamed, "--baseline", named, ...rule).rules;
+  assert.equal(verdict, "pass");
+  assert.match(warnings.join(), /renamed or inlined/);
 });
 
 test("names stay text in rendered Markdown", () => {

@@ -171,12 +171,20 @@ impl TraceSource {
 pub fn check_focus(traces: &[(&TraceSource, &Summary)], query: &Query) -> Result<()> {
     let Some(name) = given(&query.focus) else { return Ok(()) };
     for (source, summary) in traces {
-        for metric in &summary.metrics {
-            let query = Query { metric: Some(metric.name.clone()), focus: query.focus.clone(), ..Query::default() };
-            if source.functions(&query, 1)?.total != 0 {
-                return Ok(());
-            }
+        if has_function(source, summary, name)? {
+            return Ok(());
         }
     }
     bail!("no stack passes through {name:?}; give --focus a function's whole name, such as Cache::put")
+}
+
+/// Whether the function has a cost in any metric, anywhere in the trace.
+pub fn has_function(source: &TraceSource, summary: &Summary, name: &str) -> Result<bool> {
+    for metric in &summary.metrics {
+        let query = Query { metric: Some(metric.name.clone()), focus: Some(name.into()), ..Query::default() };
+        if source.functions(&query, 1)?.total != 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -29,7 +29,8 @@ pub fn judge(kind: FindingKind, run: &Run, whole: &Summary) -> Result<RuleResult
     }
     if !findings.is_empty() && findings.iter().all(Finding::is_untold_leak) {
         bail!(
-            "leaks cannot be told in a process that does not clean up and has no snapshot; record with --snapshot exit"
+            "leaks cannot be told in a process that does not clean up and has no snapshot; {}",
+            whole.exit_snapshot_advice()
         );
     }
     let growth_note = whole.growth_note.clone().filter(|_| kind == FindingKind::Growth);

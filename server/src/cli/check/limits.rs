@@ -9,9 +9,10 @@ use memtrace_model::stacks::StacksBuilder;
 use memtrace_model::summary::Summary;
 use memtrace_model::units::Moment;
 
+use super::doubts::Sides;
 use super::judgement::{Figures, RuleResult, Verdict};
 use super::run::{Measurement, Run, data_of};
-use super::shutdown;
+use super::{doubts, shutdown};
 use crate::cli::diff::describe_change;
 use crate::cli::query::to_query_string;
 use crate::cli::source::{TraceSource, check_focus};
@@ -48,6 +49,8 @@ pub fn judge(limit: &Limit, candidate: &Run, baseline: Option<&Run>, selection: 
     let mut result = RuleResult::new(&limit.figure, Some(&limit.amount), verdict, message);
     result.figures = Some(figures);
     result.warnings.extend(scaling);
+    let sides = Sides { candidate: (candidate, &after), baseline: baseline.zip(before.as_ref()) };
+    result.warnings.extend(doubts::examine(limit, verdict, sides, &query)?);
     if verdict == Verdict::Fail
         && let Some(tree) = after.tree
     {

@@ -4,6 +4,7 @@
 //! misspelt function, or a metric that one side lacks. Each rule is judged by itself, so none hides another's failure.
 
 mod baseline;
+mod doubts;
 mod findings;
 mod judgement;
 mod limits;

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use memtrace_model::api::{Query, Tree, given};
 use memtrace_model::diagnostic::{Data, DiagnosticKind};
 use memtrace_model::metric::{Metric, Source};
 use memtrace_model::names::shell_word;
 use memtrace_model::stacks::{Origin, SUPPRESSED, Stacks};
 use memtrace_model::summary::Summary;
-use memtrace_model::units::{Unit, counted};
+use memtrace_model::units::{Moment, Unit, counted};
 
 use super::judgement::TraceName;
 use super::options::Allowances;
@@ -104,9 +104,10 @@ impl Run {
             lacking == 0
                 || known.is_none_or(|metric| metric.source() != Source::Snapshot)
                 || self.allowances.allow_incomplete,
-            "{} has no snapshot of {}; record with --snapshot exit, choose a --process, or pass --allow-incomplete",
+            "{} has no snapshot of {}; {}, choose a --process, or pass --allow-incomplete",
             self.name,
-            counted(lacking, "process")
+            counted(lacking, "process"),
+            self.summary.exit_snapshot_advice()
         );
         let Some(metric) = known.filter(|metric| !metric.has_stacks()) else {
             let mut tree = self.source.tree(query)?;
@@ -125,7 +126,47 @@ impl Run {
         }
         ensure!(given(&query.focus).is_none(), "{} belongs to no function; leave out --focus", metric.name());
         let value = metric.total(&self.summary).with_context(|| format!("{} has no {}", self.name, metric.name()))?;
+        let value = if metric == Metric::Duration { self.selected_duration(query)?.unwrap_or(value) } else { value };
         Ok(Measurement { unit: metric.spec().unit, value: value as i64, suppressed: 0, tree: None })
+    }
+
+    /// How long the selected processes ran within the range. `None` if the whole trace is selected.
+    fn selected_duration(&self, query: &Query) -> Result<Option<u64>> {
+        ensure!(given(&query.thread).is_none(), "only a process has a duration; leave out --thread");
+        let Some((start, end)) = self.summary.selected_span else {
+            ensure!(
+                given(&query.process).is_none(),
+                "{} does not tell how long one process ran; leave out --process",
+                self.name
+            );
+            return Ok(None);
+        };
+        ensure!(self.summary.has_real_times(), "{} has a duration only as a whole; leave out the selection", self.name);
+        let parse = |moment| given(moment).map(Moment::parse).transpose().map_err(Error::msg);
+        let (from, to) = (parse(&query.from)?, parse(&query.to)?);
+        ensure!(
+            from.is_none_or(|from| !from.counts_back) && to.is_none_or(|to| to.counts_back),
+            "this range caps the duration; count --from from the start and --to from the end, as in --from 1s --to -1s"
+        );
+        ensure!(start < end, "nothing that is selected ran in this range of {}; widen it", self.name);
+        Ok(Some(end - start))
+    }
+
+    /// Refuses `unreachable_bytes` if it lacks the leaks that followed a last snapshot. If the user allows that, it
+    /// gives a warning instead. With `to`, the user has asked for an earlier moment.
+    pub fn ensure_snapshots_at_exit(&self, query: &Query) -> Result<Option<String>> {
+        let exited = self.summary.snapshot_totals.as_ref().map_or(0, |totals| totals.processes_exited_since);
+        if exited == 0 || given(&query.to).is_some() {
+            return Ok(None);
+        }
+        let gap = format!(
+            "{} lacks what {} leaked between the last snapshot and the exit",
+            self.name,
+            counted(exited, "process")
+        );
+        let advice = self.summary.exit_snapshot_advice();
+        ensure!(self.allowances.allow_incomplete, "{gap}; {advice}, or pass --allow-incomplete");
+        Ok(Some(gap))
     }
 
     /// A link to its page with these parameters, or the command that opens its file.

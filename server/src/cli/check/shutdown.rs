@@ -1,8 +1,9 @@
 //! Notices a limit on `growth_bytes` that holds only because the program freed its memory at exit.
 //!
 //! Net growth is the difference between the two ends of a range, so a program that grows all its life and then cleans
-//! up has none. Shutdown is taken to begin at the heap's last high point near the end of the trace, or further back
-//! for as long as the heap was falling already. The limit is then judged again on the range that ends there.
+//! up has none. Shutdown is taken to begin at the heap's last high point near the end of the selected processes,
+//! or further back for as long as the heap was falling already. The limit is then judged again on the range that ends
+//! there.
 
 use anyhow::{Error, Result};
 use memtrace_model::api::Query;
@@ -13,7 +14,7 @@ use memtrace_model::units::Unit;
 use super::run::Run;
 
 const STEPS: usize = 1000;
-/// "Near the end" is the last tenth of the trace, and at least this long, since the kernel takes a while to end a
+/// "Near the end" is the last tenth of the selection, and at least this long, since the kernel takes a while to end a
 /// process after its last free.
 const MIN_ENDING_NS: u64 = 100_000_000;
 
@@ -48,28 +49,34 @@ pub fn hidden_growth(limit: &Limit, candidate: &Run, baseline: Option<&Run>, que
     )))
 }
 
-/// `None` if the range stops before the end of the run, or the heap does not fall there.
+/// `None` if the range stops before the selected processes end, or the heap does not fall there.
 fn growth_before_shutdown(run: &Run, query: &Query) -> Result<Option<GrowthBeforeShutdown>> {
     let summary = &run.summary;
     let length = summary.length();
     let (_, to) = query.range(summary).map_err(Error::msg)?;
-    let was_still_running = summary.exit.is_none() && summary.partial_run().is_some();
-    if !summary.timed || was_still_running || to.is_some_and(|to| to < length) {
+    let (start, end) = summary.selected_span.unwrap_or((0, length));
+    let was_still_running = end == length && summary.exit.is_none() && summary.partial_run().is_some();
+    if !summary.timed || start >= end || was_still_running || to.is_some_and(|to| to < length && to <= end) {
         return Ok(None);
     }
-    let timeline = run.source.timeline(query, STEPS)?;
+    let suffix = summary.clock.as_ref().map_or("ns", |clock| &clock.suffix);
+    let moment = |time: u64| Some(format!("{time}{suffix}"));
+    let while_running = match summary.selected_span {
+        Some(_) => Query { from: moment(start), to: moment(end), ..query.clone() },
+        None => query.clone(),
+    };
+    let timeline = run.source.timeline(&while_running, STEPS)?;
     let levels: Vec<_> = timeline.heap.iter().flatten().flatten().map(|level| level.last).collect();
-    let ending_steps = ending_length(summary).div_ceil(timeline.step_ns.max(1)) as usize;
+    let ending_steps = ending_length(summary, end - start).div_ceil(timeline.step_ns.max(1)) as usize;
     let Some(step) = last_step_before_shutdown(&levels, ending_steps) else { return Ok(None) };
 
-    let end = timeline.start_ns + (step as u64 + 1) * timeline.step_ns - 1;
-    let suffix = summary.clock.as_ref().map_or("ns", |clock| &clock.suffix);
-    let bytes = run.measure(&Query { to: Some(format!("{end}{suffix}")), ..query.clone() })?.value;
-    Ok(Some(GrowthBeforeShutdown { bytes, shutdown_length: length.saturating_sub(end) }))
+    let cut = timeline.start_ns + (step as u64 + 1) * timeline.step_ns - 1;
+    let bytes = run.measure(&Query { to: moment(cut), ..query.clone() })?.value;
+    Ok(Some(GrowthBeforeShutdown { bytes, shutdown_length: length.saturating_sub(cut) }))
 }
 
-fn ending_length(summary: &Summary) -> u64 {
-    let tenth = summary.length() / 10;
+fn ending_length(summary: &Summary, selected_length: u64) -> u64 {
+    let tenth = selected_length / 10;
     if summary.has_real_times() { tenth.max(MIN_ENDING_NS) } else { tenth }
 }
 
