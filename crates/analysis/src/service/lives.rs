@@ -106,13 +106,18 @@ fn figures_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<
     weights.iter().map(figures_of).collect()
 }
 
-/// The last digest is left out, since its peak may be the level at a death, which is compared with these.
+/// A burst before a death is compared with the peaks before it, and must not meet its own there. So a digest counts only in
+/// the last step that has a share of it, and the last digest does not count.
 fn peaks_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<f64> {
-    let peak_of = |weights: &Weights| {
-        let earlier = weights.iter().filter(|(index, _)| index + 1 < members.len());
-        earlier.filter_map(|&(index, _)| Some(view.digest(members[index]).heap?.peak)).max().unwrap_or(0) as f64
-    };
-    weights.iter().map(peak_of).collect()
+    let mut last_steps = vec![0; members.len()];
+    for (step, weights) in weights.iter().enumerate() {
+        weights.iter().for_each(|&(index, _)| last_steps[index] = step);
+    }
+    let mut peaks = vec![0.0; weights.len()];
+    for (&member, step) in members[..members.len() - 1].iter().zip(last_steps) {
+        peaks[step] = f64::max(peaks[step], view.digest(member).heap.map_or(0.0, |heap| heap.peak as f64));
+    }
+    peaks
 }
 
 fn process_of(view: &View, instance: &ViewInstance, pid: u32) -> ProcessInfo {
