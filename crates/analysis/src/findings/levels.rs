@@ -44,6 +44,8 @@ pub struct ProcessLevels {
     pub figures: Vec<ProcessFigures>,
     /// By step: the highest live bytes, which the means of long steps hide. Empty unless it is a service's instance.
     pub heap_peaks: Vec<f64>,
+    /// For a service's instance. What one release has held says nothing about how far another will rise.
+    pub release: Option<String>,
     sites: Vec<u32>,
 }
 
@@ -57,6 +59,7 @@ impl ProcessLevels {
             mapped: SiteSteps::default(),
             figures: Vec::new(),
             heap_peaks: Vec::new(),
+            release: None,
             sites: Vec::new(),
         }
     }

@@ -203,6 +203,7 @@ fn life_of(
         figures_by_step(view, &members, &weights),
     );
     levels.heap_peaks = peaks_by_step(view, &members, &weights);
+    levels.release = instance.info.release();
     levels.end_ns = Some(view.offset_ns(end.end_us));
     levels.has_older_blocks = view.digest(last).notes.iter().any(|note| note.code == ATTACHED.code);
     Ok(levels)

@@ -17,10 +17,11 @@ const MAX_SIBLINGS: usize = 3;
 
 /// Clears the verdicts on brief jobs, and on workers that are only warming up.
 ///
-/// A worker is warming up if a steady one of the same name lived half as long again, and held as much in the same
-/// functions. The functions matter, since a parent has the name of its forked children, and other memory.
+/// A worker is warming up if a steady one of the same name and release lived half as long again, and held as much in
+/// the same functions. The functions matter, since a parent has the name of its forked children, and other memory.
 pub fn excuse(profile: &Profile, levels: &Levels, verdicts: &mut [ProcessVerdict]) {
     let name_of = |process: ProcessId| profile.processes[process.0 as usize].name.as_str();
+    let kind_of = |process: ProcessId| (name_of(process), &levels.processes[process.0 as usize].release);
     let life_ns = |process: ProcessId| levels.processes[process.0 as usize].clock.length_ns();
     // An instance of a service that is restarted again and again is no job.
     let may_be_job = profile.contents.service_start_us.is_none();
@@ -38,7 +39,7 @@ pub fn excuse(profile: &Profile, levels: &Levels, verdicts: &mut [ProcessVerdict
         let process = verdict.process;
         let is_warming_up = || {
             let longer_lived = steady.iter().take_while(|&&other| life_ns(other) >= life_ns(process) / 2 * 3);
-            let mut siblings = longer_lived.filter(|&&other| name_of(other) == name_of(process)).take(MAX_SIBLINGS);
+            let mut siblings = longer_lived.filter(|&&other| kind_of(other) == kind_of(process)).take(MAX_SIBLINGS);
             verdict.rises.iter().all(|rise| rise.memory == Memory::Heap)
                 && siblings
                     .any(|&sibling| excess_over(profile, levels, process, sibling) < verdict.bytes_in_question() / 4.0)
