@@ -2,6 +2,7 @@
 //!
 //! `trend` judges a curve, `process` all curves of one process, and `causes` names what has risen.
 
+mod brief_lives;
 mod causes;
 mod deaths;
 mod doubt;

@@ -2,8 +2,9 @@
 
 use memtrace_model::diagnostic::Data;
 use memtrace_model::finding::{Finding, FindingKind, GrowthVerdict};
-use memtrace_model::units::bytes;
+use memtrace_model::units::{bytes, counted};
 
+use super::brief_lives;
 use super::causes::{Cause, CauseFinder};
 use super::deaths::{self, Death, LastRise};
 use super::envelope::without_final_frees;
@@ -73,7 +74,8 @@ pub fn judge(
     } else if let Some(doubt) = doubt(profile, &inputs.levels, curves, &verdicts, &deaths) {
         (GrowthVerdict::Unknown, Some(doubt))
     } else {
-        (GrowthVerdict::Steady, Some(all_clear(&verdicts, curves)))
+        let brief_instances = brief_lives::instances(profile, &inputs.levels).count() as u64;
+        (GrowthVerdict::Steady, Some(all_clear(&verdicts, curves, brief_instances)))
     };
     GrowthJudgement { verdict, note, findings }
 }
@@ -164,6 +166,8 @@ fn doubt(
         Some(doubt)
     } else if verdicts.is_empty() || mean_heap(false) > MIN_DOUBT_BYTES.max(mean_heap(true)) {
         Some("The processes that hold the memory live too briefly to tell growth from start-up.".into())
+    } else if let Some(doubt) = brief_lives::doubt(profile, levels, MIN_DOUBT_BYTES.max(curves.noise_bytes)) {
+        Some(doubt)
     } else if profile.summary.may_lack(Data::Heap) {
         Some("Nothing grows in what was recorded, but data is missing.".into())
     } else {
@@ -177,8 +181,11 @@ fn rose_late(levels: &Levels, death: &Death) -> bool {
     death.kind == LastRise::Earlier && death.rise.to_ns > clock.start_of(clock.steps / 2)
 }
 
-fn all_clear(verdicts: &[ProcessVerdict], curves: &HeapCurves) -> String {
+fn all_clear(verdicts: &[ProcessVerdict], curves: &HeapCurves, brief_instances: u64) -> String {
     let mut note = String::from("Nothing is growing.");
+    if brief_instances > 0 {
+        note += &format!(" That leaves out {} with too short a life.", counted(brief_instances, "instance"));
+    }
     if verdicts.iter().any(|verdict| verdict.turnover == Some(Turnover::OfOlderBlocks)) {
         note += " The new blocks replace as many from before the recording, and RSS is level.";
     }
