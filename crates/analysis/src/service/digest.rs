@@ -167,6 +167,9 @@ pub struct Digest {
     /// It ended because the instance was killed.
     #[prost(bool, tag = "16")]
     pub is_killed: bool,
+    /// The mean of the part of `resident` that is no file and no shared memory.
+    #[prost(double, optional, tag = "17")]
+    pub anonymous_bytes: Option<f64>,
 }
 
 impl Digest {
@@ -187,6 +190,9 @@ impl Digest {
     /// Adds another stretch of the same instance, but for its totals.
     pub fn absorb(&mut self, other: &Self) {
         self.spans = super::spans::union(self.spans.iter().chain(&other.spans).copied());
+        let share = other.seconds() / (self.seconds() + other.seconds());
+        self.anonymous_bytes =
+            self.anonymous_bytes.into_iter().chain(other.anonymous_bytes).reduce(|a, b| a + share * (b - a));
         self.recorded_us += other.recorded_us;
         self.first_segment = self.first_segment.min(other.first_segment);
         self.last_segment = self.last_segment.max(other.last_segment);

@@ -7,6 +7,7 @@ use memtrace_model::summary::{Ending, ProcessInfo, Summary};
 use super::block::{ColumnRows, damaged};
 use super::code_of_stacks::{ExtractedCode, extract};
 use super::columns;
+use super::digest::Digest;
 use super::resample::{MIN_DIGESTS, Weights, resample};
 use super::rows;
 use super::sums::sum_column;
@@ -91,7 +92,27 @@ impl Reader<'_> {
     }
 }
 
-fn figures_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<ProcessFigures> {
+/// By digest. One without a measurement repeats the nearest before it, or else the first, so that it makes no rise.
+///
+/// Digests may have been stored with only the whole RSS. That can cast a doubt, but must not confirm the growth of an
+/// attached instance, since the pages of a mapped file raise it too.
+fn anonymous_rss(view: &View, members: &[Member], is_attached: bool) -> Vec<f64> {
+    let digests = || members.iter().map(|&member| view.digest(member));
+    let takes_whole = !is_attached && digests().all(|digest| digest.anonymous_bytes.is_none());
+    let level_of = |digest: &Digest| match takes_whole {
+        true => digest.mean_of(digest.resident).map(|bytes| bytes as f64),
+        false => digest.anonymous_bytes,
+    };
+    let mut level = digests().find_map(level_of).unwrap_or(0.0);
+    let next_level = |digest| {
+        level = level_of(digest).unwrap_or(level);
+        level
+    };
+    digests().map(next_level).collect()
+}
+
+fn figures_by_step(view: &View, members: &[Member], weights: &[Weights], is_attached: bool) -> Vec<ProcessFigures> {
+    let rss = anonymous_rss(view, members, is_attached);
     let mut allocations = 0.0;
     let figures_of = |weights: &Weights| {
         let mut resident = 0.0;
@@ -99,7 +120,7 @@ fn figures_by_step(view: &View, members: &[Member], weights: &[Weights]) -> Vec<
             let digest = view.digest(members[index]);
             let count = view.total(members[index], columns::ALLOCATIONS).map_or(0, |total| total.value);
             allocations += weight * count as f64 / digest.seconds();
-            resident += weight * digest.mean_of(digest.resident).unwrap_or(0) as f64;
+            resident += weight * rss[index];
         }
         ProcessFigures { allocations: allocations as i64, anonymous_rss: resident as i64, ..ProcessFigures::default() }
     };
@@ -196,16 +217,17 @@ fn life_of(
         MIN_DIGESTS.. => view.offset_ns(start.middle_us())..view.offset_ns(end.middle_us()),
         _ => view.offset_ns(start.start_us)..view.offset_ns(end.end_us),
     };
+    let is_attached = view.digest(last).notes.iter().any(|note| note.code == ATTACHED.code);
     let mut levels = ProcessLevels::of_means(
         life.start..life.end.max(life.start),
         heap,
         mapped,
-        figures_by_step(view, &members, &weights),
+        figures_by_step(view, &members, &weights, is_attached),
     );
     levels.heap_peaks = peaks_by_step(view, &members, &weights);
     levels.release = instance.info.release();
     levels.end_ns = Some(view.offset_ns(end.end_us));
-    levels.has_older_blocks = view.digest(last).notes.iter().any(|note| note.code == ATTACHED.code);
+    levels.has_older_blocks = is_attached;
     Ok(levels)
 }
 

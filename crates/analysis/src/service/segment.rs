@@ -58,6 +58,7 @@ impl Segment<'_> {
             recorded_us: self.span.length_us(),
             sample_bytes: self.profile.contents.sample_bytes,
             resident: self.resident(),
+            anonymous_bytes: self.anonymous_bytes(),
             kills: kills::kills(self.profile, self.span, self.is_killed()),
             notes,
             snapshot: self.snapshot(),
@@ -80,9 +81,20 @@ impl Segment<'_> {
         let has_pss = summary.leads_with_pss();
         let peak = if has_pss { summary.peak_pss_bytes } else { summary.peak_rss_bytes }?;
         let level_of = |rss: &RssLevels| if has_pss { rss[RssPart::Proportional] } else { rss.program_bytes() };
+        Some(Gauge { area: self.seconds() * self.mean_rss(level_of).unwrap_or(peak as f64), peak })
+    }
+
+    /// The sum over forked processes has their common pages several times, so their PSS may be the closer bound.
+    fn anonymous_bytes(&self) -> Option<f64> {
+        let has_pss = self.profile.summary.leads_with_pss();
+        self.mean_rss(|rss| rss[RssPart::Anonymous].min(if has_pss { rss[RssPart::Proportional] } else { i64::MAX }))
+    }
+
+    /// Over the steps in which it was measured.
+    fn mean_rss(&self, level_of: impl Fn(&RssLevels) -> i64) -> Option<f64> {
         let levels = self.inputs.levels.gauges.iter().map(|gauges| level_of(&gauges.rss)).filter(|&bytes| bytes > 0);
         let (sum, count) = levels.fold((0.0, 0.0), |(sum, count), bytes| (sum + bytes as f64, count + 1.0));
-        Some(Gauge { area: self.seconds() * if count > 0.0 { sum / count } else { peak as f64 }, peak })
+        (count > 0.0).then(|| sum / count)
     }
 
     fn is_killed(&self) -> bool {
