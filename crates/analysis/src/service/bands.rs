@@ -95,7 +95,7 @@ fn areas_by_function(
             for (function, area) in in_digest.drain() {
                 steps.spread(
                     view.digest(member),
-                    area,
+                    area * view.area_scale(member),
                     areas.entry(function).or_insert_with(|| vec![0.0; steps.count]),
                 );
             }

@@ -92,7 +92,11 @@ impl Batch {
             let area = live.total.value as f64;
             Gauge {
                 area,
-                peak: profile.summary.heap.as_ref().map_or((area / digest.seconds()) as u64, |heap| heap.peak_bytes),
+                peak: profile
+                    .summary
+                    .heap
+                    .as_ref()
+                    .map_or((area / digest.seconds()).round() as u64, |heap| heap.peak_bytes),
             }
         });
         match number {

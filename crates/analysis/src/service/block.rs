@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use memtrace_format::varint::take_bytes;
 use prost::Message;
 
-use super::columns::Column;
+use super::columns::{Column, Merge};
 use super::digest::{Digest, InstanceInfo, Total};
 use crate::error::{Error, Result};
 
@@ -88,6 +88,12 @@ impl Block {
     /// `None` if the digest has not measured the column.
     pub(super) fn total<'a>(&self, digest: &'a Digest, name: &str) -> Option<&'a Total> {
         digest.totals.iter().find(|total| self.header.columns[total.column as usize].name == name)
+    }
+
+    /// Whether the digest is of pushed profiles without a duration, whose length is therefore only assumed.
+    pub(super) fn is_pushed_level(&self, digest: &Digest) -> bool {
+        let is_level = |total: &Total| self.header.columns[total.column as usize].merge() == Merge::Area;
+        digest.segments == 0 && digest.totals.iter().all(is_level)
     }
 
     fn frame(&self, offset: u64, length: u64) -> Result<Vec<u8>> {

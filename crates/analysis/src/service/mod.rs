@@ -22,6 +22,7 @@ mod lives;
 mod resample;
 mod roll_up;
 mod rows;
+mod seams;
 mod segment;
 mod spans;
 mod summary;

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 /// One segment's end and the next one's start come from different clocks, so they differ by up to this.
-const MAX_JITTER_US: i64 = 100_000;
+pub const MAX_JITTER_US: i64 = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
 pub struct Span {

@@ -22,7 +22,8 @@ const MAX_SNAPSHOTS: usize = 500;
 pub fn summary(view: &View) -> Summary {
     let metrics = sums::metrics(view);
     let total_of = |name: &str| {
-        view.members().filter_map(|member| Some(i128::from(view.total(member, name)?.value))).reduce(|a, b| a + b)
+        let value_of = |member| Some(sums::scaled(view.total(member, name)?.value, view.area_scale(member)));
+        view.members().filter_map(value_of).reduce(|a, b| a + b)
     };
     let count_of = |name| total_of(name).map(|total| total.clamp(0, u64::MAX.into()) as u64);
     let is_event = |name: &str| ![columns::GROWTH, columns::ALLOCATED, columns::ALLOCATIONS].contains(&name);

@@ -73,25 +73,30 @@ pub fn metric_of(view: &View, query: &Query) -> Result<MetricInfo> {
 }
 
 /// The snapshots of one instance that a figure is read from, each with its column and its sign.
-fn snapshot_terms<'a>(view: &View, instance: &ViewInstance, name: &'a str) -> Vec<(Member, &'a str, i128)> {
+fn snapshot_terms<'a>(view: &View, instance: &ViewInstance, name: &'a str) -> Vec<(Member, &'a str, f64)> {
     let timed =
         |column| instance.members.iter().filter_map(move |&member| Some((view.total(member, column)?.time_us, member)));
     let last = |column| timed(column).max_by_key(|(time_us, _)| *time_us);
     if name != columns::HELD_AT_FIRST {
-        return Vec::from_iter(last(name).map(|(_, member)| (member, name, 1)));
+        return Vec::from_iter(last(name).map(|(_, member)| (member, name, 1.0)));
     }
     match timed(name).min_by_key(|(time_us, _)| *time_us).zip(last(columns::HELD)) {
         Some(((first_us, first), (last_us, last))) if first_us < last_us => {
-            vec![(first, name, -1), (last, columns::HELD, 1)]
+            vec![(first, name, -1.0), (last, columns::HELD, 1.0)]
         }
         _ => Vec::new(),
     }
 }
 
-fn add_rows(sums: &mut [i128], bytes: &[u8], sign: i128) -> Result<()> {
+/// Exact for a scale of 1.
+pub(super) fn scaled(value: i64, scale: f64) -> i128 {
+    if scale == 1.0 { value.into() } else { (value as f64 * scale).round() as i128 }
+}
+
+fn add_rows(sums: &mut [i128], bytes: &[u8], scale: f64) -> Result<()> {
     let mut is_known = true;
     let add = |stack: u32, value: i64| match sums.get_mut(stack as usize) {
-        Some(sum) => *sum += sign * i128::from(value),
+        Some(sum) => *sum += scaled(value, scale),
         None => is_known = false,
     };
     rows::for_each(bytes, add).ok().filter(|()| is_known).ok_or_else(|| damaged(()))
@@ -105,15 +110,18 @@ fn empty_sums(view: &View) -> Sums {
 pub(super) fn sum_column(view: &View, name: &str) -> Result<Sums> {
     let mut sums = empty_sums(view);
     let mut selected = vec![Vec::new(); view.blocks.len()];
-    view.members().for_each(|member| selected[member.block].push(member.index));
-    for (source, indexes) in view.blocks.iter().zip(selected).filter(|(_, indexes)| !indexes.is_empty()) {
+    view.members().for_each(|member| selected[member.block].push(member));
+    for (source, members) in view.blocks.iter().zip(selected).filter(|(_, members)| !members.is_empty()) {
         let sums = &mut sums[source.dictionary];
-        let is_whole = indexes.len() == source.block.header.digests.len();
+        let is_as_stored = |&member: &Member| view.area_scale(member) == 1.0 || view.total(member, name).is_none();
+        let is_whole = members.len() == source.block.header.digests.len() && members.iter().all(is_as_stored);
         if let Some(summed) = is_whole.then(|| source.block.summed_rows(name)).transpose()?.flatten() {
-            add_rows(sums, &summed, 1)?;
+            add_rows(sums, &summed, 1.0)?;
         } else {
             let rows = source.block.rows(name)?;
-            indexes.into_iter().try_for_each(|index| add_rows(sums, rows.of(index), 1))?;
+            members
+                .into_iter()
+                .try_for_each(|member| add_rows(sums, rows.of(member.index), view.area_scale(member)))?;
         }
     }
     Ok(sums)

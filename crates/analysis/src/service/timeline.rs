@@ -73,12 +73,14 @@ fn levels(view: &View, steps: Steps, gauge_of: fn(&Digest) -> Option<Gauge>) -> 
     let measured = || view.digests().filter(|digest| gauge_of(digest).is_some());
     measured().next()?;
     let (mut areas, mut peaks) = (vec![0.0; steps.count], vec![0; steps.count]);
-    for (digest, gauge) in view.digests().filter_map(|digest| Some((digest, gauge_of(digest)?))) {
-        steps.spread(digest, gauge.area, &mut areas);
+    for (member, gauge) in view.members().filter_map(|member| Some((member, gauge_of(view.digest(member))?))) {
+        let digest = view.digest(member);
+        steps.spread(digest, gauge.area * view.area_scale(member), &mut areas);
         steps.for_each_overlap(&digest.spans, |step, _| peaks[step] = gauge.peak.max(peaks[step]));
     }
     let level = |((mean, peak), count): ((Option<u64>, u64), u32)| {
-        mean.map(|mean| Level { min: mean, max: if count == 1 { peak.max(mean) } else { mean }, last: mean })
+        let max = mean.map(|mean| if count == 1 { peak } else { mean })?;
+        mean.map(|mean| Level { min: mean.min(max), max, last: mean.min(max) })
     };
     Some(
         means(areas, &steps.seconds_of(measured()))
@@ -170,7 +172,8 @@ pub fn series(
         for &member in &members {
             let (digest, total) =
                 (view.digest(member), view.total(member, metric).map_or(0.0, |total| total.value as f64));
-            steps.spread(digest, if column.is_from_snapshots() { total * digest.seconds() } else { total }, &mut sums);
+            let scale = if column.is_from_snapshots() { digest.seconds() } else { view.area_scale(member) };
+            steps.spread(digest, total * scale, &mut sums);
         }
         let seconds = steps.seconds_of(members.iter().map(|&member| view.digest(member)));
         let value = |(step, sum): (usize, f64)| {

@@ -11,6 +11,7 @@ use super::block::{Block, ColumnRows};
 use super::columns::Column;
 use super::dictionary::Dictionary;
 use super::digest::{Digest, InstanceInfo, Total};
+use super::seams;
 use super::spans::{self, Span};
 use super::tiers::Coverage;
 use crate::error::Result;
@@ -71,7 +72,7 @@ impl View {
 
     fn with_rule(
         scope: Scope,
-        blocks: Vec<SourceBlock>,
+        mut blocks: Vec<SourceBlock>,
         dictionaries: Vec<Arc<Dictionary>>,
         is_in: fn(&Range<i64>, Span) -> bool,
     ) -> Self {
@@ -106,6 +107,9 @@ impl View {
             values.dedup();
         }
         instances.sort_by_key(|instance| instance.info.started_us);
+        for instance in &mut instances {
+            close_seams(&mut blocks, &mut instance.members);
+        }
         Self { scope, blocks, dictionaries, instances, labels }
     }
 
@@ -133,6 +137,13 @@ impl View {
     /// `None` if the digest has not measured the column.
     pub(super) fn total(&self, member: Member, column: &str) -> Option<&Total> {
         self.blocks[member.block].block.total(self.digest(member), column)
+    }
+
+    /// What the digest's areas must be multiplied by to cover its spans, which for a pushed level are not the stored ones.
+    pub(super) fn area_scale(&self, member: Member) -> f64 {
+        let digest = self.digest(member);
+        let is_pushed_level = self.blocks[member.block].block.is_pushed_level(digest);
+        if is_pushed_level { spans::seconds_of(&digest.spans) / digest.seconds() } else { 1.0 }
     }
 
     /// By block.
@@ -170,4 +181,32 @@ impl View {
     pub(super) fn offset_ns(&self, time_us: i64) -> u64 {
         (time_us.clamp(self.scope.range.start, self.scope.range.end) - self.scope.range.start) as u64 * 1000
     }
+}
+
+/// `members` are those of one instance, in order of time, and stay so.
+fn close_seams(blocks: &mut [SourceBlock], members: &mut Vec<Member>) {
+    fn digest_of(blocks: &[SourceBlock], member: Member) -> &Digest {
+        &blocks[member.block].block.header.digests[member.index]
+    }
+    let mut levels_by_kind = BTreeMap::<String, Vec<Member>>::new();
+    let mut previous_end_us = 0;
+    for &member in members.iter() {
+        let block = &mut blocks[member.block].block;
+        let is_pushed_level = block.is_pushed_level(&block.header.digests[member.index]);
+        let digest = &mut block.header.digests[member.index];
+        if is_pushed_level {
+            levels_by_kind.entry(digest.kind.clone()).or_default().push(member);
+        } else if digest.segments > 0 {
+            seams::trim_jitter(digest, previous_end_us);
+            previous_end_us = digest.extent().end_us;
+        }
+    }
+    for of_kind in levels_by_kind.into_values() {
+        let new_spans = seams::of_pushed_levels(of_kind.iter().map(|&member| digest_of(blocks, member)));
+        for (member, spans) in of_kind.into_iter().zip(new_spans) {
+            blocks[member.block].block.header.digests[member.index].spans = spans;
+        }
+    }
+    members.retain(|&member| !digest_of(blocks, member).spans.is_empty());
+    members.sort_by_key(|&member| digest_of(blocks, member).extent());
 }
