@@ -81,6 +81,10 @@ pub struct Total {
     /// For a column of snapshots, when that was taken.
     #[prost(int64, tag = "4")]
     pub time_us: i64,
+    /// For a column of snapshots that lack some processes, a hash of those that they have, and otherwise 0. Only totals
+    /// with equal keys can be subtracted.
+    #[prost(uint64, tag = "5")]
+    pub subset_key: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, prost::Message)]
@@ -115,6 +119,9 @@ pub struct SnapshotMark {
     pub bytes: u64,
     #[prost(uint64, tag = "4")]
     pub unreachable_bytes: u64,
+    /// The processes with a heap that ran meanwhile, but have no snapshot in that segment.
+    #[prost(uint64, tag = "5")]
+    pub processes_without: u64,
 }
 
 impl SnapshotMark {

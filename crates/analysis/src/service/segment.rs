@@ -3,6 +3,7 @@
 use memtrace_model::diagnostic::{self, DiagnosticKind};
 use memtrace_model::summary::Ending;
 use memtrace_model::units::Unit;
+use rustc_hash::FxHashMap;
 
 use super::columns::{self, Column, Merge};
 use super::digest::{Digest, Gauge, Note, SnapshotMark, Total};
@@ -103,14 +104,30 @@ impl Segment<'_> {
 
     fn snapshot(&self) -> Option<SnapshotMark> {
         self.profile.snapshots.latest().map(|snapshot| &snapshot.info).fold(None, |sum: Option<SnapshotMark>, info| {
-            let sum = sum.unwrap_or_default();
+            let sum = sum
+                .unwrap_or_else(|| SnapshotMark { processes_without: self.processes_without(), ..Default::default() });
             Some(SnapshotMark {
                 time_us: sum.time_us.max(self.time_us(info.time_ns)),
                 blocks: sum.blocks + info.blocks,
                 bytes: sum.bytes + info.bytes,
                 unreachable_bytes: sum.unreachable_bytes + info.unreachable_bytes,
+                ..sum
             })
         })
+    }
+
+    /// Counts those with a heap and no snapshot that ran from the first to the last of the others' latest snapshots. One that
+    /// began or ended in between has only missed its turn.
+    fn processes_without(&self) -> u64 {
+        let latest: FxHashMap<_, _> =
+            self.profile.snapshots.latest().map(|snapshot| (snapshot.process, snapshot.info.time_ns)).collect();
+        let Some((&first_ns, &last_ns)) = latest.values().min().zip(latest.values().max()) else { return 0 };
+        let all = (0..).zip(self.profile.processes.iter().zip(&self.inputs.levels.processes));
+        let lacking = all.filter(|(id, (process, levels))| {
+            let has_run = process.start_ns <= first_ns && process.end_ns.is_none_or(|end_ns| end_ns > last_ns);
+            has_run && !levels.heap.last.is_empty() && !latest.contains_key(id)
+        });
+        lacking.count() as u64
     }
 
     fn by_site(&self, name: &str, unit: Unit, merge: Merge, value_of: impl Fn(usize) -> i64) -> Figures {
@@ -196,11 +213,18 @@ impl Segment<'_> {
         }
         let [at_first, at_last] = held;
         let column = |name, merge| Column::new(name, Unit::Bytes, merge);
-        vec![
+        let mut all = vec![
             figures(column(columns::HELD_AT_FIRST, Merge::First), at_first, first_us),
             figures(column(columns::HELD, Merge::Last), at_last, mark.time_us),
             figures(column(columns::UNREACHABLE, Merge::Last), unreachable, mark.time_us),
-        ]
+        ];
+        if mark.processes_without > 0 {
+            // The key is stored, so it must not depend on a library's hash, nor on the order of the processes.
+            let key =
+                snapshots.latest().map(|last| u64::from(last.info.pid).wrapping_pow(3)).fold(1, u64::wrapping_add);
+            all.iter_mut().for_each(|figures| figures.total.subset_key = key);
+        }
+        all
     }
 }
 

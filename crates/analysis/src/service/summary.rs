@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use memtrace_model::diagnostic::{self, DiagnosticKind};
 use memtrace_model::service::ServiceRange;
-use memtrace_model::snapshot::SnapshotTotals;
 use memtrace_model::summary::{Diagnostic, EventTotal, Fact, Heap, Summary};
 use memtrace_model::units::{bytes, counted};
 
@@ -124,17 +123,7 @@ fn add_snapshots(view: &View, summary: &mut Summary) {
     summary.snapshots.sort_by_key(|snapshot| snapshot.time_ns);
     let stride = summary.snapshots.len().div_ceil(MAX_SNAPSHOTS).max(1);
     summary.snapshots = summary.snapshots.iter().rev().step_by(stride).rev().cloned().collect();
-    for instance in sums::last_with_snapshots(view).filter(|_| !summary.snapshots.is_empty()) {
-        let totals = summary.snapshot_totals.get_or_insert_with(SnapshotTotals::default);
-        match instance.members.iter().filter_map(|&member| view.digest(member).snapshot).max_by_key(|mark| mark.time_us)
-        {
-            Some(mark) => {
-                totals.bytes += mark.bytes;
-                totals.unreachable_bytes += mark.unreachable_bytes;
-            }
-            None => totals.processes_without += 1,
-        }
-    }
+    summary.snapshot_totals = sums::snapshot_totals(view);
 }
 
 pub(super) fn diagnose(summary: &mut Summary, code: &str, message: String) {

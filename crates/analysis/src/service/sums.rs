@@ -2,7 +2,9 @@
 
 use memtrace_model::api::{Query, given};
 use memtrace_model::metric::Metric;
+use memtrace_model::snapshot::SnapshotTotals;
 use memtrace_model::summary::{EventTotal, MetricInfo, Summary};
+use memtrace_model::units::counted;
 
 use super::block::damaged;
 use super::code_of_stacks::{ExtractedCode, extract};
@@ -41,8 +43,11 @@ pub(super) fn metrics(view: &View) -> Vec<(&Column, MetricInfo)> {
             instance.members.iter().any(|&member| view.total(member, &column.name).is_some())
         };
         let (mut info, count) = (column.info(is_sampled), view.instances.iter().filter(has_it).count());
-        // Snapshots say by themselves which instances have none.
-        if count < view.instances.len() && !column.is_from_snapshots() {
+        if column.is_from_snapshots() {
+            if let count @ 1.. = snapshot_totals(view).map_or(0, |totals| totals.processes_without) {
+                info.label += &format!(", without {}", counted(count, "process"));
+            }
+        } else if count < view.instances.len() {
             info.label += &format!(", in {count} of {} instances", view.instances.len());
         }
         info
@@ -74,18 +79,17 @@ pub fn metric_of(view: &View, query: &Query) -> Result<MetricInfo> {
 
 /// The snapshots of one instance that a figure is read from, each with its column and its sign.
 fn snapshot_terms<'a>(view: &View, instance: &ViewInstance, name: &'a str) -> Vec<(Member, &'a str, f64)> {
-    let timed =
-        |column| instance.members.iter().filter_map(move |&member| Some((view.total(member, column)?.time_us, member)));
-    let last = |column| timed(column).max_by_key(|(time_us, _)| *time_us);
+    let totals =
+        |column| instance.members.iter().filter_map(move |&member| Some((view.total(member, column)?, member)));
+    let last = |column| totals(column).max_by_key(|(total, _)| total.time_us);
     if name != columns::HELD_AT_FIRST {
         return Vec::from_iter(last(name).map(|(_, member)| (member, name, 1.0)));
     }
-    match timed(name).min_by_key(|(time_us, _)| *time_us).zip(last(columns::HELD)) {
-        Some(((first_us, first), (last_us, last))) if first_us < last_us => {
-            vec![(first, name, -1.0), (last, columns::HELD, 1.0)]
-        }
-        _ => Vec::new(),
-    }
+    let Some((at_last, last)) = last(columns::HELD) else { return Vec::new() };
+    let comparable =
+        totals(name).filter(|(total, _)| total.time_us < at_last.time_us && total.subset_key == at_last.subset_key);
+    let first = comparable.min_by_key(|(total, _)| total.time_us);
+    first.map_or(Vec::new(), |(_, first)| vec![(first, name, -1.0), (last, columns::HELD, 1.0)])
 }
 
 /// Exact for a scale of 1.
@@ -127,8 +131,26 @@ pub(super) fn sum_column(view: &View, name: &str) -> Result<Sums> {
     Ok(sums)
 }
 
+/// An instance without any snapshot counts as one process that the figures lack.
+pub(super) fn snapshot_totals(view: &View) -> Option<SnapshotTotals> {
+    let mut totals = None;
+    for instance in last_with_snapshots(view) {
+        let totals = totals.get_or_insert_with(SnapshotTotals::default);
+        let marks = instance.members.iter().filter_map(|&member| view.digest(member).snapshot);
+        match marks.max_by_key(|mark| mark.time_us) {
+            Some(mark) => {
+                totals.bytes += mark.bytes;
+                totals.unreachable_bytes += mark.unreachable_bytes;
+                totals.processes_without += mark.processes_without;
+            }
+            None => totals.processes_without += 1,
+        }
+    }
+    totals
+}
+
 /// The instances whose snapshots make a level: those that still ran at the end of the latest one that has a snapshot.
-pub(super) fn last_with_snapshots(view: &View) -> impl Iterator<Item = &ViewInstance> {
+fn last_with_snapshots(view: &View) -> impl Iterator<Item = &ViewInstance> {
     let last_digest = |instance: &ViewInstance| view.digest(instance.members[instance.members.len() - 1]);
     let has_snapshot =
         |instance: &&ViewInstance| instance.members.iter().any(|&member| view.digest(member).snapshot.is_some());

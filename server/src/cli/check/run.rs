@@ -104,10 +104,13 @@ impl Run {
             lacking == 0
                 || known.is_none_or(|metric| metric.source() != Source::Snapshot)
                 || self.allowances.allow_incomplete,
-            "{} has no snapshot of {}; {}, choose a --process, or pass --allow-incomplete",
+            "{} has no snapshot of {}; {}, or pass --allow-incomplete",
             self.name,
             counted(lacking, "process"),
-            self.summary.exit_snapshot_advice()
+            match self.summary.service {
+                Some(_) => "record with --snapshot every=".into(),
+                None => format!("{}, choose a --process", self.summary.exit_snapshot_advice()),
+            }
         );
         let Some(metric) = known.filter(|metric| !metric.has_stacks()) else {
             let mut tree = self.source.tree(query)?;
