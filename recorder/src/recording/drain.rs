@@ -279,6 +279,10 @@ impl Drain {
         self.snapshots.has_jobs()
     }
 
+    pub fn has_waiting_snapshot(&self) -> bool {
+        self.snapshots.has_requests()
+    }
+
     pub fn sample_rss_for_segments_of(&mut self, length_ns: u64) {
         self.rss.slow_down_for(length_ns);
     }
