@@ -142,5 +142,6 @@ test("bad input is refused with its cause, and harms no other segment", async (c
   assert.match(await refusal("services/shop/tree?since=yesterday", 400), /such as 1h or 7d/);
   assert.match(await refusal("services/shop/tree?since=1h&until=2h", 400), /swap them/);
   assert.match(await refusal("services/shop/tree?since=7d&metric=cpu_ns", 400), /Record with --cpu/);
+  assert.match(await refusal("services/shop/export?since=7d&format=chrome", 400), /folded, pprof, speedscope, sqlite$/);
   assert.match(run([memtrace, "report", `${server.url}/services/other`]).stderr, /no service "other"/);
 });

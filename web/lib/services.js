@@ -29,7 +29,7 @@ export async function loadService(given, { hasFindings }) {
   const range = summary.service;
   if (!range) throw new Error("The server's answer is not about a service.");
   const scope = { ...given, project: range.project, since: range.since, until: range.until };
-  const exports = ["folded", "pprof", "speedscope"];
+  const exports = ["folded", "pprof", "speedscope", "sqlite"];
   return { id: idOf(scope), project: range.project, labels: {}, exports, summary, range, scope };
 }
 

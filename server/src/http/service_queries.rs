@@ -191,8 +191,10 @@ pub async fn service_export(
 ) -> Result<Response> {
     let exporter = export::named(&format)?;
     if !exporter.has_only_stacks() {
+        let possible = export::EXPORTERS.iter().filter(|other| other.has_only_stacks());
+        let names = possible.map(|other| other.name).collect::<Vec<_>>().join(", ");
         return Err(ApiError::bad_request(format!(
-            "a service has no single events for {format}; export folded, pprof or speedscope"
+            "a service has no single events for {format}; choose one of {names}"
         )));
     }
     let (name, request) = (scope.service.name.clone(), scope.request(&scope.selection, ViewNeeds::STACKS));
