@@ -1,5 +1,7 @@
 //! Findings and events over days, in which instances come and go.
 
+use memtrace_format::{ProcessId, Record};
+use memtrace_model::diagnostic::ATTACHED;
 use memtrace_model::finding::{FindingKind, GrowthVerdict};
 use memtrace_model::service::{ServiceEventKind, ServiceRetention};
 use memtrace_model::summary::Summary;
@@ -129,4 +131,91 @@ fn a_spike_at_a_kill_is_growth_only_if_it_is_higher_than_the_earlier_ones() {
     };
     assert_eq!(findings(&killed_in_spike(100 * MB)), [(FindingKind::Killed, "request")]);
     assert_eq!(findings(&killed_in_spike(400 * MB)), [(FindingKind::Growth, "request")]);
+}
+
+fn judged(lives: &[Vec<Segment>]) -> Summary {
+    let mut store = Store::new();
+    store.add(lives.iter().flatten());
+    store.judged(&(EPOCH_US..EPOCH_US + 4 * HOUR_US))
+}
+
+#[test]
+fn a_burst_at_the_end_of_a_segment_is_growth_if_the_kill_comes_in_a_later_one() {
+    for minutes in [100, 106, 112] {
+        let mut recorder = Recorder::start("one", "", EPOCH_US);
+        recorder.alloc("main;load", 200 * MB);
+        for minute in 1..=minutes + 1 {
+            recorder.advance(MINUTE_US - SECOND_US);
+            if minute == minutes {
+                recorder.alloc("main;serve;request", 800 * MB);
+            }
+            recorder.advance(SECOND_US - 1);
+            recorder.cut(false);
+        }
+        recorder.advance(MINUTE_US / 2);
+        let summary = judged(&[recorder.finish(Some(9)).0]);
+        assert_eq!(findings(&summary), [(FindingKind::Growth, "request")], "after {minutes} minutes");
+    }
+}
+
+/// An instance on the one host, whose function `keep` holds so many megabytes in each minute.
+fn keeping(version: u32, start_minute: i64, megabytes: impl IntoIterator<Item = u64>) -> Vec<Segment> {
+    let labels = format!("host=a version={version}");
+    let mut recorder = Recorder::start(&start_minute.to_string(), &labels, EPOCH_US + start_minute * MINUTE_US);
+    let mut held = 0;
+    for level in megabytes {
+        for _ in std::mem::replace(&mut held, level)..level {
+            recorder.alloc("main;keep", MB);
+        }
+        recorder.advance(MINUTE_US - 1);
+        recorder.cut(false);
+    }
+    recorder.segments
+}
+
+#[test]
+fn an_instance_that_is_too_brief_to_be_judged_casts_doubt_if_it_has_risen() {
+    let beside_steady = |version, megabytes: &[u64]| {
+        judged(&[keeping(1, 0, [100; 60]), keeping(version, 60, megabytes.iter().copied())])
+    };
+    for (version, megabytes) in
+        [(2, &[100, 200, 300, 400][..]), (2, &[20, 40, 60, 80]), (1, &[100, 150, 200]), (2, &[300])]
+    {
+        assert_eq!(beside_steady(version, megabytes).growth, Some(GrowthVerdict::Unknown), "{megabytes:?}");
+    }
+    for (version, megabytes) in [(1, &[20, 40, 60, 80][..]), (2, &[50, 200, 200, 200]), (2, &[50, 100])] {
+        let summary = beside_steady(version, megabytes);
+        assert_eq!(summary.growth, Some(GrowthVerdict::Steady), "{megabytes:?}");
+        assert_eq!(
+            summary.growth_note.unwrap(),
+            "Nothing is growing. That leaves out 1 instance with too short a life."
+        );
+    }
+}
+
+#[test]
+fn only_a_predecessor_of_the_same_release_shows_that_a_rise_will_level_off() {
+    let after_steady = |version| judged(&[keeping(1, 0, [300; 60]), keeping(version, 60, (1..=20).map(|at| 10 * at))]);
+    assert_eq!(findings(&after_steady(2)), [(FindingKind::Growth, "keep")]);
+    assert_eq!(after_steady(1).growth, Some(GrowthVerdict::Steady));
+}
+
+#[test]
+fn only_anonymous_memory_confirms_the_growth_of_an_attached_instance() {
+    let attached = |is_anonymous: bool| {
+        let mut recorder = Recorder::start_sampled("one", "", EPOCH_US, 4096);
+        recorder.record(&Record::Diagnostic { code: ATTACHED.code.into(), message: "".into(), data_missing: false });
+        for minute in 0..30 {
+            let [level, rising] = [500 * MB, 500 * MB + minute * 10 * MB];
+            let [anonymous, file] = if is_anonymous { [rising, level] } else { [level, rising] };
+            recorder.record(&Record::Rss { process: ProcessId(1), anonymous, file, recorder: 0 });
+            recorder.alloc("main;cache", 10 * MB);
+            recorder.advance(MINUTE_US - 1);
+            recorder.cut(false);
+        }
+        recorder.segments
+    };
+    assert_eq!(findings(&judged(&[attached(true)])), [(FindingKind::Growth, "cache")]);
+    let summary = judged(&[attached(false)]);
+    assert_eq!((findings(&summary), summary.growth), (vec![], Some(GrowthVerdict::Unknown)));
 }

@@ -132,3 +132,42 @@ fn python_functions_of_one_name_stay_apart_by_file_but_not_by_release() {
     let rows = trace_of(&view, &summary(&view), &query).unwrap().functions(&query, 10).unwrap().functions;
     assert_eq!(rows.iter().map(|row| row.own).collect::<Vec<_>>(), [8000, 4000, 2000]);
 }
+
+#[test]
+fn segments_that_overlap_by_a_moment_do_not_raise_the_peak() {
+    let mut store = Store::new();
+    for id in ["a", "b"] {
+        let mut recorder = Recorder::start(id, "", EPOCH_US);
+        recorder.alloc("main;load", 50_000_000);
+        recorder.advance(2_000_000);
+        // The wall clock, which dates the next segment, is 10 ms behind the recording's.
+        recorder.now_us -= 10_000;
+        recorder.cut(false);
+        recorder.advance(2_000_000);
+        recorder.cut(false);
+        store.add(&recorder.segments);
+    }
+    let view = store.view(&(EPOCH_US..EPOCH_US + 5_000_000), &[], Resolution::Fine);
+    assert_eq!(summary(&view).heap.unwrap().peak_bytes / 2_000_000, 50);
+}
+
+#[test]
+fn the_export_to_sqlite_has_the_sums_of_the_range() {
+    let mut store = Store::new();
+    for id in ["a", "b"] {
+        let mut recorder = Recorder::start(id, "", EPOCH_US);
+        recorder.advance(1);
+        recorder.alloc("main;load", 3000);
+        recorder.advance(MINUTE_US);
+        store.add(&recorder.finish(None).0);
+    }
+    let view = store.view(&(EPOCH_US..EPOCH_US + DAY_US), &[], Resolution::Fine);
+    let (query, mut file) = (query("allocated_bytes"), tempfile::NamedTempFile::new().unwrap());
+    let trace = trace_of(&view, &summary(&view), &query).unwrap();
+    trace.export(crate::export::named("sqlite").unwrap(), &query, &mut file).unwrap();
+    let sql = "SELECT functions.name, sum(value) FROM selection JOIN sites ON sites.id = site \
+               JOIN stacks ON stacks.id = stack JOIN frames USING (location) JOIN functions ON functions.id = function";
+    let database = rusqlite::Connection::open(file.path()).unwrap();
+    let row: (String, i64) = database.query_row(sql, [], |row| row.try_into()).unwrap();
+    assert_eq!(row, ("load".into(), 6000));
+}

@@ -28,6 +28,8 @@ pub struct Recorder {
     stacks: BTreeMap<String, StackId>,
     locations: BTreeMap<String, LocationId>,
     next_address: u64,
+    /// Each has one thread, with the same id.
+    process_count: u32,
     started_us: i64,
     pub now_us: i64,
     segment_start_us: i64,
@@ -57,12 +59,16 @@ pub fn folded(trace: &Trace, metric: &str) -> Folded {
 impl Recorder {
     /// `labels` has `KEY=VALUE`, with spaces between.
     pub fn start(id: &str, labels: &str, started_us: i64) -> Self {
+        Self::start_sampled(id, labels, started_us, 0)
+    }
+
+    pub fn start_sampled(id: &str, labels: &str, started_us: i64, sample_bytes: u64) -> Self {
         let header =
             SegmentHeader { series: id.into(), labels: labels.replace(' ', "\0").into(), ..Default::default() };
         let mut encoder = Encoder::default();
         for record in [
             Record::Start { command: "app".into(), host: id.into(), unix_ns: started_us as u64 * 1000 },
-            Record::Heap { sample_bytes: 0 },
+            Record::Heap { sample_bytes },
             Record::Module { path: "/app".into(), id: "ab".into() },
             Record::Module { path: PYTHON_MODULE.into(), id: "".into() },
             Record::Process { pid: 100, parent: ProcessId(0), command: "app".into() },
@@ -77,6 +83,7 @@ impl Recorder {
             stacks: BTreeMap::new(),
             locations: BTreeMap::new(),
             next_address: 1 << 20,
+            process_count: 1,
             started_us,
             now_us: started_us,
             segment_start_us: started_us,
@@ -126,9 +133,22 @@ impl Recorder {
         self.encoder.record(&Record::State { state: ThreadState::Blocked, stack });
     }
 
+    pub fn record(&mut self, record: &Record) {
+        self.encoder.record(record);
+    }
+
+    /// Starts a further process, which makes the allocations from now on.
+    pub fn spawn(&mut self) -> ProcessId {
+        self.process_count += 1;
+        let (process, pid) = (ProcessId(self.process_count), 100 + self.process_count);
+        self.encoder.record(&Record::Process { pid, parent: ProcessId(0), command: "helper".into() });
+        self.encoder.record(&Record::Thread { process, tid: pid, name: "helper".into() });
+        self.encoder.switch_to(ThreadId(process.0));
+        process
+    }
+
     /// Takes a snapshot that finds no pointers.
-    pub fn snapshot(&mut self) {
-        let process = ProcessId(1);
+    pub fn snapshot(&mut self, process: ProcessId) {
         self.encoder.record(&Record::Snapshot { process, is_partly_recorded: false, is_mid_run: true });
         self.encoder.record(&Record::SnapshotEnd { process, pause_ns: None, free_bytes: None });
     }
@@ -153,7 +173,8 @@ impl Recorder {
     pub fn cut(&mut self, forgets_stacks: bool) {
         self.flush();
         let unix_ns = self.now_us as u64 * 1000;
-        let chunks = self.cutter.cut(&Boundary { unix_ns, running_threads: vec![ThreadId(1)], forgets_stacks });
+        let running_threads = (1..=self.process_count).map(ThreadId).collect();
+        let chunks = self.cutter.cut(&Boundary { unix_ns, running_threads, forgets_stacks });
         self.keep(chunks);
         if forgets_stacks {
             self.encoder.forget_stacks();

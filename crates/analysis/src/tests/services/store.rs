@@ -42,9 +42,14 @@ impl Store {
     }
 
     pub fn add<'a>(&mut self, segments: impl IntoIterator<Item = &'a Segment>) {
+        self.push(segments, &PushedAs::default());
+    }
+
+    /// Each file is received at its end.
+    pub fn push<'a>(&mut self, segments: impl IntoIterator<Item = &'a Segment>, pushed: &PushedAs) {
         let mut batch = Batch::new(Dictionary::read(&self.parts).unwrap());
         for segment in segments {
-            let pushed = PushedAs { received_us: segment.end_us, ..PushedAs::default() };
+            let pushed = PushedAs { received_us: segment.end_us, ..pushed.clone() };
             batch.add(input_of(&segment.file), &pushed, &mut NoFiles, |_, _| false).unwrap();
         }
         batch.name_addresses(&mut NoFiles, false);
