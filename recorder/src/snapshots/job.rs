@@ -86,7 +86,7 @@ pub struct Job {
     /// It is dropped when the scan is over, or to end that.
     progress: Option<Receiver<Progress>>,
     outcome: Result<()>,
-    // These two are dropped in this request, so that an exiting thread is on its way before the others run again.
+    // These two are dropped in this order, so that an exiting thread is on its way before the others run again.
     exit: Option<WaitingExit>,
     stopped: Option<StoppedProcess>,
     /// How long the process stood still, unless it still does.
