@@ -12,7 +12,7 @@ use super::attribution::is_real_code;
 use super::curves::noise_bytes;
 use super::lost;
 use super::ranking::{FunctionCost, rank_functions};
-use super::suppression::{SuppressionReason, suppression_reasons};
+use super::suppression::{SuppressionReason, suppression_reasons, with_held_blocks};
 use super::wording::{FindingLink, about, new_finding, short_name, through_wrapper};
 use crate::profile::{HeapDetail, ProcessId, ProcessKey, Profile, add_wrapping, wrapping_sum};
 
@@ -33,7 +33,7 @@ pub fn find(profile: &Profile, suppressions: &Suppressions) -> Vec<Finding> {
         return Vec::new();
     }
     let reasons = suppression_reasons(profile, suppressions);
-    let lost = can_find_lost.then(|| lost::find(profile, &reasons));
+    let lost = can_find_lost.then(|| lost::find(profile, &with_held_blocks(profile, &reasons)));
     let has_failed = profile.summary.message_of(NO_SNAPSHOT).is_some();
     let missed_snapshot = has_failed || !profile.snapshots.list.is_empty();
     let unfreed = can_find_unfreed.then(|| find_unfreed(profile, &reasons)).into_iter().flatten();

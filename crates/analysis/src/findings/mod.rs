@@ -42,7 +42,7 @@ pub use order::replace_leaks;
 pub use rss_gaps::{ProcessSample, RssGaps};
 pub use site_steps::{SiteMean, SiteSteps};
 pub use step_clock::MAX_STEPS;
-pub use suppression::{SuppressionReason, suppression_reasons};
+pub use suppression::{SuppressionReason, suppression_reasons, with_held_blocks};
 pub use wording::NS_PER_DUMP;
 
 /// Adds the findings, the verdict on growth and the attributions to a profile whose locations have their names.

@@ -2,8 +2,9 @@
 
 use memtrace_model::stacks::Origin;
 use memtrace_model::suppressions::Suppressions;
+use rustc_hash::FxHashSet;
 
-use crate::profile::Profile;
+use crate::profile::{LostLink, Profile};
 
 /// What the runtimes set up on first use and keep: stream buffers, thread and loader records, locales, handlers.
 const RUNTIME_STATE: &str = "
@@ -93,4 +94,60 @@ pub fn suppression_reasons(profile: &Profile, suppressions: &Suppressions) -> Ve
         }
     };
     verdicts.into_iter().map(reason).collect()
+}
+
+/// Extends the `reasons` to the sites whose lost blocks all hang from blocks that the user has suppressed. As in
+/// LeakSanitizer, such a block is taken to be in use, and so is what it points to.
+pub fn with_held_blocks(profile: &Profile, reasons: &[Option<SuppressionReason>]) -> Vec<Option<SuppressionReason>> {
+    let links: Vec<_> = profile.snapshots.list.iter().map(|snapshot| &snapshot.lost_links[..]).collect();
+    extend_along(&links, reasons)
+}
+
+/// `links` are by snapshot.
+fn extend_along(links: &[&[LostLink]], reasons: &[Option<SuppressionReason>]) -> Vec<Option<SuppressionReason>> {
+    let mut still_lost = FxHashSet::default();
+    for links in links {
+        let mut seen = FxHashSet::default();
+        let mut sources = vec![None];
+        while let Some(source) = sources.pop() {
+            let first = links.partition_point(|link| link.from < source);
+            for link in links[first..].iter().take_while(|link| link.from == source) {
+                if reasons[link.to as usize] != Some(SuppressionReason::UserPattern) && seen.insert(link.to) {
+                    sources.push(Some(link.to));
+                }
+            }
+        }
+        still_lost.extend(seen);
+    }
+    let mut extended = reasons.to_vec();
+    for link in links.iter().copied().flatten().filter(|link| !still_lost.contains(&link.to)) {
+        extended[link.to as usize] = Some(SuppressionReason::UserPattern);
+    }
+    extended
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_is_covered_only_if_all_ways_to_its_lost_blocks_are() {
+        let links =
+            |pairs: &[(Option<u32>, u32)]| Vec::from_iter(pairs.iter().map(|&(from, to)| LostLink { from, to }));
+        // Site 0 is suppressed. It leads to the list of 1, which leads to 2. Site 3 also hangs from 4, and 5 is later lost alone.
+        let first = links(&[
+            (None, 0),
+            (None, 4),
+            (Some(0), 1),
+            (Some(0), 3),
+            (Some(0), 5),
+            (Some(1), 1),
+            (Some(1), 2),
+            (Some(4), 3),
+        ]);
+        let mut reasons = [None; 7];
+        reasons[0] = Some(SuppressionReason::UserPattern);
+        let extended = extend_along(&[&first, &links(&[(None, 5)])], &reasons);
+        assert_eq!(Vec::from_iter((0..7).filter(|&site| extended[site].is_some())), [0, 1, 2]);
+    }
 }

@@ -2,7 +2,7 @@
 
 use memtrace_format::SnapshotList;
 use memtrace_model::snapshot::{LOST_DIRECTLY, LOST_IN_CYCLES, SnapshotInfo, UNREACHABLE};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::{self, Addresses, Blocks};
 use super::dominators::dominator_tree;
@@ -12,7 +12,7 @@ use super::heap_graph::HeapGraph;
 use super::names::Names;
 use super::reach::Reach;
 use crate::error::Result;
-use crate::profile::{Profile, Share, SiteFigures, Snapshot};
+use crate::profile::{LostLink, Profile, Share, SiteFigures, Snapshot};
 use crate::raw_snapshots::{ListFile, RawSnapshot};
 
 /// Zeros count if they are a whole block, or at least this much of one.
@@ -38,7 +38,7 @@ pub fn analyse(profile: &Profile, raw: &RawSnapshot, lists: &mut ListFile, names
     let mut figures = FiguresBySite::default();
     count_contents(raw, lists, &blocks, &addresses, &mut figures)?;
     let mut heap = HeapGraph::build(profile, raw, lists, blocks, addresses, names)?;
-    let shortest_paths = find_lost(&mut heap, &mut figures, names);
+    let (shortest_paths, lost_links) = find_lost(&mut heap, &mut figures, names);
     let paths = fold(&heap, shortest_paths, names, |_, _| {});
     let mut shares = FxHashMap::<(u32, u32), u64>::default();
     let holders = fold(&heap, dominator_tree(&heap.graph, &heap.tiers), names, |block, row| {
@@ -60,7 +60,7 @@ pub fn analyse(profile: &Profile, raw: &RawSnapshot, lists: &mut ListFile, names
         unreachable_bytes: sites.iter().map(SiteFigures::unreachable_bytes).sum(),
         free_bytes: raw.free_bytes,
     };
-    Ok(Snapshot { process: raw.process.0, is_mid_run: raw.is_mid_run, info, holders, shares, paths, sites })
+    Ok(Snapshot { process: raw.process.0, is_mid_run: raw.is_mid_run, info, holders, shares, paths, sites, lost_links })
 }
 
 /// Counts all bytes, and those in duplicates and in zeros. The ranges of each list ascend, so none counts twice.
@@ -91,12 +91,14 @@ fn count_contents(
     Ok(())
 }
 
-/// Counts the unreachable blocks, and gives them roots too. Returns the shortest paths.
-fn find_lost(heap: &mut HeapGraph, figures: &mut FiguresBySite, names: &mut Names) -> Tree {
+/// Counts the unreachable blocks, and gives them roots too. Returns the shortest paths, and the links between the sites
+/// of those blocks.
+fn find_lost(heap: &mut HeapGraph, figures: &mut FiguresBySite, names: &mut Names) -> (Tree, Vec<LostLink>) {
     let mut reach = Reach::new(heap.graph.node_count() as usize + 4);
     for tier in &heap.tiers {
         reach.extend(&heap.graph, tier);
     }
+    let reachable_count = reach.count();
     for are_cycles in [false, true] {
         let leaders = if are_cycles { reach.cycle_leaders(&heap.graph) } else { reach.lost_directly(&heap.graph) };
         // The search finds the two roots first, and then the leaders.
@@ -115,5 +117,11 @@ fn find_lost(heap: &mut HeapGraph, figures: &mut FiguresBySite, names: &mut Name
             });
         }
     }
-    reach.into_tree()
+    let tree = reach.into_tree();
+    let link_to = |&node: &u32| {
+        Some(LostLink { to: heap.blocks.site(node)?, from: heap.blocks.site(tree.parents[node as usize]) })
+    };
+    let mut links = Vec::from_iter(tree.order[reachable_count..].iter().filter_map(link_to).collect::<FxHashSet<_>>());
+    links.sort_unstable();
+    (tree, links)
 }

@@ -32,6 +32,11 @@ impl Reach {
         &order[first..]
     }
 
+    /// The number of nodes that have been reached.
+    pub fn count(&self) -> usize {
+        self.tree.order.len()
+    }
+
     fn unreached(&self) -> impl Iterator<Item = u32> {
         (0..).zip(&self.is_reached).filter(|(_, is_reached)| !**is_reached).map(|(node, _)| node)
     }

@@ -47,7 +47,7 @@ pub use process_peaks::ProcessPeaks;
 pub use rss::{RssLevels, RssPart};
 pub use site::{Attribution, Site, SiteId, Thread};
 pub use slice::{Slice, Track};
-pub use snapshot::{HolderRow, Share, SiteFigures, Snapshot, Snapshots};
+pub use snapshot::{HolderRow, LostLink, Share, SiteFigures, Snapshot, Snapshots};
 pub use totals::{HeapCounts, SeriesSum, Totals};
 
 /// All that is known of a trace without its history.

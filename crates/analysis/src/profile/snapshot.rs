@@ -26,6 +26,15 @@ pub struct Snapshot {
     pub paths: Vec<HolderRow>,
     /// Only the sites that have a block.
     pub sites: Vec<SiteFigures>,
+    /// How the unreachable blocks lead to one another, in order.
+    pub lost_links: Vec<LostLink>,
+}
+
+/// A site has a lost block that is first reached through a lost block of another site, or else through none.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LostLink {
+    pub from: Option<u32>,
+    pub to: u32,
 }
 
 /// A root, or all blocks of one kind that one row holds.
@@ -80,8 +89,12 @@ impl Snapshots {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let bytes_of = |Snapshot { holders, shares, paths, sites, .. }: &Snapshot| {
-            size_of_val(&holders[..]) + size_of_val(&shares[..]) + size_of_val(&paths[..]) + size_of_val(&sites[..])
+        let bytes_of = |Snapshot { holders, shares, paths, sites, lost_links, .. }: &Snapshot| {
+            size_of_val(&holders[..])
+                + size_of_val(&shares[..])
+                + size_of_val(&paths[..])
+                + size_of_val(&sites[..])
+                + size_of_val(&lost_links[..])
         };
         self.list.iter().map(bytes_of).sum()
     }

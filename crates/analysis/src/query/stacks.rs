@@ -12,7 +12,7 @@ use super::selection::{Selection, suppressions_of};
 use super::values::values_for_query;
 use super::{metric, snapshots};
 use crate::error::Result;
-use crate::findings::{SuppressionReason, suppression_reasons};
+use crate::findings::{SuppressionReason, suppression_reasons, with_held_blocks};
 use crate::profile::{Code, Profile, SnapshotField, SourceFrame, is_plumbing, is_recorder_frame};
 use crate::store::TraceData;
 
@@ -38,6 +38,8 @@ pub fn stacks(trace: &TraceData, query: &Query) -> Result<(MetricInfo, Stacks)> 
     let is_of_leaks = [Metric::LeakedBytes, Metric::UnreachableBytes].map(Metric::name).contains(&&*metric.name);
     let can_suppress = marks_kept || (is_of_leaks && !suppressions.is_empty());
     let reasons = if can_suppress { suppression_reasons(profile, &suppressions) } else { Vec::new() };
+    let covers_held = can_suppress && metric.name == Metric::UnreachableBytes.name();
+    let reasons = if covers_held { with_held_blocks(profile, &reasons) } else { reasons };
 
     let is_recorder = profile.code.functions.iter().map(|function| is_recorder_frame(&function.name)).collect();
     let mut whole = StackInserter::new(&profile.code, is_recorder);
