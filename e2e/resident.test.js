@@ -43,3 +43,15 @@ test("an arena of reported blocks is no gap, but the mapping beside it is", () =
   const gap = gapOf(record([program, "arena"]));
   assert.match(gap.message, /30\.\d MB above the live heap.*: 30\.\d MB mapped by site_table/);
 });
+
+test("pages that were only read are no gap", () => {
+  assert.equal(gapOf(record([program, "sparse"])), undefined);
+});
+
+test("a mapping keeps its function while a worker shares it", () => {
+  assert.match(gapOf(record([program, "forked-table"])).message, /: 30\.\d MB mapped by site_table/);
+});
+
+test("a large stack of a thread is not taken for the allocator's", () => {
+  assert.match(gapOf(record([program, "large-stack"])).message, /: 3\d\.\d MB in stacks/);
+});

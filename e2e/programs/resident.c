@@ -37,8 +37,45 @@ static void arena(void) {
     usleep(HOLD_US);
 }
 
+/* Pages that are only read are the kernel's page of zeros, and cost nothing. */
+static void sparse(void) {
+    static volatile char global[100 * MB];
+    volatile char *table = site_table(100 * MB);
+    for (size_t at = 0; at < 100 * MB; at += 4096) global[at], table[at];
+    filled(site_heap(40 * MB), 40 * MB);
+    usleep(HOLD_US);
+}
+
+/* The heap changes after the fork, so the table is counted while a worker shares it. */
+static void forked_table(void) {
+    filled(site_table(30 * MB), 30 * MB);
+    pid_t worker = fork();
+    if (worker) filled(site_heap(3 * MB), 3 * MB);
+    usleep(HOLD_US);
+    if (worker) reap(worker);
+}
+
+FRAME void *use_stack(void *unused) {
+    char frame[30 * MB];
+    KEEP(filled(frame, sizeof frame));
+    usleep(HOLD_US);
+    return NULL;
+}
+
+static void large_stack(void) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 128 << 20);
+    CHECK(pthread_create(&thread, &attributes, use_stack, NULL) == 0);
+    join(thread);
+}
+
 int main(int count, char **words) {
     CHECK(count == 2);
     if (!strcmp(words[1], "workers")) workers();
+    else if (!strcmp(words[1], "sparse")) sparse();
+    else if (!strcmp(words[1], "forked-table")) forked_table();
+    else if (!strcmp(words[1], "large-stack")) large_stack();
     else arena();
 }

@@ -24,6 +24,14 @@ pub struct Reaped {
     pub has_children: bool,
 }
 
+/// The address of a thread's list of robust mutexes, which the C library keeps in the thread's descriptor.
+pub fn robust_list(tid: u32) -> Option<u64> {
+    let (mut head, mut length) = (0u64, 0usize);
+    // SAFETY: the call stores one pointer and one size. rustix has no wrapper for it.
+    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut head, &raw mut length) };
+    (result == 0).then_some(head)
+}
+
 fn to_pid(id: u32) -> Option<Pid> {
     Pid::from_raw(id.try_into().ok()?)
 }

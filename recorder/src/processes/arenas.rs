@@ -13,6 +13,8 @@ use rustc_hash::FxHashSet;
 pub struct Arenas {
     /// The stack of each mapping that this process has made. Those that it has inherited are not here.
     stacks: RangeMap<u64, StackId>,
+    /// The size of all of those.
+    mapped_bytes: u64,
     arena_stacks: FxHashSet<StackId>,
     /// The arena of the last block, which spares most blocks a look-up.
     last_arena: Range<u64>,
@@ -21,13 +23,23 @@ pub struct Arenas {
 impl Arenas {
     /// Panics on an empty range.
     pub fn map(&mut self, pages: Range<u64>, stack: StackId) {
+        self.mapped_bytes += pages.end - pages.start - self.bytes_within(&pages);
         self.stacks.insert(pages, stack);
         self.last_arena = 0..0;
     }
 
     /// Panics on an empty range.
     pub fn unmap(&mut self, pages: Range<u64>) {
+        self.mapped_bytes -= self.bytes_within(&pages);
         self.stacks.remove(pages);
+    }
+
+    fn bytes_within(&self, pages: &Range<u64>) -> u64 {
+        self.stacks.overlapping(pages).map(|(own, _)| own.end.min(pages.end) - own.start.max(pages.start)).sum()
+    }
+
+    pub fn mapped_bytes(&self) -> u64 {
+        self.mapped_bytes
     }
 
     pub fn note_reported_block(&mut self, address: u64) {

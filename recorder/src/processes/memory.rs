@@ -14,6 +14,9 @@ use rangemap::RangeSet;
 use super::arenas::Arenas;
 use crate::trace::TraceWriter;
 
+/// No allocator gives a smaller block a mapping of its own.
+const MIN_MAPPED_BLOCK_BYTES: u64 = 64 << 10;
+
 /// Blocks lie in pages, so the reuse of one says nothing about the other.
 #[derive(Clone, Copy, PartialEq)]
 enum Resource {
@@ -52,6 +55,22 @@ impl ProcessMemory {
     /// Takes over the mappings of the process that has forked this one.
     pub fn inherit_mappings(&mut self, anonymous: RangeSet<u64>) {
         self.anonymous = anonymous;
+    }
+
+    /// A child announces itself some time after the fork, so it may have taken over a mapping that its parent made later.
+    /// Both have the same layout, and the child's next large block from malloc lands just there.
+    #[inline(always)]
+    pub fn note_malloc_block(&mut self, address: u64, size: u64) {
+        if size >= MIN_MAPPED_BLOCK_BYTES {
+            self.disinherit(address..address.saturating_add(size));
+        }
+    }
+
+    #[cold]
+    fn disinherit(&mut self, block: Range<u64>) {
+        if !block.is_empty() && self.anonymous.overlaps(&block) && !self.arenas.own_mappings().overlaps(&block) {
+            self.anonymous.remove(block);
+        }
     }
 
     pub fn has_pending_frees(&self) -> bool {

@@ -15,6 +15,7 @@ use super::stat::Stat;
 use super::status::{MemoryStatus, Status};
 use crate::clock::thread_cpu_ns;
 use crate::os::pidfd;
+use crate::os::process::robust_list;
 
 /// One reading of the shares of several processes.
 pub struct Sweep {
@@ -40,6 +41,8 @@ pub trait Inspector {
     fn program_nonce(&self, pid: u32) -> Option<[u64; 2]>;
     fn threads(&self, pid: u32) -> Vec<u32>;
     fn thread_name(&self, pid: u32, tid: u32) -> Option<Vec<u8>>;
+    /// An address in the descriptor of each thread, as far as the kernel tells.
+    fn thread_descriptors(&self, pid: u32) -> Vec<u64>;
     /// Empty if they cannot be read.
     fn mappings(&self, pid: u32) -> Vec<Mapping>;
     /// The end of the binary that is loaded at `start`, with its zeroed data.
@@ -105,6 +108,10 @@ impl Inspector for Procfs {
 
     fn thread_name(&self, pid: u32, tid: u32) -> Option<Vec<u8>> {
         process::thread_name(pid, tid)
+    }
+
+    fn thread_descriptors(&self, pid: u32) -> Vec<u64> {
+        process::threads(pid).into_iter().filter_map(robust_list).collect()
     }
 
     fn mappings(&self, pid: u32) -> Vec<Mapping> {

@@ -71,6 +71,61 @@ fn a_mapping_counts_as_direct_only_in_the_process_that_made_it() {
 }
 
 #[test]
+fn a_childs_block_shows_that_its_parent_made_a_mapping_after_the_fork() {
+    let (mut script, mut main) = Script::with_program();
+    main.write(Kind::Map, &[0x1000_0000, 2 * MIB]);
+    main.fork(20).write_stack(Kind::Alloc, &[0x1000_0000, 2 * MIB], 0, &[]);
+    script.world.proc.process(20).maps = "10000000-10200000 rw-p 00000000 00:00 0";
+    set_rss(&script, 20, 2 * MIB, 0);
+    sample(&mut script);
+
+    assert_eq!(script.finish().lines("breakdown"), ["breakdown p2 allocator=0x200000 mappings=0x0 other=0x0"]);
+}
+
+#[test]
+fn uncertain_pages_count_only_as_far_as_the_process_shares_any() {
+    for (pss, expected) in [
+        (8 * MIB, "breakdown p1 allocator=0x800000 mappings=0x0 other=0x0"),
+        (7 * MIB, "breakdown p1 allocator=0x600000 mappings=0x0 other=0x200000"),
+        (5 * MIB, "breakdown p1 allocator=0x200000 mappings=0x600000 other=0x0"),
+    ] {
+        let (mut script, mut main) = Script::with_program();
+        main.write(Kind::Map, &[0x1000_0000, 6 * MIB]);
+        main.fork(20);
+        script.world.proc.process(10).maps = "10000000-10600000 rw-p 00000000 00:00 0";
+        script.world.proc.process(10).uncertain.insert(0x1000_0000..0x1060_0000);
+        script.world.proc.process(10).pss = Some(Rss { anonymous: pss, file: 0 });
+        set_rss(&script, 10, 8 * MIB, 0);
+        set_rss(&script, 20, 8 * MIB, 0);
+        (0..3).for_each(|_| sample(&mut script));
+
+        assert_eq!(script.finish().lines("breakdown").last(), Some(&expected));
+    }
+}
+
+#[test]
+fn memory_that_changes_its_kind_at_a_steady_total_is_counted_again() {
+    let (mut script, mut main) = Script::with_program();
+    main.write(Kind::Map, &[0x1000_0000, 6 * MIB]);
+    script.world.proc.process(10).maps = "10000000-10600000 rw-p 00000000 00:00 0";
+    set_rss(&script, 10, 6 * MIB, 0);
+    sample(&mut script);
+    sample(&mut script);
+    // The pages are given back without a call that is recorded.
+    script.world.proc.process(10).maps = "10000000-10400000 rw-p 00000000 00:00 0";
+    sample(&mut script);
+    main.write(Kind::Unmap, &[0x1000_0000, 6 * MIB]);
+    sample(&mut script);
+
+    let expected = [
+        "breakdown p1 allocator=0x0 mappings=0x600000 other=0x0",
+        "breakdown p1 allocator=0x200000 mappings=0x400000 other=0x0",
+        "breakdown p1 allocator=0x600000 mappings=0x0 other=0x0",
+    ];
+    assert_eq!(script.finish().lines("breakdown"), expected);
+}
+
+#[test]
 fn a_mapping_that_holds_a_reported_block_is_the_allocators_but_its_neighbour_is_not() {
     let (mut script, mut main) = Script::with_program();
     for (address, caller) in [(0x1000_0000, 0x77), (0x1020_0000, 0x88), (0x1040_0000, 0x77)] {

@@ -77,6 +77,8 @@ impl RingDecoder {
         if address & REPORTED_BLOCK != 0 {
             heap.reports_blocks = true;
             heap.memory.arenas.note_reported_block(address & !REPORTED_BLOCK);
+        } else {
+            heap.memory.note_malloc_block(address, record.number(1));
         }
         trace.writer.alloc(thread, address, record.number(1), stack);
     }

@@ -22,7 +22,7 @@ use crate::clock::thread_cpu_ns;
 use crate::processes::{HeapView, LastStatus, ProcessHandle, ProcessTable};
 use crate::procfs::{Inspector, Rss, SharesRequest};
 use crate::trace::{Trace, TraceWriter};
-use breakdown::RssBreakdown;
+use breakdown::{AnonymousMemory, RssBreakdown};
 use gaps::GapTracker;
 use history::History;
 use levels::RssLevels;
@@ -92,7 +92,7 @@ impl RssSource {
     }
 
     pub fn sample_if_due(&mut self, now_ns: u64, has_copies: bool, processes: &mut ProcessTable, trace: &mut Trace) {
-        // A process shares its pages with the copy for a snapshot, which would halve its PSS.
+        // A process shares its pages with the copy for a snapshot, which would halve its PSS and blur its breakdown.
         if has_copies {
             self.pss.discard_sweep();
         }
@@ -121,7 +121,7 @@ impl RssSource {
         if !has_copies && self.pss.is_sweep_due(now_ns, &residents) {
             self.begin_sweep(processes);
         }
-        if now_ns >= self.next_breakdown_ns {
+        if !has_copies && now_ns >= self.next_breakdown_ns {
             self.write_breakdowns(now_ns, &residents, processes, &mut trace.writer);
         }
     }
@@ -190,7 +190,7 @@ impl RssSource {
         for_each_running(processes, |process, heap| {
             if cost_ns < MAX_BREAKDOWN_NS
                 && self.awaiting_breakdown.remove(&process)
-                && let Some(breakdown) = self.break_down(process, heap)
+                && let Some(breakdown) = self.break_down(now_ns, process, heap)
             {
                 breakdown.write(process, writer);
                 cost_ns = thread_cpu_ns() - began_ns;
@@ -248,8 +248,12 @@ impl RssSource {
         Some(resident)
     }
 
-    fn break_down(&mut self, process: ProcessId, heap: &HeapView) -> Option<RssBreakdown> {
+    fn break_down(&mut self, now_ns: u64, process: ProcessId, heap: &HeapView) -> Option<RssBreakdown> {
         let history = self.histories.get_mut(&process)?;
-        history.breakdown.sample_if_due(self.levels.of(process)?.anonymous, heap, &*self.inspector)
+        let memory = AnonymousMemory {
+            bytes: self.levels.of(process)?.anonymous,
+            max_shared_bytes: self.pss.max_shared_anonymous(process).unwrap_or(u64::MAX),
+        };
+        history.breakdown.sample_if_due(now_ns, memory, heap, &*self.inspector)
     }
 }

@@ -86,6 +86,8 @@ pub struct PssSampler {
     running_sweep: Option<RunningSweep>,
     /// The processes of the last sweep that has finished.
     swept: Vec<ProcessId>,
+    /// A forked process is running that is not among them.
+    has_new_fork: bool,
     swept_at_ns: u64,
     pause_ns: u64,
     /// Of processes that were running before the recording, nothing is known until the first sweep.
@@ -107,6 +109,9 @@ impl PssSampler {
         }
         self.update_estimates(residents);
         self.take_sweep(now_ns, residents, trace);
+        let swept: FxHashSet<_> = self.swept.iter().collect();
+        self.has_new_fork =
+            residents.iter().any(|resident| !resident.is_recorded_from_start && !swept.contains(&resident.process));
         self.write_changes(residents, &mut trace.writer);
     }
 
@@ -149,6 +154,14 @@ impl PssSampler {
         // A process that runs alone, with a heap of its own, is spared the walk.
         let may_share = residents.len() > 1 || sum(|estimate| estimate.shared_anonymous) >= min_change;
         has_changed || (may_share && waited_ns >= self.pause_ns * QUIET_PAUSES)
+    }
+
+    /// An upper bound on the anonymous bytes that a process shares. There is none while a sweep has yet to read a new
+    /// fork, which may be its child.
+    pub fn max_shared_anonymous(&self, process: ProcessId) -> Option<u64> {
+        let is_current = self.estimates.len() == 1 || !self.has_new_fork;
+        // At least half of each shared page is the share of others.
+        self.estimates.get(&process).filter(|_| is_current).map(|estimate| 2 * estimate.shared_anonymous)
     }
 
     /// Drops the sweep that is running.

@@ -32,6 +32,8 @@ pub struct FakeProcess {
     pub hides_shares: bool,
     /// In the format of `/proc/PID/maps`. Every page of them is anonymous and resident.
     pub maps: &'static str,
+    /// The pages of `maps` that are not its alone, since it shares them or has only read them.
+    pub uncertain: RangeSet<u64>,
 }
 
 /// A process that the test has not described is alive, and nothing can be read of it.
@@ -96,6 +98,10 @@ impl Inspector for FakeProc {
         self.process(pid).threads.iter().find(|(known, _)| *known == tid).map(|(_, name)| Vec::from(*name))
     }
 
+    fn thread_descriptors(&self, _: u32) -> Vec<u64> {
+        Vec::new()
+    }
+
     fn mappings(&self, pid: u32) -> Vec<Mapping> {
         self.process(pid).maps.lines().filter_map(|line| Mapping::parse(line.as_bytes())).collect()
     }
@@ -124,8 +130,9 @@ impl Inspector for FakeProc {
         receiver
     }
 
-    fn residency(&self, _: u32, ranges: &RangeSet<u64>) -> Option<RangeResidency> {
-        let anonymous = ranges.iter().map(|range| range.end - range.start).sum();
-        Some(RangeResidency { anonymous, ..RangeResidency::default() })
+    fn residency(&self, pid: u32, ranges: &RangeSet<u64>) -> Option<RangeResidency> {
+        let all: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+        let uncertain = ranges.intersection(&self.process(pid).uncertain).map(|range| range.end - range.start).sum();
+        Some(RangeResidency { anonymous: all - uncertain, uncertain, file: 0 })
     }
 }
