@@ -166,6 +166,36 @@ test("threads hold their blocks where their stacks share a mapping, and in a sta
   }
 });
 
+test("blocks are held through an arena in global data or on the stack, and from below a stack", options, () => {
+  const program = build("odd_roots.c", `-I${source("../../recorder/include")}`);
+  for (const mode of ["static-arena", "stack-arena", "below-stack"]) {
+    const trace = record([program, mode]);
+    assert.ok(trace.folded("snapshot_bytes").under("kept") >= 100_000, mode);
+    assert.equal(trace.report().snapshot_totals.unreachable_bytes, 0, mode);
+  }
+});
+
+test("a suppression covers what the suppressed block holds", options, () => {
+  const trace = record([build("odd_roots.c", `-I${source("../../recorder/include")}`), "tagged"]);
+  const rules = scratch("rules");
+  writeFileSync(rules, "leak:^tagged$\n");
+  for (const rule of ["--max=unreachable_bytes=1kB", "--fail-on=leak"]) {
+    const status = (...flags) => run([memtrace, "check", trace.path, rule, ...flags]).status;
+    assert.deepEqual([status(), status("--suppressions", rules)], [1, 0], rule);
+  }
+});
+
+test("memory from the program's own sbrk holds blocks, unless the allocator may own it", options, () => {
+  for (const flags of [["-static"], ["-Wl,--no-as-needed", "-l:libjemalloc.so.2"]]) {
+    const program = build("own_break.c", ...flags);
+    for (const words of [[], ["grow"]]) {
+      const trace = record([program, ...words]);
+      assert.equal(trace.report().snapshot_totals.unreachable_bytes, 0);
+      assert.ok(trace.folded("snapshot_bytes", "--holder=[mapping]").under("kept") >= 99_000);
+    }
+  }
+});
+
 for (const [mode, what] of [
   ["timeouts", "timeouts run out, and never early"],
   ["message", "a message is received whole"],

@@ -49,6 +49,13 @@ pub fn find_allocator_memory(
         remove_all(&mut rest, found.walked.iter().chain(found.unwalked.iter()));
         glibc::walk(&arenas, &rest, window)
     });
+    let heaps = image.regions.iter().filter(|region| region.path == b"[heap]");
+    let mut heaps: RangeSet<u64> = heaps.map(|region| region.range.clone()).collect();
+    // Where glibc moves the break, the rest of the heap may be the program's own.
+    let is_break_glibcs = match walked {
+        Ok(_) => heaps.intersection(&found.walked).next().is_some(),
+        Err(ref error) => *error == Error::ForeignBreak,
+    };
     match walked {
         Ok(heap) => {
             found.walked.extend(heap.mapped_chunks.iter().cloned());
@@ -59,10 +66,9 @@ pub fn find_allocator_memory(
         Err(Error::ForeignBreak) => found.walked.clear(),
         Err(_) => found.unwalked.extend(std::mem::take(&mut found.walked)),
     }
-    if has_other_allocator && !needs_walk {
-        // tcmalloc, musl and a static glibc grow the heap with sbrk.
-        let heaps = image.regions.iter().filter(|region| region.path == b"[heap]");
-        let mut heaps: RangeSet<u64> = heaps.map(|region| region.range.clone()).collect();
+    // tcmalloc, musl and a static glibc grow the heap with sbrk.
+    let may_use_break = image.has_unwalked_allocator || other.is_some_and(LoadedModule::is_break_allocator);
+    if may_use_break && !is_break_glibcs && !needs_walk {
         // A static glibc takes its first thread's variables from there too, and some kernels count the end of `.bss` to it.
         let roots = areas.iter().filter(|area| matches!(area.kind, AreaKind::ThreadLocals | AreaKind::Module));
         remove_all(&mut heaps, roots.map(|area| &area.range));

@@ -7,12 +7,13 @@ use memtrace_format::{Area, AreaKind, ModuleId};
 use rangemap::RangeMap;
 
 use crate::arch::{Architecture, PAGE_BYTES, ThreadLocals};
-use crate::image::{Frame, Image, MAIN_STACK, Thread};
+use crate::image::{Frame, Image, MAIN_STACK, Region, Thread};
 use crate::memory::Window;
 use crate::modules::LoadedModule;
 
 /// The frames further out count as one.
 const MAX_FRAMES: usize = 64;
+const MAX_GUARD_BYTES: u64 = 1 << 20;
 /// glibc leaves room for the variables of libraries that are loaded later.
 const SPARE_THREAD_LOCAL_BYTES: u64 = 4096;
 /// Registers have no address, so each thread's get some beyond all real ones.
@@ -84,10 +85,14 @@ impl AreaMap<'_> {
         }
     }
 
-    /// Whether the region follows a guard page, as the stacks do that glibc makes for threads.
+    /// Whether the region follows a guard page, as the stacks do that glibc makes for threads. The kernel merges a stack
+    /// that has none with the large blocks below it, so a read-only file or the unused end of an arena must not pass for one.
     fn has_guard(&self, index: usize) -> bool {
         let (region, before) = (&self.image.regions[index], self.image.regions[..index].last());
-        let is_guarded = before.is_some_and(|guard| guard.range.end == region.range.start && !guard.is_writable);
+        let is_guard = |guard: &Region| {
+            !guard.is_accessible && !guard.is_file() && guard.range.end - guard.range.start <= MAX_GUARD_BYTES
+        };
+        let is_guarded = before.is_some_and(|guard| guard.range.end == region.range.start && is_guard(guard));
         is_guarded && region.is_writable && !region.is_file()
     }
 

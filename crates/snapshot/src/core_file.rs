@@ -135,7 +135,15 @@ impl<'a> CoreFile<'a> {
                 None => (Vec::new(), 0),
             };
             let has_data = !core.touched(range.clone())?.is_empty();
-            core.image.regions.push(Region { range, path, file_offset, is_writable, has_data });
+            // `gcore` marks every segment as readable, so any that is not writable may be a guard.
+            core.image.regions.push(Region {
+                range,
+                path,
+                file_offset,
+                is_accessible: is_writable,
+                is_writable,
+                has_data,
+            });
         }
         Ok(core)
     }

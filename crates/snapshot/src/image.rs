@@ -18,6 +18,8 @@ pub struct Region {
     /// A file's path, one of the kernel's names such as `[heap]`, or empty.
     pub path: Vec<u8>,
     pub file_offset: u64,
+    /// False for guard pages and for address space that is only reserved.
+    pub is_accessible: bool,
     pub is_writable: bool,
     /// Whether the process may have written to it, so that it can hold pointers.
     pub has_data: bool,
@@ -72,6 +74,8 @@ pub struct Image {
     pub allocator_memory: RangeSet<u64>,
     /// An allocator is linked into one of its modules, or the C library is not a shared glibc.
     pub has_unwalked_allocator: bool,
+    /// Blocks may also lie in a binary's global data or on the main stack.
+    pub may_have_static_arena: bool,
     /// Mappings that are known to hold no block.
     pub memory_without_blocks: RangeSet<u64>,
     /// What the process has given the kernel to keep, such as the data of its epoll events.

@@ -66,12 +66,18 @@ impl LoadedModule {
         ALLOCATORS.iter().any(|name| self.file_name().starts_with(name))
     }
 
+    /// Whether it is an allocator that takes its memory from `sbrk`.
+    pub fn is_break_allocator(&self) -> bool {
+        self.file_name().starts_with("libtcmalloc")
+    }
+
     pub fn is_glibc(&self) -> bool {
         ["libc.so.6", "libc-2."].iter().any(|name| self.file_name().starts_with(name))
     }
 }
 
-/// In order of address. A file that the program has only mapped to read it has one region, and is left out.
+/// In order of address. A file that the program has only mapped to read it is left out, since its headers would claim
+/// the memory above it. It has one region, or several of which none is data.
 pub fn find_modules(image: &Image, memory: &dyn Memory) -> Vec<LoadedModule> {
     let starts_file = |(_, region): &(usize, &Region)| region.is_file() && region.file_offset == 0;
     let starts_module = |&(index, region): &(usize, &Region)| {
@@ -85,10 +91,15 @@ pub fn find_modules(image: &Image, memory: &dyn Memory) -> Vec<LoadedModule> {
         has_more_regions || is_recorders
     };
     let mut modules: Vec<LoadedModule> = Vec::new();
-    for (_, region) in image.regions.iter().enumerate().filter(starts_file).filter(starts_module) {
+    for (index, region) in image.regions.iter().enumerate().filter(starts_file).filter(starts_module) {
         // The later segments of a small file start in its first page too.
         if modules.last().is_none_or(|last| last.range.end <= region.range.start) {
-            modules.extend(LoadedModule::at(region, memory));
+            let is_loaded = |module: &LoadedModule| {
+                let mut within = image.regions[index..].iter().take_while(|other| other.range.start < module.range.end);
+                let is_data = |other: &Region| other.path == region.path && (other.is_writable || other.has_data);
+                within.any(is_data) || image.recorder_memory.contains(&region.range.start)
+            };
+            modules.extend(LoadedModule::at(region, memory).filter(is_loaded));
         }
     }
     modules

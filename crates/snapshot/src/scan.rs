@@ -139,7 +139,7 @@ impl<'a> Scanner<'a> {
     pub fn scan_registers(&mut self, places: Range<u64>, words: &[u64]) -> Result<()> {
         for (place, word) in places.step_by(8).zip(words) {
             let word = word & self.address_mask;
-            if self.targets.find(word).is_some_and(|target| target.module_area.is_none()) {
+            if self.targets.find(word).is_some_and(|target| target.may_have_blocks) {
                 self.push(SnapshotList::Pointers, place, word);
             }
         }
@@ -165,12 +165,12 @@ impl<'a> Scanner<'a> {
         // A Python object is aligned as a block is, and its second word points to its type.
         let may_be_type = self.python_base_type.is_some_and(|base| word == base || place % BLOCK_ALIGNMENT == 8);
         let Some(target) =
-            self.targets.find(word).filter(|target| target.module_area.is_none() || may_be_vtable || may_be_type)
+            self.targets.find(word).filter(|target| target.may_have_blocks || may_be_vtable || may_be_type)
         else {
             return;
         };
         target.is_hit = true;
-        if target.module_area.is_none() {
+        if target.may_have_blocks {
             progress.after_pointer = place + 8;
             progress.has_pointer = true;
         }

@@ -134,20 +134,28 @@ fn ranges_of<'a>(areas: impl Iterator<Item = &'a Area>) -> RangeSet<u64> {
 
 fn targets(image: &Image, areas: &[Area], allocator: &AllocatorMemory) -> Vec<Target> {
     let mut heap = RangeSet::new();
+    let mut static_arenas = RangeSet::new();
     if image.known_blocks != KnownBlocks::Partial {
         // A block that was never touched lies in a region without data.
         let regions = image.regions.iter().filter(|region| region.is_writable);
         heap.extend(regions.map(|region| region.range.clone()));
+        if image.may_have_static_arena {
+            static_arenas.clone_from(&heap);
+        }
         let other_uses = areas.iter().filter(|area| area.kind == AreaKind::Module).map(|area| &area.range);
-        let stacks = image.regions.iter().filter(|region| region.path == MAIN_STACK);
+        let stacks = image.regions.iter().filter(|region| region.path == MAIN_STACK && !image.may_have_static_arena);
         let without_blocks = image.memory_without_blocks.iter().chain(image.recorder_memory.iter());
         remove_all(&mut heap, other_uses.chain(without_blocks).chain(stacks.map(|region| &region.range)));
     }
     heap.extend(allocator.walked.iter().cloned());
-    let modules = areas.iter().enumerate().filter(|(_, area)| area.kind == AreaKind::Module);
-    let modules = modules.map(|(index, area)| (area.range.clone(), Some(index)));
-    let all = heap.into_iter().map(|range| (range, None)).chain(modules);
-    all.map(|(range, module_area)| Target { range, module_area, is_hit: false }).collect()
+    let target = |range, module_area, may_have_blocks| Target { range, module_area, may_have_blocks, is_hit: false };
+    let mut targets: Vec<_> = heap.into_iter().map(|range| target(range, None, true)).collect();
+    for (index, area) in areas.iter().enumerate().filter(|(_, area)| area.kind == AreaKind::Module) {
+        let overlap = |range: &Range<u64>| range.start.max(area.range.start)..range.end.min(area.range.end);
+        targets.extend(static_arenas.overlapping(&area.range).map(|range| target(overlap(range), Some(index), true)));
+        targets.extend(static_arenas.gaps(&area.range).map(|range| target(range, Some(index), false)));
+    }
+    targets
 }
 
 fn outside_note(

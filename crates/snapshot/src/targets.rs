@@ -9,8 +9,9 @@ const FILTER_SLOT_SHIFT: u32 = 18;
 /// Addresses that are worth listing where they are found.
 pub struct Target {
     pub range: Range<u64>,
-    /// The index of the area of a binary, which may have vtables. `None` for memory that may have blocks.
+    /// The index of the area of a binary, which may have vtables.
     pub module_area: Option<usize>,
+    pub may_have_blocks: bool,
     pub is_hit: bool,
 }
 

@@ -64,6 +64,7 @@ impl Process {
             range,
             path: path.into(),
             file_offset: 0,
+            is_accessible: true,
             is_writable,
             has_data: is_writable,
         };
@@ -179,4 +180,30 @@ fn a_binary_with_one_region_is_a_module_only_if_it_is_the_recorders() {
     assert!(modules::find_modules(&image, &Process::new()).is_empty());
     image.recorder_memory.insert(LIBC..LIBC + 0x2000);
     assert_eq!(modules::find_modules(&image, &Process::new())[0].range, LIBC..LIBC + 0x2000);
+}
+
+#[test]
+fn memory_below_a_threads_stack_pointer_is_dead_only_above_a_guard() {
+    const START: u64 = 0x7000_0000;
+    let is_dropped = |bytes: u64, path: &[u8], is_accessible| {
+        let below = Region { range: START - bytes..START, path: path.into(), is_accessible, ..Region::default() };
+        let stack = Region { range: START..START + 0x10000, is_writable: true, has_data: true, ..Region::default() };
+        let thread = Thread { stack_pointer: START + 0x8000, thread_pointer: START + 0xf000, ..Thread::default() };
+        let image = Image { regions: vec![below, stack], threads: vec![thread], ..Image::default() };
+        let areas = areas::find_areas(&image, &[], &mut memory::Window::new(&Process::new()));
+        !areas.iter().any(|area| area.range.contains(&START))
+    };
+    assert!(is_dropped(0x1000, b"", false));
+    assert!(!is_dropped(0x1000, b"", true));
+    assert!(!is_dropped(0x1000, b"/lib/gap.so", false));
+    assert!(!is_dropped(63 << 20, b"", false));
+}
+
+#[test]
+fn a_binary_that_is_mapped_twice_for_reading_is_no_module() {
+    let region = |start| Region { range: start..start + 0x1000, path: b"/bin/tool".into(), ..Region::default() };
+    let mut image = Image { regions: vec![region(LIBC), region(LIBC + 0x1000)], ..Image::default() };
+    assert!(modules::find_modules(&image, &Process::new()).is_empty());
+    image.regions[1].has_data = true;
+    assert_eq!(modules::find_modules(&image, &Process::new()).len(), 1);
 }

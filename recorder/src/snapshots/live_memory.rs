@@ -59,8 +59,8 @@ impl LiveMemory {
                 untouched_bytes += (mapping.range.end - mapping.range.start).saturating_sub(written_bytes);
             }
             mappings.insert(mapping.range.clone(), (mapping.range.start, !is_copied));
-            let procfs::Mapping { range, path, offset: file_offset, is_writable, .. } = mapping;
-            regions.push(Region { range, path, file_offset, is_writable, has_data });
+            let procfs::Mapping { range, path, offset: file_offset, is_accessible, is_writable, .. } = mapping;
+            regions.push(Region { range, path, file_offset, is_accessible, is_writable, has_data });
         }
         ensure!(
             untouched_bytes <= MAX_UNTOUCHED_BYTES,
