@@ -61,15 +61,17 @@ fn image_of(heap: &HeapView, is_sampled: bool) -> Image {
         HeapView { has_recorded_ancestors: true, .. } => KnownBlocks::Own,
         _ => KnownBlocks::Partial,
     };
-    // Those that seem inherited are left out, since the parent may have made them just after the fork.
-    let own_mappings = heap.memory.arenas.own_mappings().iter().map(|(pages, _)| pages.clone());
+    // A mapping that a child seems to have inherited may be a later one of its parent's, in whose place it has a heap.
+    let mut own_mappings = heap.memory.anonymous_mappings().clone();
+    heap.memory.allocator_mappings.iter().for_each(|pages| own_mappings.remove(pages.clone()));
+    own_mappings.extend(heap.memory.arenas.own_mappings().iter().map(|(pages, _)| pages.clone()));
     Image {
         known_blocks,
         recorder_memory: heap.recorder_memory.clone(),
         allocator_memory: heap.memory.allocator_mappings.clone(),
         python_base_type: heap.python_base_type,
         has_unwalked_allocator: heap.has_linked_in_allocator,
-        memory_without_blocks: if heap.reports_blocks { Default::default() } else { own_mappings.collect() },
+        memory_without_blocks: if heap.reports_blocks { Default::default() } else { own_mappings },
         // Python's allocator maps its arenas, and its objects have many pointers to static ones.
         may_have_static_arena: heap.reports_blocks || (heap.has_linked_in_allocator && heap.python_base_type.is_none()),
         ..Image::default()
@@ -208,22 +210,5 @@ impl SnapshotSource {
         if !procfs::is_gone(pid) && self.reported_causes.insert(without_numbers) {
             trace.report(diagnostic::NO_SNAPSHOT, format!("a snapshot of process {pid} was not taken: {cause}"));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use memtrace_format::StackId;
-    use rangemap::RangeSet;
-
-    use super::*;
-
-    #[test]
-    fn a_child_may_have_blocks_where_its_parent_has_a_mapping() {
-        let set = |start, end| RangeSet::from_iter(std::iter::once(start..end));
-        let mut heap = HeapView::default();
-        heap.memory.inherit_mappings(set(0x1000, 0x2000));
-        heap.memory.arenas.map(0x5000..0x6000, StackId(1));
-        assert_eq!(image_of(&heap, false).memory_without_blocks, set(0x5000, 0x6000));
     }
 }
