@@ -16,7 +16,6 @@ import {
   record,
   recorder,
   scratch,
-  source,
   start,
   until,
 } from "./support/programs.js";
@@ -178,9 +177,12 @@ test("a malloc of the program's own is recorded, unless it is inlined, with or w
 });
 
 test("the operators of the program's own allocator are recorded too", () => {
-  const trace = record([build("own_allocator.c", "-fno-inline", source("own_operators.cpp"), "-lstdc++")]);
-  trace.assertComplete();
-  assert.deepEqual(trace.figures("site_new"), [101, 163_200, 3200]);
+  const allocator = build("own_allocator.c", "-fno-inline", "-c");
+  for (const flags of [["-fno-inline"], ["-DFORWARD", "-Os", "-foptimize-sibling-calls"]]) {
+    const trace = record([build("own_operators.cpp", allocator, ...flags)]);
+    trace.assertComplete();
+    assert.deepEqual(trace.figures("allocate"), [101, 163_200, 3200]);
+  }
 });
 
 const INLINED = ["site_inlined", "site_called"];

@@ -91,6 +91,11 @@ impl<'a> Code<'a> {
             .map(|function| function.start)
     }
 
+    /// Where the function at `entry` calls or jumps to.
+    pub fn targets_of(&self, entry: u64) -> impl Iterator<Item = u64> {
+        self.function_at(entry).into_iter().flat_map(|function| self.branches_of(function)).map(|branch| branch.target)
+    }
+
     pub fn segments(&self) -> impl Iterator<Item = Range<u64>> {
         self.segments.iter().map(|&(start, bytes)| start..start + bytes.len() as u64).filter(|range| !range.is_empty())
     }

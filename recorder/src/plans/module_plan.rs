@@ -118,6 +118,9 @@ impl ModulePlan {
         }
 
         let code = if needs_code { Code::new(elf, &symbols) } else { Code::default() };
+        if allocators == [Allocator::Malloc] {
+            drop_forwarding_operators(&mut targets, &code);
+        }
         let is_program = is_static || elf.section_by_name(".interp").is_some();
         let file_name = self.path.file_name().unwrap_or_default().to_string_lossy();
         self.python = has_python.then(|| python::plan(elf, &file_name, &symbols, &code, detail).map(Arc::new));
@@ -201,6 +204,17 @@ impl ModulePlan {
         }
         patches
     }
+}
+
+/// The usual `operator new` calls `malloc` or another form of itself, and so needs no patch. It is often inlined or too
+/// short for one.
+fn drop_forwarding_operators(targets: &mut Vec<Target>, code: &Code) {
+    let entries = targets.iter().filter(|target| matches!(target.role, Role::EntryPoint(_)));
+    let entries: BTreeSet<_> = entries.map(|target| target.address).collect();
+    targets.retain(|target| {
+        let is_operator = matches!(target.role, Role::EntryPoint(_)) && target.name.starts_with("operator ");
+        !is_operator || !code.targets_of(target.address).any(|next| next != target.address && entries.contains(&next))
+    });
 }
 
 /// The functions that have a copy of an entry point of the program's own allocator, and are no targets themselves. The
