@@ -27,6 +27,7 @@ pub fn doubt(profile: &Profile, levels: &Levels, min_gain: f64) -> Option<String
     let mut rises = Vec::new();
     for memory in [Memory::Heap, Memory::Mapped] {
         let judged = levels.processes.iter().filter(|life| is_long_enough(&life.clock));
+        let first_judged_start = judged.clone().map(|life| life.clock.start_ns).min();
         let judged: Vec<_> = judged.map(|life| (&life.release, highest(&life.of(memory).totals))).collect();
         let sample_bytes = if memory == Memory::Heap { profile.contents.sample_bytes as f64 } else { 0.0 };
         for (process, life) in instances(profile, levels) {
@@ -37,6 +38,8 @@ pub fn doubt(profile: &Profile, levels: &Levels, min_gain: f64) -> Option<String
                     let peers = judged.iter().filter(|(release, _)| **release == life.release);
                     peers.map(|&(_, level)| level).fold(second, f64::max)
                 }
+                // The range may begin with the end of a long life, as that of an earlier and larger release.
+                _ if first_judged_start.is_some_and(|start| life.clock.start_ns <= start) => continue,
                 _ => judged.iter().map(|&(_, level)| level).fold(0.0, f64::max),
             };
             // The last digest may have little but the shutdown.

@@ -194,6 +194,11 @@ fn an_instance_that_is_too_brief_to_be_judged_casts_doubt_if_it_has_risen() {
 }
 
 #[test]
+fn the_end_of_a_larger_release_at_the_start_of_the_range_casts_no_doubt() {
+    assert_eq!(judged(&[keeping(1, 0, [200; 2]), keeping(2, 2, [100; 60])]).growth, Some(GrowthVerdict::Steady));
+}
+
+#[test]
 fn only_a_predecessor_of_the_same_release_shows_that_a_rise_will_level_off() {
     let after_steady = |version| judged(&[keeping(1, 0, [300; 60]), keeping(version, 60, (1..=20).map(|at| 10 * at))]);
     assert_eq!(findings(&after_steady(2)), [(FindingKind::Growth, "keep")]);
