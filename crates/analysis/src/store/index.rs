@@ -22,7 +22,7 @@ use crate::profile::{
 };
 
 /// Raised whenever the schema, the history's encoding or the meaning of a figure changes.
-pub const INDEX_VERSION: i64 = 22;
+pub const INDEX_VERSION: i64 = 23;
 /// A half-written index is thrown away, so it needs neither a journal nor syncing.
 const WITHOUT_JOURNAL: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF";
 
