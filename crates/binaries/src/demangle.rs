@@ -24,6 +24,10 @@ pub fn demangle(raw: &[u8]) -> String {
 }
 
 fn strip_clone_suffixes(name: &str) -> &str {
+    // No linker's symbol has these. A JIT compiler's name does, and its path may have anything, as `@babel/core` has.
+    if name.contains([' ', '/', ':']) {
+        return name;
+    }
     CLONE_SUFFIXES.iter().fold(name, |name, suffix| {
         let mut starts = name.match_indices(suffix).map(|(start, _)| start);
         starts
@@ -81,6 +85,9 @@ mod tests {
             ("main.part.String", "main.part.String"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("_Zbroken", "_Zbroken"),
+            ("JS:*f /node_modules/@acme/x.js:1", "JS:*f /node_modules/@acme/x.js:1"),
+            ("py::load:/srv/cache.cold.py", "py::load:/srv/cache.cold.py"),
+            ("each@app.rb:7", "each@app.rb:7"),
         ] {
             assert_eq!(demangle(raw.as_bytes()), name);
         }
