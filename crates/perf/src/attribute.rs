@@ -77,6 +77,8 @@ pub struct EventAttribute {
     pub branch_sample_type: u64,
     /// A mask of the registers that a sample holds.
     pub sample_regs_user: u64,
+    /// The most frames in a call chain, or 0 for the kernel's own limit.
+    pub sample_max_stack: u16,
 }
 
 impl EventAttribute {
@@ -100,6 +102,7 @@ impl EventAttribute {
             sample_id_all: flags & FLAG_SAMPLE_ID_ALL != 0,
             branch_sample_type: word_at(72),
             sample_regs_user: word_at(80),
+            sample_max_stack: bytes.at(108).and_then(|mut field| field.u16()).unwrap_or(0),
         })
     }
 

@@ -167,13 +167,14 @@ impl<'a> Reader<'a> {
             return Some(());
         };
         self.weights.declare_events(events, self.builder);
-        let sample = Sample::parse(record, &events.all()[index].attribute)?;
+        let attribute = &events.all()[index].attribute;
+        let sample = Sample::parse(record, attribute)?;
         if time != 0 {
             let start_time = *self.start_time.get_or_insert(time);
             self.builder.advance_to(time.saturating_sub(start_time));
         }
         let thread = self.machine.thread_id(sample.thread, self.builder);
-        let stack = self.stacks.stack_of(&sample, features, &self.machine, self.builder, self.symbols);
+        let stack = self.stacks.stack_of(&sample, attribute, features, &self.machine, self.builder, self.symbols);
         let site = self.builder.site(thread, stack);
         self.weights.add(&sample, index, site, events, self.builder);
         Some(())

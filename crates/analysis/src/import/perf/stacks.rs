@@ -10,18 +10,17 @@ use memtrace_binaries::arch::x86_64::X86_64;
 use memtrace_binaries::{AddressMap, RuntimeAddress};
 use memtrace_model::diagnostic;
 use memtrace_model::units::count;
-use memtrace_perf::{ChainEntry, CpuMode, Sample};
+use memtrace_perf::{ChainEntry, CpuMode, EventAttribute, Sample};
 
 use super::features::Features;
 use super::machine::Machine;
 use super::modules::MappedModule;
 use super::unwinder::Unwinder;
 use crate::build::Builder;
+use crate::import::perf_samples::DEFAULT_CHAIN_LIMIT;
 use crate::profile::{Module, ModuleId, StackId, TRUNCATED};
 use crate::symbolize::SymbolSource;
 
-/// The default of `kernel.perf_event_max_stack`. A chain of just this length was probably cut.
-const KERNEL_CHAIN_LIMIT: usize = 127;
 /// A few copies always fail to unwind: in the vdso, or while the program is being loaded. One in this many may.
 const TOLERATED_FAILURE_RATIO: u64 = 20;
 
@@ -57,6 +56,7 @@ impl StackBuilder {
     pub fn stack_of(
         &mut self,
         sample: &Sample,
+        attribute: &EventAttribute,
         features: &Features,
         machine: &Machine,
         builder: &mut Builder,
@@ -68,7 +68,7 @@ impl StackBuilder {
         let can_unwind = [X86_64::NAME, Aarch64::NAME].contains(&architecture);
         let sampled_frame = sample.ip.map(|address| Frame { mode: sample.cpu_mode, address });
 
-        let mut is_complete = self.read_chain(sample);
+        let mut is_complete = self.read_chain(sample, attribute);
         let unwinding_gives_ip = sample.cpu_mode == CpuMode::User && sample.user_registers.is_some() && can_unwind;
         if self.frames.is_empty() && !unwinding_gives_ip {
             self.frames.extend(sampled_frame);
@@ -106,7 +106,7 @@ impl StackBuilder {
     }
 
     /// Starts the frames afresh from the call chain. Returns whether the kernel followed that as far as it could.
-    fn read_chain(&mut self, sample: &Sample) -> bool {
+    fn read_chain(&mut self, sample: &Sample, attribute: &EventAttribute) -> bool {
         self.frames.clear();
         let Some(chain) = sample.call_chain else { return false };
         let mut mode = sample.cpu_mode;
@@ -126,7 +126,11 @@ impl StackBuilder {
                 }
             }
         }
-        self.frames.len() != KERNEL_CHAIN_LIMIT
+        let limit = match attribute.sample_max_stack {
+            0 => DEFAULT_CHAIN_LIMIT,
+            chosen => chosen.into(),
+        };
+        self.frames.len() != limit
     }
 
     fn intern(

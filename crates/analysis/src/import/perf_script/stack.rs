@@ -3,11 +3,14 @@
 use memtrace_binaries::demangle::{demangle, is_mangled};
 
 use super::fields::Frame;
+use crate::import::perf_samples::DEFAULT_CHAIN_LIMIT;
 use crate::profile::{CodeTables, Module, ModuleId, NamedFrame, StackId, TRUNCATED};
 
 const INLINED: &str = "inlined";
 /// No program has an address from here on.
 const MIN_CERTAIN_KERNEL_ADDRESS: u64 = 0xff00 << 48;
+/// perf ends a chain with this where it could not unwind a stack copy any further.
+const UNREADABLE_RETURN_ADDRESS: u64 = u64::MAX;
 
 struct OwnedFrame {
     address: u64,
@@ -30,7 +33,8 @@ impl SampleStack {
 
     pub fn push(&mut self, Frame { address, symbol, object }: Frame, tables: &mut CodeTables) {
         let is_inlined = object == Some(INLINED);
-        let is_kernel = address >= MIN_CERTAIN_KERNEL_ADDRESS || object.is_some_and(is_kernel_object);
+        let is_kernel = (MIN_CERTAIN_KERNEL_ADDRESS..UNREADABLE_RETURN_ADDRESS).contains(&address)
+            || object.is_some_and(is_kernel_object);
         let path = object.filter(|&path| !is_inlined && path != "[unknown]").or(is_kernel.then_some("[kernel]"));
         let module = path
             .map(|path| tables.intern_module(Module { is_kernel, is_symbolized: true, ..Module::at(path.as_bytes()) }));
@@ -58,8 +62,9 @@ impl SampleStack {
         let is_junk = |frame: &&OwnedFrame| frame.symbol.is_none() && frame.module == ModuleId(0);
         let has_names = !self.frames.iter().all(|frame| is_junk(&frame));
         let junk_frames = if has_names { self.frames.iter().rev().take_while(is_junk).count() } else { 0 };
+        let is_at_limit = self.frames.iter().filter(|frame| !frame.is_inlined).count() == DEFAULT_CHAIN_LIMIT;
         let mut stack = StackId(0);
-        if junk_frames > 0 || self.frames.len() == 1 {
+        if junk_frames > 0 || is_at_limit || self.frames.len() == 1 {
             stack = tables.intern_stack(stack, TRUNCATED);
         }
         // An inlined frame is in the module of the frame around it, which has the same address.
