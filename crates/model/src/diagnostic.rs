@@ -113,6 +113,8 @@ diagnostics! {
     TRUNCATED = "truncated", DataLoss(ALL_DATA);
     /// A part of the file fails its checksum or cannot be decoded.
     DAMAGED = "damaged", DataLoss(ALL_DATA);
+    /// Another tool's file is whole and has only zeros, which it also has if the tool could not see the program.
+    NOTHING_MEASURED = "nothing_measured", DataLoss(ALL_DATA);
     /// Lines of a text format were not understood.
     SKIPPED_LINES = "skipped_lines", Note;
     /// Records of a binary format were not understood.

@@ -10,6 +10,7 @@ use super::input::Source;
 use super::lines::without_byte_order_mark;
 use super::live_bytes::{LiveBytes, MAX_FIGURE};
 use super::valgrind_frames::intern_frame_label;
+use super::valgrind_heap::diagnose_empty_heap;
 use crate::build::Builder;
 use crate::error::{Error, Result};
 use crate::profile::{HeapDetail, SiteId, StackId};
@@ -105,6 +106,10 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
         builder.metadata.set_duration(file.end_time.saturating_mul(1000));
     }
 
+    // The crate's mode is `rust-heap`. It is the program's allocator, so its zeros are true.
+    if file.mode == "heap" && file.points.is_empty() {
+        diagnose_empty_heap(&mut builder.metadata);
+    }
     let sites = intern_sites(&file, builder)?;
     if file.has_lifetimes {
         record_heap(&file.points, &sites, builder);

@@ -12,6 +12,7 @@ use super::input::Source;
 use super::lines::{self, Line, SkippedLines};
 use super::live_bytes::{LiveBytes, MAX_FIGURE};
 use super::valgrind_frames::intern_frame_label;
+use super::valgrind_heap::diagnose_empty_heap;
 use crate::build::Builder;
 use crate::error::Result;
 use crate::profile::{CodeTables, HeapDetail, LocationId, StackId, ThreadId};
@@ -213,6 +214,8 @@ impl Reader<'_> {
         let metadata = &mut self.builder.metadata;
         if is_cut || self.snapshot.is_some() || self.largest.is_none() {
             metadata.diagnose(diagnostic::TRUNCATED, "the file ends before its last snapshot does");
+        } else if self.largest.is_some_and(|largest| largest.bytes == 0) {
+            diagnose_empty_heap(metadata);
         }
         if let (Some(largest), Some(with_tree)) = (self.largest, self.largest_with_tree)
             && with_tree.bytes < largest.bytes

@@ -25,6 +25,7 @@ mod pprof;
 mod ptdump;
 mod record_stream;
 mod valgrind_frames;
+mod valgrind_heap;
 
 use std::fs::File;
 

@@ -4,6 +4,7 @@ mod answers;
 mod bad_input;
 mod call_graphs;
 mod comparisons;
+mod empty_profiles;
 mod endings;
 mod files;
 mod findings;

@@ -237,10 +237,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(mut self) {
+        let has_costs = self.builder.has_samples();
         let metadata = &mut self.builder.metadata;
         self.skipped.diagnose(diagnostic::SKIPPED_LINES, "of an unknown kind", metadata);
         if (self.is_from_valgrind && !self.has_end_mark) || self.call_count.is_some() {
             metadata.diagnose(diagnostic::TRUNCATED, "the file ends before the sum of its costs, so some are missing");
+        } else if self.is_from_valgrind && !self.is_cachegrind && !has_costs {
+            let message = "callgrind counted nothing; see that --toggle-collect names a function that ran, and that \
+                           the program turned on what --instr-atstart=no or --collect-atstart=no turned off";
+            return metadata.diagnose(diagnostic::NOTHING_MEASURED, message);
         }
         if self.calls.is_empty() {
             let message = "the file has the costs of lines and no callers; callgrind records those";

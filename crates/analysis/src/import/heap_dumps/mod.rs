@@ -72,6 +72,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     let mut timeline = Timeline::new(builder.add_sole_thread());
     // The time of each used dump on the clock of the findings.
     let mut positions_ns = Vec::new();
+    let mut may_be_inactive = true;
     for (index, part) in parts.iter().enumerate() {
         let place = if part.name.is_empty() { format!("dump {}", index + 1) } else { part.name.clone() };
         let with_place = |error| match error {
@@ -89,6 +90,7 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
             builder.metadata.diagnose(diagnostic::TRUNCATED, message);
         }
         let Some(dump) = dump.filter(|dump| !dump.is_cut || parts.len() == 1) else { continue };
+        may_be_inactive &= dump.header.writer == dump::Writer::Jemalloc && dump.stacks.is_empty() && !dump.is_cut;
         let number = index as u64 + 1;
         let (time, position_ns) = match &times_ns {
             Some(times_ns) => (times_ns[index], times_ns[index]),
@@ -107,6 +109,12 @@ fn read(source: &mut Source, builder: &mut Builder, _: &mut dyn SymbolSource) ->
     builder.metadata.contents.heap = HeapDetail::Dumps;
     builder.metadata.contents.has_dense_dumps = are_dense(&positions_ns);
     describe_times(&parts, times_ns.is_some(), &mut builder.metadata);
+    // This is only a note, since the last dump of a program that frees everything looks the same.
+    if may_be_inactive {
+        let message = "jemalloc sampled no block that is in use: either the heap is nearly empty, or it was not \
+                       measured, as with prof_active:false";
+        builder.metadata.diagnose(diagnostic::HEAP_DUMPS, message);
+    }
     Ok(())
 }
 
