@@ -181,7 +181,7 @@ test("the operators of the program's own allocator are recorded too", () => {
   for (const flags of [["-fno-inline"], ["-DFORWARD", "-Os", "-foptimize-sibling-calls"]]) {
     const trace = record([build("own_operators.cpp", allocator, ...flags)]);
     trace.assertComplete();
-    assert.deepEqual(trace.figures("allocate"), [101, 163_200, 3200]);
+    assert.deepEqual(trace.figures("site_new"), [101, 163_200, 3200]);
   }
 });
 

@@ -2,7 +2,8 @@
 #include "awkward/common.h"
 
 #ifdef FORWARD
-void *operator new(size_t n) { return malloc(n); }
+FRAME void *checked(size_t n) { void *p = malloc(n); CHECK(p); return p; }
+void *operator new(size_t n) { return checked(n); }
 void operator delete(void *p) noexcept { free(p); }
 #else
 static char arena[1 << 20];

@@ -206,14 +206,15 @@ impl ModulePlan {
     }
 }
 
-/// The usual `operator new` calls `malloc` or another form of itself, and so needs no patch. It is often inlined or too
-/// short for one.
+/// The usual `operator new` calls `malloc` or another form of itself, at most through one helper, and so needs no patch.
+/// It is often inlined or too short for one.
 fn drop_forwarding_operators(targets: &mut Vec<Target>, code: &Code) {
     let entries = targets.iter().filter(|target| matches!(target.role, Role::EntryPoint(_)));
     let entries: BTreeSet<_> = entries.map(|target| target.address).collect();
     targets.retain(|target| {
         let is_operator = matches!(target.role, Role::EntryPoint(_)) && target.name.starts_with("operator ");
-        !is_operator || !code.targets_of(target.address).any(|next| next != target.address && entries.contains(&next))
+        let mut reached = code.targets_of(target.address).flat_map(|next| code.targets_of(next).chain([next]));
+        !is_operator || !reached.any(|next| next != target.address && entries.contains(&next))
     });
 }
 
