@@ -68,7 +68,8 @@ const needsPerf = needs("a processor without SVE", ["perf", "record", ...PERF_FL
 
 test("perf.data with copies of stacks is unwound", needsPerf, () => {
   const samples = new Trace(scratch("perf.data"));
-  output(["perf", "record", ...PERF_FLAGS, "-o", samples.path, "--", build("workloads/timed.c")]);
+  // The host finds libc by its build id, which perf otherwise notes only if a sample happens to fall there.
+  output(["perf", "record", ...PERF_FLAGS, "--buildid-all", "-o", samples.path, "--", build("workloads/timed.c")]);
   const cpu = samples.folded("cpu_ns");
   assertNear(cpu.under("spin_long"), 600e6, 0.5);
   // A sample in the vDSO has no unwind rule.
