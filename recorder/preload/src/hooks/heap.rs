@@ -19,6 +19,8 @@ use crate::{config, events, plans, sampling, unwind};
 
 /// glibc keeps a block's size in the word before it.
 const BLOCK_HEADER_BYTES: u64 = 8;
+/// A free often reads the header of the next block too. For a small block, that lies within this many bytes.
+const PREFETCHED_BLOCK_BYTES: u64 = 256;
 
 /// Calls `next` and records its effect.
 ///
@@ -163,8 +165,10 @@ pub fn record_alloc(block: u64, size: u64, site: &CallSite, locals: &ThreadLocal
 pub fn record_free(block: u64, caller: u64, locals: &ThreadLocals) {
     let address = untagged(block);
     if address != 0 && sampling::should_record_free(address) {
-        // The timestamp's fence keeps the allocator from reading the block's header early, so start that here.
-        cpu::prefetch_for_read(address.wrapping_sub(BLOCK_HEADER_BYTES));
+        // The timestamps' fences keep the allocator's cache misses from overlapping with other work, so start them here.
+        for offset in (0..PREFETCHED_BLOCK_BYTES).step_by(cpu::CACHE_LINE_BYTES) {
+            cpu::prefetch_for_read(address.wrapping_sub(BLOCK_HEADER_BYTES).wrapping_add(offset));
+        }
         events::free(address, locals);
         if config::get().loader_range.contains(&caller) {
             unwind::forget_module_with_link_map(address);
