@@ -52,9 +52,8 @@ fn cut_stream(mut cutter: Cutter, mut files: SegmentFiles, queue: &Receiver<Requ
     files.begin();
     loop {
         match queue.recv().map_err(io::Error::other)? {
-            Request::Write(mut batch) => batch.encode(&mut Chunk::default(), |chunk| {
-                cutter.feed(&std::mem::take(chunk)).map_err(|_| io::ErrorKind::InvalidData.into())
-            })?,
+            Request::Write(mut batch) => batch
+                .encode(|chunk| cutter.feed(&std::mem::take(chunk)).map_err(|_| io::ErrorKind::InvalidData.into()))?,
             Request::Cut(boundary) => {
                 add_names(&mut cutter);
                 files.end(cutter.cut(&boundary));

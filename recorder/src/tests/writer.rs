@@ -3,9 +3,11 @@
 use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
 use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use clap::Parser;
+use memtrace_format::Record;
 use memtrace_shm::Kind;
 
 use super::script::{Decoded, MemorySink, RingWriter, Script, World};
@@ -114,6 +116,29 @@ fn a_diagnostic_is_written_and_summarized_once() {
     let message = "the program used mi_heap_destroy, whose effect on blocks cannot be recorded";
     assert_eq!(trace.lines("loss note"), [format!("loss unseen_allocator: {message}")]);
     assert_eq!(Vec::from_iter(outcome.trace.diagnostics.iter().map(|diagnostic| &diagnostic.message)), [message]);
+}
+
+#[test]
+fn a_late_record_keeps_its_place_and_is_not_made_when_a_round_is_encoded_early() {
+    static IS_MADE: AtomicBool = AtomicBool::new(false);
+    let sink = MemorySink::default();
+    let mut writer = TraceWriter::begin(Box::new(sink.clone()), Vec::new(), 0);
+    let round = |writer: &mut TraceWriter, signal| {
+        (0..5).for_each(|_| writer.write(Record::Killed { signal }));
+        writer.begin_merge(1);
+        writer.end_merge();
+    };
+    round(&mut writer, 1);
+    writer.write_late(|| {
+        IS_MADE.store(true, Relaxed);
+        Record::Killed { signal: 2 }
+    });
+    round(&mut writer, 3);
+    assert!(!IS_MADE.load(Relaxed));
+
+    writer.finish().1.unwrap();
+    let expected = [1, 1, 1, 1, 1, 2, 3, 3, 3, 3, 3].map(|signal| format!("Killed {{ signal: {signal} }}"));
+    assert_eq!(Decoded::from_file(&sink.bytes()).lines("Killed"), expected);
 }
 
 #[test]

@@ -2,9 +2,14 @@
 //!
 //! The drain decides the order of all that has state, as a list of steps. Plain allocations and frees have none, and it
 //! passes them on in whole runs, which overlap in time. Merging those is left to whichever thread encodes the batch.
+//!
+//! While rounds are small, that is the draining thread itself. The events are then still in its core's cache, and the
+//! next round uses their memory again, so the recorder displaces less of the program's data. Larger rounds are left to
+//! the sink's threads, and the work thus spreads as the load grows.
 
+use std::convert::Infallible;
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use memtrace_format::{Chunk, Encoder, HeapEvent, LocationId, ModuleId, Record, StackId, ThreadId, encode_record};
 
@@ -14,6 +19,8 @@ use super::run::{Run, RunEvent};
 // These bound both the memory of a batch and what a truncated file loses.
 const MAX_EVENTS: usize = 1 << 17;
 const MAX_RECORD_BYTES: usize = 1 << 20;
+/// Fewer waiting events are not worth encoding early. More would not fit a core's cache, and would hold up the drain.
+const EARLY_EVENTS: RangeInclusive<usize> = if cfg!(test) { 4..=64 } else { (1 << 10)..=(1 << 15) };
 
 pub(super) enum Step {
     Time {
@@ -46,6 +53,11 @@ pub struct Batch {
     pub(super) lanes: Vec<Vec<RunEvent>>,
     records: Vec<u8>,
     late_records: Vec<Box<dyn Fn() -> Record + Send>>,
+    /// It holds what was encoded early, which comes before the steps.
+    encoder: Option<Encoder>,
+    encoded_events: usize,
+    /// An empty one, whose capacity the next encoder takes.
+    spare_chunk: Chunk,
 }
 
 impl Batch {
@@ -64,19 +76,43 @@ impl Batch {
         &self.lanes[run.lane as usize][run.events.start as usize..run.events.end as usize]
     }
 
-    pub(super) fn is_full(&self) -> bool {
-        let event_count = self.steps.len() + self.lanes.iter().map(Vec::len).sum::<usize>();
-        event_count >= MAX_EVENTS || self.records.len() >= MAX_RECORD_BYTES
+    fn waiting_events(&self) -> usize {
+        self.steps.len() + self.lanes.iter().map(Vec::len).sum::<usize>()
     }
 
-    /// Fills the empty `chunk` once or several times, and lets `take` empty it. The batch is empty afterwards too.
-    pub fn encode(&mut self, chunk: &mut Chunk, mut take: impl FnMut(&mut Chunk) -> io::Result<()>) -> io::Result<()> {
-        let mut encoder = Encoder::resume(std::mem::take(chunk), self.earlier_stack);
+    pub(super) fn is_full(&self) -> bool {
+        self.encoded_events + self.waiting_events() >= MAX_EVENTS || self.records.len() >= MAX_RECORD_BYTES
+    }
+
+    /// Encodes the steps so far, if that is quick. All their runs must have been reached.
+    pub(super) fn encode_early(&mut self) {
+        let count = self.waiting_events();
+        if EARLY_EVENTS.contains(&count) && self.late_records.is_empty() {
+            let Ok(encoder) = self.encode_steps::<Infallible>(|_| Ok(()));
+            (self.encoder, self.encoded_events) = (Some(encoder), self.encoded_events + count);
+        }
+    }
+
+    /// Fills a chunk once or several times, and lets `take` empty it. The batch is empty afterwards too.
+    pub fn encode(&mut self, mut take: impl FnMut(&mut Chunk) -> io::Result<()>) -> io::Result<()> {
+        let encoder = self.encode_steps(|encoder| match encoder.is_full() {
+            true => take(&mut encoder.swap_chunk(Chunk::default())),
+            false => Ok(()),
+        })?;
+        self.encoded_events = 0;
+        self.records.clear();
+        self.late_records.clear();
+        self.spare_chunk = encoder.into_chunk();
+        take(&mut self.spare_chunk)
+    }
+
+    /// Moves the steps into the batch's encoder, and returns that.
+    fn encode_steps<E>(&mut self, mut before_step: impl FnMut(&mut Encoder) -> Result<(), E>) -> Result<Encoder, E> {
+        let start = || Encoder::resume(std::mem::take(&mut self.spare_chunk), self.earlier_stack);
+        let mut encoder = self.encoder.take().unwrap_or_else(start);
         let mut runs = OpenRuns::default();
         for step in &self.steps {
-            if encoder.is_full() {
-                take(&mut encoder.swap_chunk(Chunk::default()))?;
-            }
+            before_step(&mut encoder)?;
             match *step {
                 Step::Time { microseconds } => encoder.advance_to(microseconds),
                 Step::Thread(thread) => encoder.switch_to(thread),
@@ -95,9 +131,6 @@ impl Batch {
         }
         self.steps.clear();
         self.lanes.iter_mut().for_each(Vec::clear);
-        self.records.clear();
-        self.late_records.clear();
-        *chunk = encoder.into_chunk();
-        take(chunk)
+        Ok(encoder)
     }
 }

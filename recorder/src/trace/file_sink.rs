@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use memtrace_format::{Chunk, Effort, PackedChunk, Packer, Writer};
+use memtrace_format::{Effort, PackedChunk, Packer, Writer};
 
 use super::batch::Batch;
 use super::sink::Sink;
@@ -69,13 +69,12 @@ fn packer_thread() -> thread::Builder {
 /// Runs until the sink is dropped.
 fn pack_batches(packing: &Packing) {
     let mut packer = Packer::new(packing.effort);
-    let mut chunk = Chunk::default();
     let next_job = || packing.jobs.lock().unwrap_or_else(PoisonError::into_inner).recv();
     let spare_chunk =
         || packing.spare_chunks.lock().unwrap_or_else(PoisonError::into_inner).try_recv().unwrap_or_default();
     while let Ok((mut batch, reply)) = next_job() {
         let mut packed = Vec::new();
-        let result = batch.encode(&mut chunk, |chunk| {
+        let result = batch.encode(|chunk| {
             packed.push(packer.as_mut().map_err(|error| error.kind())?.pack(chunk, spare_chunk())?);
             Ok(())
         });

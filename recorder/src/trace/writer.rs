@@ -114,6 +114,7 @@ impl TraceWriter {
     pub fn end_merge(&mut self) {
         self.reach(u64::MAX);
         self.is_merging = false;
+        self.batch.encode_early();
         self.flush_if_full();
     }
 

@@ -42,7 +42,7 @@ impl Sink for MemorySink {
                 self.0.borrow_mut().chunks.push(std::mem::take(chunk));
                 Ok(())
             };
-            batch.encode(&mut Chunk::default(), keep).unwrap();
+            batch.encode(keep).unwrap();
         }
     }
 
