@@ -22,20 +22,21 @@ use memtrace_model::units::{count, counted};
 use memtrace_shm::{Control, ExitSnapshots, PAGE_WORDS, Pool, Ring};
 
 use crate::clock::Clock;
+use crate::cores::worker_limit;
 use crate::processes::ProcessTable;
 use crate::trace::{TIME_STEP_NS, Trace};
 use gaps::Gaps;
 use open_ring::OpenRing;
 use poller::ExitPoller;
-use scan_threads::ScanThreads;
 use scanner::Scan;
 
 pub use reader::{RING_WORDS, first_order_at};
 
 /// How often the processes are looked up whose threads may end without a mark on their rings.
 const LIVENESS_POLL_INTERVAL_NS: u64 = 100_000_000;
-/// One pass of the merge takes about this much, which is 8 MB. It is enough for all threads that scan.
-const PAGES_PER_PASS: usize = if cfg!(test) { 2 } else { 2048 };
+/// One pass of the merge takes about this much for each thread that may scan, which is 512 KiB. A stack that is new stays
+/// unknown to the scan until the next pass, so a larger one would leave more records to the drain.
+const PASS_PAGES_PER_WORKER: usize = 128;
 
 pub struct RingSource {
     /// A launched program and all that it starts share one pool, but for those in sandboxes, which share a second. Each
@@ -45,20 +46,12 @@ pub struct RingSource {
     /// Only attached processes need one.
     poller: Option<ExitPoller>,
     gaps: Gaps,
-    scan_threads: ScanThreads,
     next_liveness_poll_ns: u64,
 }
 
 impl RingSource {
     pub fn new(pool: &'static Pool) -> Self {
-        Self {
-            pools: vec![pool],
-            rings: Vec::new(),
-            poller: None,
-            gaps: Gaps::default(),
-            scan_threads: ScanThreads::default(),
-            next_liveness_poll_ns: 0,
-        }
+        Self { pools: vec![pool], rings: Vec::new(), poller: None, gaps: Gaps::default(), next_liveness_poll_ns: 0 }
     }
 
     /// Prepares for a process that was running already.
@@ -120,21 +113,22 @@ impl RingSource {
 
     /// The stamps before `horizon`, in order, that cut a large backlog into passes of equal size.
     pub(super) fn pass_ends(&self, horizon: u64) -> Vec<u64> {
-        if self.rings.iter().map(OpenRing::unread_words).sum::<u64>() <= (PAGES_PER_PASS * PAGE_WORDS) as u64 {
+        let pass_pages = if cfg!(test) { 2 } else { PASS_PAGES_PER_WORKER * worker_limit() };
+        if self.rings.iter().map(OpenRing::unread_words).sum::<u64>() <= (pass_pages * PAGE_WORDS) as u64 {
             return Vec::new();
         }
         let mut stamps: Vec<_> = self.rings.iter().flat_map(OpenRing::unread_page_stamps).collect();
         stamps.retain(|&stamp| stamp < horizon);
         stamps.sort_unstable();
-        stamps.into_iter().step_by(PAGES_PER_PASS).skip(1).collect()
+        stamps.into_iter().step_by(pass_pages).skip(1).collect()
     }
 
     /// Begins a pass of the merge: scans the records that are stamped before `horizon`, and returns the rings that hold the result.
     pub(super) fn scan(&mut self, horizon: u64, clock: &Clock, trace: &mut Trace) -> &mut [OpenRing] {
         let jobs: Vec<_> = self.rings.iter_mut().filter_map(OpenRing::scan_job).collect();
-        let lanes = trace.writer.begin_merge(self.scan_threads.count_for(&jobs));
+        let lanes = trace.writer.begin_merge(scan_threads::count_for(&jobs));
         let scan = Scan { horizon, run_stamps: clock.stamps_in(TIME_STEP_NS), stacks: &trace.stack_cache };
-        self.scan_threads.scan(jobs, &scan, lanes);
+        scan_threads::scan(jobs, &scan, lanes);
         &mut self.rings
     }
 
