@@ -3,6 +3,7 @@
 //! They use rustix wherever it has the call, and libc for the rest.
 
 pub mod pidfd;
+pub mod priority;
 pub mod process;
 pub mod ptrace;
 pub mod shared_memory;

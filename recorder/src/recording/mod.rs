@@ -5,9 +5,11 @@ mod placement;
 mod schedule;
 mod target;
 
+use std::cell::OnceCell;
 use std::time::{Duration, Instant};
 
 use crate::cli::Options;
+use crate::os::priority::RaisedPriority;
 use placement::Placement;
 use schedule::SegmentSchedule;
 
@@ -16,6 +18,8 @@ pub use target::Target;
 
 /// This is well under the time in which the fastest thread fills its ring.
 const BUSY_PAUSE: Duration = Duration::from_micros(500);
+/// On a core that it shares with a busy thread, the drain keeps its rounds so small that the cache holds the work of both.
+const SHARED_CORE_PAUSE: Duration = Duration::from_micros(200);
 const IDLE_PAUSE: Duration = Duration::from_millis(5);
 /// A sampled heap fills its rings slowly, and each waking of the recorder may take a core from the service.
 const CONTINUOUS_PAUSE: Duration = Duration::from_millis(20);
@@ -34,6 +38,7 @@ fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Option
     let deadline = options.duration.map(|nanoseconds| Instant::now() + Duration::from_nanos(nanoseconds));
     let mut pause = BUSY_PAUSE;
     let mut placement = Placement::default();
+    let priority = OnceCell::new();
     let mut schedule = options.continuous.map(|length_ns| SegmentSchedule::start(length_ns, drain));
     while !target.is_finished()
         && !drain.sink().has_failed()
@@ -41,7 +46,12 @@ fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Option
     {
         target.explain_wait_if_due();
         let load = drain.round();
-        placement.after_round(drain.has_stalled_writer());
+        let shares_core = drain.has_stalled_writer();
+        placement.after_round(shares_core);
+        if shares_core && schedule.is_none() {
+            // At an equal weight, the drain often waits some milliseconds for its turn, in which the rings outgrow the cache.
+            priority.get_or_init(RaisedPriority::take);
+        }
         if let Some(schedule) = &mut schedule {
             schedule.cut_if_due(target.take_cut_request(), drain);
         }
@@ -56,6 +66,7 @@ fn drain_until_end(target: &mut impl Target, drain: &mut Drain, options: &Option
         pause = match load {
             Load::Idle | Load::Light if schedule.is_some() => (pause * 2).clamp(BUSY_PAUSE, CONTINUOUS_PAUSE),
             Load::Idle => (pause + pause / 4).clamp(BUSY_PAUSE, IDLE_PAUSE),
+            Load::Busy if shares_core => SHARED_CORE_PAUSE,
             Load::Light | Load::Busy => BUSY_PAUSE,
             Load::Behind => Duration::ZERO,
         };
