@@ -16,9 +16,15 @@ const WORKLOADS = {
 };
 const [data, trace] = [scratch("perf.data"), scratch("run.mtrace")];
 
-/** The draining thread scans too, where there is no backlog to share. @param {string} line */
-const isParallel = (line) =>
-  /memtrace-(scan|pack)|RingScanner|RingReader|GrowingRun|DeferredLookups|HashedStack|ZSTD|HUF_|HIST_|FSE_/.test(line);
+/** The draining thread scans and encodes too, where there is no backlog to share. */
+const PARALLEL_WORK = [
+  /memtrace-(scan|pack)/,
+  /RingScanner|RingReader|GrowingRun|DeferredLookups|HashedStack/,
+  /Batch::encode|OpenRuns|heap_encoder|staging::flush/,
+  /ZSTD|HUF_|HIST_|FSE_/,
+];
+/** @param {string} line */
+const isParallel = (line) => PARALLEL_WORK.some((pattern) => pattern.test(line));
 
 /**
  * @param {string} program
