@@ -1,8 +1,8 @@
 //! Looks up the stacks of a page together, so that their cache misses overlap.
 //!
 //! Between two rounds, the program pushes the table of stacks out of the processor's cache. Waiting for each entry in turn
-//! then takes half of the scan. So the scan first assumes that all stacks are known, and only prefetches their entries.
-//! If one turns out to be new, all is undone, and the page is scanned again in the plain way.
+//! then takes half of the scan. So the scan first assumes that all stacks are known, and then prefetches all
+//! their entries. If one turns out to be new, all is undone, and the page is scanned again in the plain way.
 
 use memtrace_format::StackId;
 use memtrace_shm::PAGE_WORDS;
@@ -55,13 +55,16 @@ impl DeferredLookups {
 
         let mut count = 0;
         let words = run.extend(reader, thread, events, |hash, place| {
-            cache.prefetch(hash);
             *self.lookups.get_mut(count)? = (hash, place);
             count += 1;
             Some(StackId::default())
         });
+        let lookups = &self.lookups[..count];
+        for &(hash, _) in lookups {
+            cache.prefetch(hash);
+        }
         let new_events = &mut events[earlier_events..];
-        for &(hash, place) in &self.lookups[..count] {
+        for &(hash, place) in lookups {
             let Some(stack) = cache.get(hash) else {
                 *run = earlier_run;
                 events.truncate(earlier_events);

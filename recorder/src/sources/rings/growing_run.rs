@@ -54,7 +54,7 @@ impl GrowingRun {
         mut stack_of: impl FnMut(StackHash, usize) -> Option<StackId>,
     ) -> usize {
         let (words, bytes_to_next_page) = (reader.readable_words(), reader.bytes_to_next_page());
-        let Self { first_stamp, mut last_stamp, end_stamp, .. } = *self;
+        let Self { first_stamp, mut last_stamp, end_stamp, mut allocations, mut bytes, .. } = *self;
         let mut python_hash = thread.python.hash();
         events.reserve(PAGE_WORDS / RECORD_PREFIX_WORDS);
         let (room, mut count) = (events.spare_capacity_mut(), 0);
@@ -89,7 +89,7 @@ impl GrowingRun {
                 }
                 let hash = thread.native.change(header.detail(), frames).with(python_hash);
                 let Some(stack) = stack_of(hash, count) else { break };
-                (rest, self.allocations, self.bytes) = (later, self.allocations + 1, self.bytes + size);
+                (rest, allocations, bytes) = (later, allocations + 1, bytes + size);
                 RunEvent::alloc(address, size, stack, delay)
             };
             // SAFETY: each event has taken more than a prefix from one page.
@@ -98,7 +98,7 @@ impl GrowingRun {
         }
         // SAFETY: this many events have just been written.
         unsafe { events.set_len(events.len() + count) };
-        self.last_stamp = last_stamp;
+        (self.last_stamp, self.allocations, self.bytes) = (last_stamp, allocations, bytes);
         words.len() - rest.len()
     }
 

@@ -74,6 +74,9 @@ impl HashedStack {
             let word = word.load(Relaxed);
             hash = hash.then(word);
             *level = (word, hash);
+            // This keeps the loop from being unrolled, which would add two more branches on the number of frames.
+            // SAFETY: the assembly is empty.
+            unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
         }
         hash
     }
