@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::procfs::Status;
+use crate::procfs;
 
 const MIN_IDLE_TIME: Duration = Duration::from_secs(1);
 /// Older entries are dropped, since their threads may have ended.
@@ -18,7 +18,7 @@ static LAST_CHANGES: Mutex<BTreeMap<u32, (u64, Instant)>> = Mutex::new(BTreeMap:
 
 /// Whether the thread has slept since an earlier call, for long enough.
 pub fn is_idle(tid: u32) -> bool {
-    let Some(switches) = Status::of(tid).and_then(|status| status.voluntary_switches()) else { return false };
+    let Some(switches) = procfs::voluntary_switches(tid) else { return false };
     let mut changes = LAST_CHANGES.lock().unwrap_or_else(PoisonError::into_inner);
     changes
         .retain(|&known, &mut (seen, since)| if known == tid { seen == switches } else { since.elapsed() < MAX_AGE });

@@ -26,5 +26,5 @@ pub use process::{
 };
 pub use smaps::{PageShares, SharesRequest};
 pub use stat::Stat;
-pub use status::{MemoryStatus, Rss, Status, TaskState, task_state};
+pub use status::{MemoryStatus, Rss, Status, TaskState, task_state, voluntary_switches};
 pub use system::{available_memory, host_name, setting};

@@ -81,11 +81,6 @@ impl Status {
         self.field("NSpid")?.split_whitespace().last()?.parse().ok()
     }
 
-    /// How often the thread has blocked.
-    pub fn voluntary_switches(&self) -> Option<u64> {
-        self.field("voluntary_ctxt_switches")?.parse().ok()
-    }
-
     /// The process that has it under ptrace, if any.
     pub fn tracer(&self) -> Option<u32> {
         self.field("TracerPid")?.parse().ok().filter(|&tracer| tracer != 0)
@@ -129,6 +124,11 @@ impl Status {
 /// A thread that cannot be found has ended.
 pub fn task_state(tid: u32) -> TaskState {
     Status::of(tid).map_or(TaskState::Ended, |status| status.state())
+}
+
+/// How often the thread has blocked.
+pub fn voluntary_switches(tid: u32) -> Option<u64> {
+    Status::of(tid)?.field("voluntary_ctxt_switches")?.parse().ok()
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crate::arch::registers::Registers;
 use crate::os::system_calls::{self, Timeout};
-use crate::procfs::{self, Status, TaskState};
+use crate::procfs::{self, TaskState};
 
 /// The thread blocks in the repeated call, and again at the next stop.
 const SWITCHES_BETWEEN_STOPS: u64 = 2;
@@ -41,10 +41,6 @@ fn waits() -> MutexGuard<'static, BTreeMap<u32, Wait>> {
     WAITS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn switches_of(tid: u32) -> Option<u64> {
-    Status::of(tid)?.voluntary_switches()
-}
-
 /// Notes a stop of a thread. `repeating` are the registers with which it is to repeat a call, if it is. If that call's
 /// timeout has run out, returns the result that it should have instead.
 pub fn note_stop(tid: u32, repeating: Option<&Registers>) -> Option<i64> {
@@ -55,7 +51,7 @@ pub fn note_stop(tid: u32, repeating: Option<&Registers>) -> Option<i64> {
     let (timeout, result) = system_calls::restarting_timeout(number, arguments)?;
     let length = length_of(timeout, tid)?;
     let call = Call { number, arguments, sp: registers.sp() };
-    let switches_at_release = switches_of(tid)?.checked_sub(SWITCHES_BETWEEN_STOPS);
+    let switches_at_release = procfs::voluntary_switches(tid)?.checked_sub(SWITCHES_BETWEEN_STOPS);
     let same = earlier.filter(|wait| wait.call == call && wait.switches == switches_at_release);
     let first_stop = same.as_ref().map_or_else(Instant::now, |wait| wait.first_stop);
     if same.is_some() && first_stop.elapsed() >= length {
@@ -72,7 +68,7 @@ pub fn note_stop(tid: u32, repeating: Option<&Registers>) -> Option<i64> {
 /// Comes just before a stopped thread is let go.
 pub fn note_release(tid: u32) {
     if let Some(wait) = waits().get_mut(&tid) {
-        wait.switches = switches_of(tid);
+        wait.switches = procfs::voluntary_switches(tid);
     }
 }
 

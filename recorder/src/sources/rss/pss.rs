@@ -13,6 +13,7 @@
 //! What RSS does not show, such as a copy on write or the share of a process that has ended, is missing until the next
 //! sweep.
 
+use std::cell::LazyCell;
 use std::io::ErrorKind;
 use std::sync::mpsc::{Receiver, TryRecvError};
 
@@ -109,7 +110,7 @@ impl PssSampler {
         }
         self.update_estimates(residents);
         self.take_sweep(now_ns, residents, trace);
-        let swept: FxHashSet<_> = self.swept.iter().collect();
+        let swept = LazyCell::new(|| FxHashSet::from_iter(&self.swept));
         self.has_new_fork =
             residents.iter().any(|resident| !resident.is_recorded_from_start && !swept.contains(&resident.process));
         self.write_changes(residents, &mut trace.writer);
