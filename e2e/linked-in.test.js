@@ -90,6 +90,10 @@ test("an old glibc finds late libraries, and says that it hides namespaces", rhe
   assert.match(record([host, "namespace", library]).diagnostic("unseen_allocator"), /dlmopen/);
 });
 
+test("a library between the segments of an old glibc's loader is not taken for the loader", rhel8.options, () => {
+  expectPlugin(record([build("plugins.c", ...rhel8.flags, "-ldl"), "gap", plugin(...rhel8.flags)]));
+});
+
 test("musl finds late libraries", () => {
   expectPlugin(record([build("plugins.c", MUSL), "plain", plugin(MUSL)]), 1);
 });

@@ -2,6 +2,8 @@
 // that its first argument says, and does so three times. With a third argument, it first waits for input.
 #include "awkward/common.h"
 #include <dlfcn.h>
+#include <stdint.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #ifdef PLUGIN
@@ -26,9 +28,18 @@ void plugin_consume(void *block) { free(block); }
 #else
 SITE(site_host)
 
+// An older loader has 2 MB between its segments. This takes all free pages above them, so the next library lies there.
+static void aim_at_gap_in_loader(void) {
+    uintptr_t page;
+    do page = (uintptr_t)mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    while (page > getauxval(AT_BASE) + (2 << 20));
+    CHECK(page > getauxval(AT_BASE) + (1 << 20));
+}
+
 int main(int count, char **arguments) {
     if (count > 3) dprintf(1, "ready %d\n", getpid()), getchar();
     int is_deep = strcmp(arguments[1], "deep") == 0;
+    if (strcmp(arguments[1], "gap") == 0) aim_at_gap_in_loader();
     REPEAT(3) {
 #ifdef __GLIBC__
         void *plugin = strcmp(arguments[1], "namespace") == 0 ? dlmopen(LM_ID_NEWLM, arguments[2], RTLD_NOW)

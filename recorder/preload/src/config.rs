@@ -15,8 +15,8 @@ const MAX_LIBRARY_PATH_BYTES: usize = 512;
 pub struct Config {
     /// The addresses of this library.
     pub own_range: Range<u64>,
-    /// The addresses of glibc's dynamic loader.
-    pub loader_range: Range<u64>,
+    /// The code of glibc's dynamic loader. Other modules may lie between that and its data.
+    pub loader_code: Range<u64>,
     /// The addresses of the glibc whose functions this library stands in for. It is empty under musl.
     pub glibc_range: Range<u64>,
     /// The addresses of the shared libraries that replace or add to glibc's malloc. musl is one.
@@ -40,7 +40,7 @@ impl Config {
     /// What hooks see until [`set`] is called.
     pub const EMPTY: Self = Self {
         own_range: 0..0,
-        loader_range: 0..0,
+        loader_code: 0..0,
         glibc_range: 0..0,
         allocator_ranges: [const { 0..0 }; MAX_ALLOCATORS],
         allocator_count: 0,

@@ -104,7 +104,7 @@ fn describe_process(config: &mut Config, libraries: &LibraryList) {
     config.own_range = libraries.own().address_range();
     for library in next_libraries(libraries, config.is_loaded_late) {
         if symbols::defines(library, "_rtld_global") {
-            config.loader_range = library.address_range();
+            config.loader_code = library.code_ranges().next().unwrap_or(0..0);
         } else if symbols::is_glibc(library) {
             config.glibc_range = library.address_range();
         } else if !library.is_program() && LIBRARY_MARKERS.into_iter().any(|name| symbols::defines(library, name)) {

@@ -170,7 +170,7 @@ pub fn record_free(block: u64, caller: u64, locals: &ThreadLocals) {
             cpu::prefetch_for_read(address.wrapping_sub(BLOCK_HEADER_BYTES).wrapping_add(offset));
         }
         events::free(address, locals);
-        if config::get().loader_range.contains(&caller) {
+        if config::get().loader_code.contains(&caller) {
             unwind::forget_module_with_link_map(address);
         }
     }

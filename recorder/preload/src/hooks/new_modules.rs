@@ -79,9 +79,8 @@ pub fn switch_all_off(_: &ModuleLock) {
 /// `None` for a module that needs no plan: this library, the vDSO, and glibc and its loader.
 fn key_of(library: Library) -> Option<PlanKey> {
     let (config, start) = (config::get(), library.address_range().start);
-    let is_known =
-        [&config.own_range, &config.loader_range, &config.glibc_range].iter().any(|range| range.contains(&start));
-    if is_known || library.is_vdso() {
+    let is_known = [&config.own_range, &config.glibc_range].iter().any(|range| range.contains(&start));
+    if is_known || library.has_code_at(config.loader_code.start) || library.is_vdso() {
         return None;
     }
     if let id @ [_, ..] = library.build_id() {

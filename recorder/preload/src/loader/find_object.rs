@@ -2,6 +2,7 @@
 //!
 //! The table also tells which modules are new since it was last refreshed, so it is kept in either case.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -33,6 +34,9 @@ struct Slot {
     /// It is 0 in a free slot, and is stored last.
     end: AtomicU64,
     start: AtomicU64,
+    /// The addresses between those two that are not the module's.
+    gap_start: AtomicU64,
+    gap_end: AtomicU64,
     link_map: AtomicU64,
     /// It tells a module from an earlier one that had the same link map.
     dynamic_section: AtomicU64,
@@ -65,7 +69,8 @@ fn search_table(address: u64) -> Option<FoundObject> {
         let end = slot.end.load(Acquire);
         let start = slot.start.load(Relaxed);
         let found = || FoundObject::new(start, end, slot.link_map.load(Relaxed), slot.eh_frame_header.load(Relaxed));
-        (start..end).contains(&address).then(found)
+        let is_in_gap = || (slot.gap_start.load(Relaxed)..slot.gap_end.load(Relaxed)).contains(&address);
+        ((start..end).contains(&address) && !is_in_gap()).then(found)
     })
 }
 
@@ -94,8 +99,8 @@ impl Refresh {
         Self { number: REFRESHES.fetch_add(1, Relaxed) + 1, next_index: 0 }
     }
 
-    /// The module is still loaded. `describe` is called if it is new.
-    pub fn visit(&mut self, link_map: u64, dynamic_section: u64, describe: impl FnOnce() -> FoundObject) {
+    /// The module is still loaded. `describe` is called if it is new, and also gives the widest gap in it.
+    pub fn visit(&mut self, link_map: u64, dynamic_section: u64, describe: impl FnOnce() -> (FoundObject, Range<u64>)) {
         let slots = used_slots();
         let is_same = |slot: &Slot| {
             (slot.link_map.load(Relaxed), slot.dynamic_section.load(Relaxed)) == (link_map, dynamic_section)
@@ -109,8 +114,10 @@ impl Refresh {
         let Some((index, slot)) = SLOTS.iter().enumerate().find(|(_, slot)| slot.link_map.load(Relaxed) == 0) else {
             return;
         };
-        let found = describe();
+        let (found, gap) = describe();
         slot.start.store(found.start, Relaxed);
+        slot.gap_start.store(gap.start, Relaxed);
+        slot.gap_end.store(gap.end, Relaxed);
         slot.link_map.store(link_map, Relaxed);
         slot.dynamic_section.store(dynamic_section, Relaxed);
         slot.eh_frame_header.store(found.eh_frame_header, Relaxed);

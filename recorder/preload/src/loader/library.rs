@@ -119,8 +119,13 @@ impl Library {
     }
 
     pub fn has_code_at(self, address: u64) -> bool {
-        self.segments(libc::PT_LOAD)
-            .any(|segment| segment.header.p_flags & libc::PF_X != 0 && segment.range.contains(&address))
+        self.code_ranges().any(|range| range.contains(&address))
+    }
+
+    /// The addresses of the executable segments.
+    pub fn code_ranges(self) -> impl Iterator<Item = Range<u64>> {
+        let is_code = |segment: &Segment| segment.header.p_flags & libc::PF_X != 0;
+        self.segments(libc::PT_LOAD).filter(is_code).map(|segment| segment.range)
     }
 
     /// The address of `.eh_frame_hdr`, be it the module's own or one that was built for it, or 0.
@@ -129,10 +134,20 @@ impl Library {
         own.or_else(|| Some(find_object(self.address_range().start)?.eh_frame_header)).unwrap_or(0)
     }
 
-    pub(super) fn describe(self) -> FoundObject {
+    pub(super) fn describe(self) -> (FoundObject, Range<u64>) {
         let Range { start, end } = self.address_range();
         let header = self.segments(libc::PT_GNU_EH_FRAME).next().map_or(0, |segment| segment.range.start);
-        FoundObject::new(start, end, self.link_map(), header)
+        (FoundObject::new(start, end, self.link_map(), header), self.widest_gap())
+    }
+
+    /// The most pages that lie between two segments. In a module that the kernel has loaded, they are free for other
+    /// mappings. The loader of an older glibc has 2 MB of them, where a small library or generated code may come to lie.
+    fn widest_gap(self) -> Range<u64> {
+        let mut last_end = None;
+        let gaps = self.segments(libc::PT_LOAD).filter_map(|Segment { range, .. }| {
+            Some(last_end.replace(range.end.next_multiple_of(page_size()))?..sys::page_start(range.start))
+        });
+        gaps.max_by_key(|gap| gap.end.saturating_sub(gap.start)).unwrap_or(0..0)
     }
 
     pub(super) fn dynamic_section(self) -> u64 {

@@ -32,7 +32,7 @@ pub fn is_root_despite_rule(return_address: u64) -> bool {
 /// Whether a frame for which there is no rule is known to be a root.
 pub fn is_root_without_rule(return_address: u64) -> bool {
     // The loader's entry point, from which constructors run, is its only code without unwind information.
-    is_root_despite_rule(return_address) || config::get().loader_range.contains(&return_address)
+    is_root_despite_rule(return_address) || config::get().loader_code.contains(&return_address)
 }
 
 /// Whether a walk has left the main thread's first frame. That happens where the entry point clears the link register
