@@ -20,7 +20,7 @@ use crate::trace::{Batch, Sink};
 const MAX_QUEUED_BATCHES: usize = 64;
 
 enum Request {
-    Write(Batch),
+    Write(Box<Batch>),
     Cut(Boundary),
     Finish,
 }
@@ -132,7 +132,7 @@ impl SegmentFiles {
 
 impl Sink for SegmentSink {
     fn write(&mut self, batch: Batch) {
-        let _ = self.requests.send(Request::Write(batch));
+        let _ = self.requests.send(Request::Write(Box::new(batch)));
     }
 
     fn end_segment(&mut self, boundary: Boundary) {
